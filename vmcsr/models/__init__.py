@@ -1,5 +1,9 @@
 """Ansätze as flax modules, and the protocol by which a model gives fast amplitude ratios."""
 
+from vmcsr.models.cnn import CNN
 from vmcsr.models.mlp import MLP
+from vmcsr.models.plaquette import Plaquette
+from vmcsr.models.ratios import Ratios
+from vmcsr.models.vit import ViT
 
-__all__ = ["MLP"]
+__all__ = ["CNN", "MLP", "Plaquette", "Ratios", "ViT"]

@@ -1,7 +1,11 @@
 """Checks of an ansatz's settings, made when it is constructed."""
 
+import math
 from collections.abc import Iterable
 from numbers import Integral
+from typing import Any
+
+import jax.numpy as jnp
 
 from vmcsr.errors import InputError
 
@@ -19,3 +23,31 @@ def require_counts(name: str, values: object) -> tuple[int, ...]:
     if not entries:
         raise InputError(f"{name} must list at least one whole number, such as (4, 4), not {values!r}.")
     return tuple(require_count(f"each entry of {name}", entry) for entry in entries)
+
+
+def require_per_axis(name: str, value: object, extent: tuple[int, ...]) -> tuple[int, ...]:
+    """One whole number for each axis of the lattice, from as many or from one for all."""
+    if not isinstance(value, Iterable):
+        return (require_count(name, value),) * len(extent)
+    counts = require_counts(name, value)
+    if len(counts) != len(extent):
+        raise InputError(f"{name} must have one entry for each axis of the lattice {extent}, not {counts}.")
+    return counts
+
+
+def require_real(model: str, dtype: Any) -> None:
+    """Refuse parameters that are not real, for a model that makes its phase from real ones."""
+    if not jnp.issubdtype(dtype, jnp.floating):
+        raise InputError(
+            f"{model} has real parameters: use float64 or float32, not {jnp.dtype(dtype).name}. "
+            "Its log ψ is complex all the same, unless complex_output is false."
+        )
+
+
+def require_sites(n_sites: int, extent: tuple[int, ...], sites_per_cell: int) -> None:
+    """Refuse configurations of another lattice, which a reshape could otherwise take for a batch."""
+    if n_sites != math.prod(extent) * sites_per_cell:
+        raise InputError(
+            f"The configurations have {n_sites} sites, but extent={extent} and sites_per_cell="
+            f"{sites_per_cell} make {math.prod(extent) * sites_per_cell}. Give the system's own lattice."
+        )
