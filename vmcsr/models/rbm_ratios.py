@@ -1,0 +1,89 @@
+"""Amplitude ratios of an RBM, or of a sum of RBMs that share their weights.
+
+These work with log cosh θ, so no weight is too large for them. On a CPU the sampler and the local energies
+hand the same tables to the kernels of `vmcsr.sampling.rbm_tables`, which has the formula.
+"""
+
+import abc
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from vmcsr.sampling.rbm_tables import RBMSum
+
+
+def log_cosh(theta: jax.Array) -> jax.Array:
+    """log cosh θ up to a multiple of 2πi, for any real or complex θ."""
+    theta = jnp.where(theta.real < 0, -theta, theta)
+    return theta + jnp.log1p(jnp.exp(-2 * theta)) - jnp.log(2.0)
+
+
+def log_sum(log_terms: jax.Array, coefficients: jax.Array) -> jax.Array:
+    """log Σ_g c_g exp(t_g) over the last axis. The result is complex if either argument is."""
+    shift = jax.lax.stop_gradient(log_terms.real.max(axis=-1))
+    return shift + jnp.log(jnp.sum(coefficients * jnp.exp(log_terms - shift[..., None]), axis=-1))
+
+
+class _Cache(NamedTuple):
+    theta: jax.Array  # (B, G, M)
+    linear: jax.Array  # (B, G): the visible biases' part of each term's logarithm
+    log_psi: jax.Array  # (B,)
+
+
+class RBMRatios(abc.ABC):
+    """`Ratios` of any model that can write itself as an `RBMSum`."""
+
+    max_sites = 8
+
+    @abc.abstractmethod
+    def prepare(self, variables: Mapping[str, Any]) -> RBMSum: ...
+
+    def cache(self, tables: RBMSum, x: jax.Array) -> _Cache:
+        theta = tables.hidden + jnp.einsum("bi,gij->bgj", x, tables.weights[tables.images])
+        return _complete(tables, theta, x @ tables.visible[tables.images].T)
+
+    def propose(
+        self,
+        tables: RBMSum,
+        cache: _Cache,
+        x: jax.Array,
+        rows: jax.Array,
+        sites: jax.Array,
+        values: jax.Array,
+    ) -> tuple[jax.Array, _Cache]:
+        real = tables.weights.real.dtype
+        steps = values.astype(real) - x[rows[:, None], sites].astype(real)
+        theta, linear = cache.theta[rows], cache.linear[rows]
+        for k in range(sites.shape[1]):
+            images = tables.images.T[sites[:, k]]
+            theta += steps[:, k, None, None] * tables.weights[images]
+            linear += steps[:, k, None] * tables.visible[images]
+        new = _complete(tables, theta, linear)
+        return new.log_psi - cache.log_psi[rows], new
+
+    def commit(self, tables: RBMSum, cache: _Cache, change: _Cache, accepted: jax.Array) -> _Cache:
+        def choose(new: jax.Array, old: jax.Array) -> jax.Array:
+            return jnp.where(accepted.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+
+        return jax.tree.map(choose, change, cache)
+
+
+def _complete(tables: RBMSum, theta: jax.Array, linear: jax.Array) -> _Cache:
+    log_terms = linear + log_cosh(theta).sum(axis=-1)
+    log_psi = log_terms[:, 0] if log_terms.shape[1] == 1 else log_sum(log_terms, tables.coefficients)
+    return _Cache(theta, linear, log_psi)
+
+
+def single_rbm(weights: jax.Array, hidden: jax.Array | None, visible: jax.Array | None) -> RBMSum:
+    """One RBM with ``weights`` (n_sites, M), and biases (M,) and (n_sites,) where it has them."""
+    n_sites, n_hidden = weights.shape
+    dtype = jnp.result_type(*(array for array in (weights, hidden, visible) if array is not None))
+    return RBMSum(
+        weights.astype(dtype),
+        jnp.zeros(n_hidden, dtype) if hidden is None else hidden.astype(dtype),
+        jnp.zeros(n_sites, dtype) if visible is None else visible.astype(dtype),
+        jnp.arange(n_sites, dtype=jnp.int32)[None],
+        jnp.ones(1, dtype),
+    )

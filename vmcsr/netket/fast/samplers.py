@@ -1,0 +1,130 @@
+"""Our Metropolis chains in the place of NetKet's local, exchange and fermion-hop samplers."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import netket as nk
+import numpy as np
+
+from vmcsr.errors import InputError
+from vmcsr.netket.fast.models import amplitude_of
+from vmcsr.netket.fast.spaces import checked_configurations, local_states
+from vmcsr.sampling.metropolis import Advance, Metropolis, advance
+from vmcsr.sampling.rules import Exchange, Flip, Rule
+
+_EXCHANGE_RULES = (nk.sampler.rules.ExchangeRule, nk.sampler.rules.FermionHopRule)
+
+
+def can_sample(sampler: Any) -> bool:
+    """Whether `advance_chains` can stand in for this sampler, whatever the model. Subclasses keep their code."""
+    if type(sampler) is not nk.sampler.MetropolisSampler or not local_states(sampler.hilbert):
+        return False
+    if type(sampler.rule) in _EXCHANGE_RULES:
+        return sampler.rule.clusters.shape[1:] == (2,) and len(sampler.rule.clusters) > 0
+    return type(sampler.rule) is nk.sampler.rules.LocalRule
+
+
+def initial_configurations(sampler: Any, chains: Any, seed: int, counter: int = 0) -> np.ndarray:
+    """Random configurations (len(chains), n_sites). Row i depends on (seed, chains[i], counter) alone."""
+    chains, dtype = _checked_chains(chains, seed, counter), jax.dtypes.canonicalize_dtype(sampler.dtype)
+    if not len(chains):
+        return np.zeros((0, sampler.hilbert.size), dtype)
+    keys = [
+        np.random.SeedSequence(seed, spawn_key=(chain, counter)).generate_state(2)
+        for chain in chains.tolist()
+    ]
+    return np.array(_random_states(sampler.hilbert, dtype, np.array(keys)))
+
+
+def advance_chains(
+    sampler: Any,
+    model: Any,
+    variables: Any,
+    configurations: Any,
+    chains: Any,
+    seed: int,
+    counter: int,
+    *,
+    chain_length: int,
+    n_discard: int = 0,
+) -> Advance:
+    """Advance this rank's chains, with global indices ``chains``, from ``configurations`` (C, n_sites).
+
+    ``counter`` is the number of sweeps done so far: 0 at first, and then the one that the last call returned.
+    """
+    if not can_sample(sampler):
+        raise InputError(f"There is no fast path for {sampler}. Use its own sample method.")
+    if min(chain_length, n_discard) < 0 or sampler.sweep_size < 1:
+        raise InputError(
+            f"sweep_size must be positive, and chain_length and n_discard must not be negative, but they are "
+            f"{sampler.sweep_size}, {chain_length} and {n_discard}."
+        )
+    hilbert, dtype = sampler.hilbert, jax.dtypes.canonicalize_dtype(sampler.dtype)
+    chains = _checked_chains(chains, seed, counter)
+    start = checked_configurations(hilbert, configurations).astype(dtype, copy=False)
+    if start.shape[:-1] != chains.shape:
+        raise InputError(
+            f"{len(chains)} chains need one configuration each, not an array of shape {start.shape}."
+        )
+
+    metropolis = Metropolis(
+        _rule(sampler, dtype), sampler.sweep_size, float(sampler.machine_pow), sampler.chunk_size
+    )
+    result = advance(
+        metropolis,
+        amplitude_of(model, hilbert),
+        variables,
+        start,
+        chains,
+        int(seed),
+        int(counter),
+        chain_length=chain_length,
+        n_discard=n_discard,
+    )
+    if hilbert.constrained and result.samples.size and not _all_allowed(hilbert, result.samples):
+        raise InputError(
+            f"The moves of {sampler.rule} leave the constrained sector of {hilbert}. Use moves that keep the "
+            "constraint, such as MetropolisExchange (MetropolisFermionHop for fermions), or drop the constraint."
+        )
+    return result
+
+
+def _rule(sampler: Any, dtype: np.dtype) -> Rule:
+    if type(sampler.rule) not in _EXCHANGE_RULES:
+        return Flip(np.array(local_states(sampler.hilbert), dtype))
+    pairs, n_sites = np.array(sampler.rule.clusters, np.int32), sampler.hilbert.size
+    if pairs.min() < -n_sites or pairs.max() >= n_sites:
+        raise InputError(
+            f"The sampler exchanges sites {pairs.min()} to {pairs.max()}, but {sampler.hilbert} has {n_sites} "
+            "sites. Give it a graph or clusters of that size."
+        )
+    weights = sampler.rule.probabilities
+    return Exchange(
+        pairs % n_sites, np.ones(len(pairs)) if weights is None else np.array(weights, np.float64)
+    )
+
+
+def _checked_chains(chains: Any, seed: int, counter: int) -> np.ndarray:
+    chains = np.asarray(chains, np.int64)
+    if not 0 <= seed < 2**64 or counter < 0:
+        raise InputError(
+            f"The seed must be in [0, 2**64) and the counter not negative, not {seed} and {counter}."
+        )
+    if chains.ndim != 1 or chains.min(initial=0) < 0 or len(np.unique(chains)) < len(chains):
+        raise InputError(
+            "Chain indices must be distinct and not negative, or chains would share random numbers."
+        )
+    return chains
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _random_states(hilbert: Any, dtype: np.dtype, key_data: jax.Array) -> jax.Array:
+    keys = jax.random.wrap_key_data(key_data, impl="threefry2x32")
+    return jax.vmap(lambda key: hilbert.random_state(key, dtype=dtype))(keys)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _all_allowed(hilbert: Any, samples: jax.Array) -> jax.Array:
+    return jnp.all(hilbert.constraint(samples.reshape(-1, samples.shape[-1])))

@@ -1,0 +1,35 @@
+"""What the fast paths need to know about a NetKet Hilbert space."""
+
+import functools
+from typing import Any
+
+import netket as nk
+import numpy as np
+
+from vmcsr.errors import InputError
+
+_MAX_LOCAL_STATES = 1024  # A Fock space without a cutoff is far too large to list.
+
+
+@functools.lru_cache(maxsize=32)
+def local_states(hilbert: Any) -> tuple[float, ...]:
+    """The evenly spaced values that every site can take; or () if the space has no such short list."""
+    if isinstance(hilbert, nk.hilbert.HomogeneousHilbert) and 2 <= hilbert.local_size <= _MAX_LOCAL_STATES:
+        return tuple(np.asarray(hilbert.local_indices_to_states(np.arange(hilbert.local_size))).tolist())
+    return ()
+
+
+def checked_configurations(hilbert: Any, configurations: Any) -> np.ndarray:
+    """Return configurations (..., n_sites) on the host, after checking that they belong to the space."""
+    x = np.asarray(configurations)
+    if x.shape[-1:] != (hilbert.size,):
+        raise InputError(
+            f"Configurations of {hilbert} have {hilbert.size} sites, but these have shape {x.shape}."
+        )
+    states = local_states(hilbert)
+    if states and not np.isin(x, states, kind="sort").all():
+        raise InputError(
+            f"The sites of {hilbert} take the values {list(states)}, but the configurations hold "
+            f"{x[~np.isin(x, states)][0]}. Use the same Hilbert space for the sampler and the operator."
+        )
+    return x

@@ -1,0 +1,3 @@
+"""Metropolis chains, local energies, and statistics over ranks."""
+
+__all__: list[str] = []

@@ -1,0 +1,175 @@
+"""Local energies, E(σ) = H(σ, σ) + Σ H(σ, σ') ψ(σ')/ψ(σ), over the σ' ≠ σ whose element is not zero.
+
+Samples go in blocks, and a block's moves go through compiled code in chunks of one fixed size. The number
+of moves or of distinct samples changes how often that code runs, never its shapes.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from vmcsr.errors import InputError
+from vmcsr.qgt.unique import Unique, check_unique, first_occurrences
+from vmcsr.sampling import rbm_tables
+from vmcsr.sampling.amplitude import Amplitude, FullPass, build_cache, footprint, prepare
+from vmcsr.sampling.connections import Connections, Operator, sum_by_row
+from vmcsr.sampling.kernels import map_threads, on_cpu, thread_count
+from vmcsr.sampling.ratios import Ratios
+
+_DEFAULT_BUDGET_GB = 1.0
+_CPU_CHUNK_BYTES = 2**25  # On a CPU, larger chunks only fall out of the processor's cache.
+_BLOCK_CONNECTIONS = 2**15  # Enough to hide the cost of a block, and of padding its last chunk.
+_MAX_CPU_CHUNK = 2048
+
+
+class _Plan(NamedTuple):
+    """What all blocks of one call share."""
+
+    amplitude: Amplitude
+    variables: Any
+    tables: Any
+    factors: rbm_tables.Factors | None
+    block: int
+    budget: float  # bytes, for each thread
+    chunk_size: int | None
+    unique: bool
+
+
+def local_energies(
+    operator: Operator,
+    amplitude: Amplitude,
+    variables: Any,
+    samples: np.ndarray,
+    *,
+    memory_gb: float | None = None,
+    chunk_size: int | None = None,
+    unique: Unique = "auto",
+    kernels: bool = True,
+) -> np.ndarray:
+    """Return the local energies of this rank's ``samples`` (..., n_sites), with shape (...).
+
+    ``chunk_size`` is the most configurations that the model sees at once. Unless ``unique`` is False, repeated
+    configurations are evaluated once. With ``kernels=False`` all amplitudes come from JAX.
+    """
+    check_unique(unique)
+    if chunk_size is not None and chunk_size < 1:
+        raise InputError(f"chunk_size must be a positive integer or None, not {chunk_size}.")
+    if memory_gb is not None and not memory_gb > 0:
+        raise InputError(f"memory_gb must be positive or None, not {memory_gb}.")
+    x = np.ascontiguousarray(samples).reshape(-1, samples.shape[-1])
+    dtype = np.result_type(operator.dtype, footprint(FullPass(amplitude.apply), variables, x).dtype)
+    dtype = jax.dtypes.canonicalize_dtype(dtype)
+    if not len(x):
+        return np.zeros(samples.shape[:-1], dtype)
+
+    budget = (memory_gb or _DEFAULT_BUDGET_GB) * 1e9 / thread_count()
+    tables = None if amplitude.ratios is None else prepare(amplitude.ratios, variables)
+    factors = rbm_tables.tabulate(tables, amplitude.local_states) if kernels else None
+    block = _block_size(operator, amplitude, variables, x, budget, chunk_size if factors is None else None)
+    plan = _Plan(amplitude, variables, tables, factors, block, budget, chunk_size, bool(unique))
+
+    inverse: Any = slice(None)
+    if unique:
+        index, inverse = first_occurrences(x)
+        x = x[index]
+
+    def run(start: int) -> np.ndarray:
+        rows = x[start : start + block]
+        connections = _connect(operator, rows, block)
+        return connections.diagonal + _off_diagonal_sums(plan, rows, connections)
+
+    energies = np.concatenate(map_threads(run, range(0, len(x), block)))
+    return energies.astype(dtype, copy=False)[inverse].reshape(samples.shape[:-1])
+
+
+def _block_size(
+    operator: Operator, amplitude: Amplitude, variables: Any, x: np.ndarray, budget: float, limit: int | None
+) -> int:
+    """Half of the budget holds a block's connections and caches; the other half is for one chunk."""
+    connections = operator.max_connections + 1
+    sample_bytes = connections * (operator.bytes_per_connection + 3 * x[0].nbytes + 100)
+    most = min(2 * len(x) - 1, max(1, _BLOCK_CONNECTIONS // connections) * (1 if on_cpu() else 64))
+    if amplitude.ratios is not None:
+        sample_bytes += footprint(amplitude.ratios, variables, x).work_bytes
+        most = min(most, limit or most)
+    return _power_of_two(min(most, budget / 2 / sample_bytes))
+
+
+def _chunk_size(plan: _Plan, row_bytes: int) -> int:
+    if on_cpu():
+        size = min(_MAX_CPU_CHUNK, min(plan.budget / 2, _CPU_CHUNK_BYTES) / row_bytes)
+    else:
+        size = min(_BLOCK_CONNECTIONS, plan.budget / 2 / row_bytes)
+    return min(_power_of_two(size), plan.chunk_size or _BLOCK_CONNECTIONS)
+
+
+def _power_of_two(at_most: float) -> int:
+    return 1 << (max(int(at_most), 1).bit_length() - 1)
+
+
+def _padded(array: np.ndarray, size: int) -> np.ndarray:
+    """Repeat the last row up to ``size`` rows: unlike zeros, it is sure to be a valid input."""
+    if len(array) == size:
+        return array
+    return np.concatenate([array, np.repeat(array[-1:], size - len(array), axis=0)])
+
+
+def _connect(operator: Operator, x: np.ndarray, block: int) -> Connections:
+    if not operator.fixed_shape:
+        return operator.connect(x)
+    diagonal, *moves = operator.connect(_padded(x, block))
+    count = np.searchsorted(moves[0], len(x))
+    return Connections(diagonal[: len(x)], *(array[:count] for array in moves))
+
+
+def _off_diagonal_sums(plan: _Plan, x: np.ndarray, connections: Connections) -> np.ndarray:
+    n_moves, n_changed = connections.sites.shape
+    if n_moves == 0:
+        return np.zeros(len(x))
+    if plan.factors is not None and n_changed <= plan.factors.max_sites:
+        return rbm_tables.off_diagonal_sums(plan.factors, x, connections)
+    ratios = plan.amplitude.ratios_for(n_changed)
+    if isinstance(ratios, FullPass):
+        log_ratios = _by_full_passes(plan, ratios, x, connections)
+    else:
+        log_ratios = _by_ratios(plan, ratios, x, connections)
+    with np.errstate(all="ignore"):  # The caller decides what to do about energies that are not finite.
+        return sum_by_row(connections.rows, connections.elements * np.exp(log_ratios), len(x))
+
+
+def _by_full_passes(plan: _Plan, full_pass: FullPass, x: np.ndarray, connections: Connections) -> np.ndarray:
+    chunk = _chunk_size(plan, footprint(full_pass, plan.variables, x).work_bytes)
+    configurations = np.concatenate([x, connections.targets(x)])
+    inverse: Any = slice(None)
+    if plan.unique:
+        index, inverse = first_occurrences(configurations)
+        configurations = configurations[index]
+    parts = [
+        np.asarray(
+            build_cache(full_pass, plan.variables, _padded(configurations[start : start + chunk], chunk))
+        )
+        for start in range(0, len(configurations), chunk)
+    ]
+    log_psi = np.concatenate(parts)[: len(configurations)][inverse]
+    with np.errstate(invalid="ignore"):
+        return log_psi[len(x) :] - log_psi[connections.rows]
+
+
+def _by_ratios(plan: _Plan, ratios: Ratios, x: np.ndarray, connections: Connections) -> np.ndarray:
+    n_moves, n_changed = connections.sites.shape
+    chunk = _chunk_size(plan, footprint(ratios, plan.variables, x, n_changed).work_bytes)
+    block = jax.device_put(_padded(x, plan.block))
+    cache = build_cache(ratios, plan.tables, block)
+    moves = (connections.rows, connections.sites, connections.values)
+    parts = []
+    for start in range(0, n_moves, chunk):
+        some = [_padded(array[start : start + chunk], chunk) for array in moves]
+        parts.append(np.asarray(_log_ratios(ratios, plan.tables, cache, block, *some)))
+    return np.concatenate(parts)[:n_moves]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _log_ratios(ratios: Ratios, tables: Any, cache: Any, x: jax.Array, *moves: jax.Array) -> jax.Array:
+    return ratios.propose(tables, cache, x, *moves)[0]

@@ -1,0 +1,128 @@
+"""Metropolis chains that sample |ψ|^power. A move σ → σ' is accepted with probability
+
+min(1, |ψ(σ')/ψ(σ)|^power · T(σ' → σ) / T(σ → σ')).
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vmcsr.sampling import rbm_tables
+from vmcsr.sampling.amplitude import Amplitude, FullPass, build_cache, footprint, prepare
+from vmcsr.sampling.kernels import map_threads, thread_shares
+from vmcsr.sampling.ratios import Ratios
+from vmcsr.sampling.rules import Rule, moved
+from vmcsr.sampling.streams import uniforms
+
+_PROPOSALS_AT_ONCE = 2**18  # Their random numbers take 4 MB.
+
+
+class Metropolis(NamedTuple):
+    rule: Rule
+    sweep_size: int  # Proposals between one sample and the next.
+    power: float = 2.0
+    chunk_size: int | None = None  # The most chains that the model sees at once.
+
+
+class Advance(NamedTuple):
+    """This rank's chains after some sweeps. The counts include the discarded sweeps."""
+
+    samples: np.ndarray  # (chains, chain_length, n_sites)
+    configurations: np.ndarray  # (chains, n_sites): where the chains now are
+    accepted: np.ndarray  # (chains,)
+    proposed: int  # by each chain
+    counter: int  # sweeps done since the chains began
+
+
+# (configurations (C, n_sites), uniforms (C, S, sweep_size, 2)) -> (samples (C, S, n_sites), accepted (C,))
+Sweeper = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def advance(
+    metropolis: Metropolis,
+    amplitude: Amplitude,
+    variables: Any,
+    configurations: np.ndarray,
+    chains: np.ndarray,
+    seed: int,
+    counter: int,
+    *,
+    chain_length: int,
+    n_discard: int = 0,
+    kernels: bool = True,
+) -> Advance:
+    """Advance the chains with global indices ``chains`` (C,) from ``configurations`` (C, n_sites).
+
+    A chain's path depends on (seed, its index, counter) and not on which other chains share the call. With
+    ``kernels=False`` everything runs in JAX, along the same paths.
+    """
+    n_chains, n_sites = configurations.shape
+    n_sweeps = n_discard + chain_length
+    visited = np.empty((n_chains, 1 + n_sweeps, n_sites), configurations.dtype)
+    visited[:, 0] = configurations
+    accepted = np.zeros(n_chains, np.int64)
+
+    footprint(FullPass(amplitude.apply), variables, configurations)  # Checks the model against its variables.
+    ratios = amplitude.ratios_for(metropolis.rule.n_changed)
+    tables = variables if isinstance(ratios, FullPass) else prepare(ratios, variables)
+    factors = rbm_tables.tabulate(tables, amplitude.local_states) if kernels else None
+    sweeper: Sweeper
+    if factors is not None and factors.max_sites >= metropolis.rule.n_changed:
+        sweeper = functools.partial(rbm_tables.sweep, factors, metropolis.rule, metropolis.power)
+        groups = thread_shares(n_chains)
+    else:
+        sweeper = functools.partial(
+            _sweep_in_jax, ratios, tables, jax.device_put(metropolis.rule), metropolis.power
+        )
+        size = metropolis.chunk_size or max(n_chains, 1)
+        groups = [slice(start, start + size) for start in range(0, n_chains, size)]
+
+    def run(group: slice) -> None:
+        at_once = max(1, _PROPOSALS_AT_ONCE // (len(chains[group]) * metropolis.sweep_size))
+        for done in range(0, n_sweeps, at_once):
+            count = min(at_once, n_sweeps - done)
+            numbers = uniforms(seed, chains[group], counter + done, count, metropolis.sweep_size)
+            visited[group, 1 + done : 1 + done + count], hits = sweeper(visited[group, done], numbers)
+            accepted[group] += hits
+
+    map_threads(run, groups)
+    samples = np.ascontiguousarray(visited[:, 1 + n_discard :])
+    proposed = n_sweeps * metropolis.sweep_size
+    return Advance(samples, visited[:, -1].copy(), accepted, proposed, counter + n_sweeps)
+
+
+def _sweep_in_jax(
+    ratios: Ratios, tables: Any, rule: Rule, power: float, start: np.ndarray, numbers: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """One compiled call a sweep, so that the length of the chains never causes a compilation."""
+    _, n_sweeps, sweep_size, _ = numbers.shape
+    refresh_every = n_sweeps if isinstance(ratios, FullPass) else max(1, start.shape[1] // sweep_size)
+    x, samples, accepted = jax.device_put(start), [], []
+    for sweep in range(n_sweeps):
+        if sweep % refresh_every == 0:
+            cache = build_cache(ratios, tables, x)
+        x, cache, hits = _sweep(ratios, tables, rule, power, x, cache, numbers[:, sweep])
+        samples.append(x)
+        accepted.append(hits)
+    return np.stack(jax.device_get(samples), axis=1), np.sum(jax.device_get(accepted), axis=0)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _sweep(
+    ratios: Ratios, tables: Any, rule: Rule, power: float, x: jax.Array, cache: Any, numbers: jax.Array
+) -> tuple[jax.Array, Any, jax.Array]:
+    rows = jnp.arange(len(x), dtype=jnp.int32)
+
+    def step(carry: tuple[jax.Array, Any, jax.Array], pair: jax.Array) -> tuple[Any, None]:
+        x, cache, hits = carry
+        sites, values, odds = rule.propose(x, pair[0])
+        log_ratio, change = ratios.propose(tables, cache, x, rows, sites, values)
+        accepted = pair[1] < jnp.exp(power * log_ratio.real) * odds
+        x = jnp.where(accepted[:, None], moved(x, sites, values), x)
+        return (x, ratios.commit(tables, cache, change, accepted), hits + accepted), None
+
+    return jax.lax.scan(step, (x, cache, jnp.zeros_like(rows)), numbers.transpose(1, 2, 0))[0]

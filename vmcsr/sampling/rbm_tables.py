@@ -1,0 +1,92 @@
+"""Sums of RBMs on a CPU, with no transcendental function in a move.
+
+    ψ(σ) = Σ_g c_g exp(Σ_i a[r] σ_i) Π_j cosh θ_gj,    θ_gj = b_j + Σ_i W[r, j] σ_i,    r = images[g, i]
+
+With z = exp(2θ), cosh θ = exp(−θ) (1 + z) / 2. The factors exp(−θ) join the visible bias, and a move
+multiplies z by tabulated factors F. A configuration keeps p = z / (1 + z) and q = 1 / (1 + z), and then
+
+    Π_j (1 + z_j F_j) / (1 + z_j) = Π_j (q_j + p_j F_j),
+
+which, unlike the form with tanh θ, does not cancel when a unit saturates.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from vmcsr.sampling import rbm_kernels
+from vmcsr.sampling.connections import Connections
+from vmcsr.sampling.kernels import on_cpu
+from vmcsr.sampling.lanes import WIDTH
+from vmcsr.sampling.rbm_kernels import Factors
+from vmcsr.sampling.rules import Exchange, Rule
+
+_MAX_LOCAL_STATES = 8  # The tables grow with the local dimension.
+_MAX_ANGLE = 80.0  # Of |Re θ|. A move then scales z by at most e^320, whose square is still finite.
+_MAX_LOG_RATIO = 300.0  # Of Σ_j |Re Δθ_j|, since the product above reaches the exponential of twice that.
+
+
+class RBMSum(NamedTuple):
+    """The parameters of the formula above. `Ratios` whose tables are of this type run on the kernels."""
+
+    weights: jax.Array  # W (R, M)
+    hidden: jax.Array  # b (M,)
+    visible: jax.Array  # a (R,)
+    images: jax.Array  # (G, n_sites), rows of W and a
+    coefficients: jax.Array  # c (G,), none of them zero
+
+
+def tabulate(tables: Any, local_states: tuple[float, ...]) -> Factors | None:
+    """Return the kernels' tables; or None, for other models and for weights that could overflow them."""
+    if not (isinstance(tables, RBMSum) and on_cpu() and 2 <= len(local_states) <= _MAX_LOCAL_STATES):
+        return None
+    states = np.asarray(local_states, np.float64)
+    spacing = states[1] - states[0]
+    weights, hidden, visible, images, coefficients = jax.device_get(tables)
+    coefficients = coefficients if coefficients.imag.any() else coefficients.real
+    dtype = np.result_type(np.float64, weights, hidden, visible, coefficients)
+    weights, hidden, visible = (np.asarray(array, dtype) for array in (weights, hidden, visible))
+
+    uses = np.array([np.bincount(row, minlength=len(weights)) for row in images])
+    uses, kinds = np.unique(uses, axis=0, return_inverse=True)  # Permutations all use each row once.
+    sizes = np.abs(weights.real)
+    angle = np.abs(hidden.real) + np.abs(states).max() * np.einsum("gr,rj->gj", uses, sizes)
+    per_site = np.ptp(states) * (sizes.sum(axis=1) + np.abs(visible.real)).max()
+    # Terms of a sum are scaled by the largest, which takes half of the range.
+    limit = _MAX_LOG_RATIO if len(images) == 1 else _MAX_LOG_RATIO / 2
+    if not (np.all(np.diff(states) == spacing) and np.all(angle <= _MAX_ANGLE) and per_site <= limit):
+        return None  # NaNs end here too.
+
+    padding = ((0, 0), (0, -len(hidden) % WIDTH))  # Units with z = 0 change nothing.
+    steps = spacing * np.arange(1 - len(states), len(states))
+    linear = visible - weights.sum(axis=1)
+    origin = np.exp(2 * (hidden + states[0] * np.einsum("gr,rj->gj", uses, weights)))
+    return Factors(
+        hidden=np.exp(2 * steps[:, None] * np.pad(weights, padding)[:, None]),
+        visible=np.exp(steps * linear[:, None]),
+        origin=np.pad(origin, padding)[kinds.ravel()],
+        slope=spacing * linear,
+        offset=states[0] * np.einsum("gr,r->g", uses, linear)[kinds.ravel()],
+        coefficients=np.array(coefficients, dtype),
+        images=np.array(images, np.int32),
+        first_state=float(states[0]),
+        spacing=float(spacing),
+        max_sites=int(limit / max(per_site, limit / images.shape[1])),
+    )
+
+
+def sweep(
+    factors: Factors, rule: Rule, power: float, start: np.ndarray, numbers: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A `Sweeper` that follows the same paths as the one in JAX."""
+    pairs, weights = rule if isinstance(rule, Exchange) else (np.empty((0, 2), np.int32), np.empty(0))
+    return rbm_kernels.sweep(factors, pairs, weights, float(power), np.ascontiguousarray(start), numbers)
+
+
+def off_diagonal_sums(factors: Factors, x: np.ndarray, connections: Connections) -> np.ndarray:
+    """Σ H(σ, σ') ψ(σ')/ψ(σ) over the moves of each row σ of ``x``."""
+    elements = connections.elements.astype(np.result_type(connections.elements, factors.hidden), copy=False)
+    return rbm_kernels.weighted_ratios(
+        factors, x, connections.rows, connections.sites, connections.values, elements
+    )
