@@ -1,0 +1,13 @@
+"""Ranks: how they were launched, which cores each takes, and sums over them.
+
+These are the only MPI calls in vmcsr. Importing this package loads neither JAX nor MPI.
+"""
+
+from vmcsr.parallel.communicator import Communicator as Communicator
+from vmcsr.parallel.launch import Launch as Launch
+from vmcsr.parallel.launch import launched as launched
+from vmcsr.parallel.messages import announce as announce
+from vmcsr.parallel.world import get_communicator as get_communicator
+from vmcsr.parallel.world import prepare_process
+
+__all__ = ["prepare_process"]

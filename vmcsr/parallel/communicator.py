@@ -1,0 +1,129 @@
+"""The communicator's interface, and its serial form."""
+
+import hashlib
+import pickle
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from vmcsr.errors import InputError
+
+
+@dataclass
+class Traffic:
+    """Collectives that this rank has made, and the bytes that it put into them.
+
+    mpi4jax makes compiled collectives without Python, so only the mpi4py back end counts those.
+    """
+
+    collectives: int = 0
+    bytes: int = 0
+
+
+class Communicator:
+    """Collectives over all ranks. This base class is one rank alone; it is hashed by identity.
+
+    `sum`, `gather` and `exchange` work inside `jit` and loops. The rest are for Python code only.
+    """
+
+    backend = "serial"
+    rank = 0
+    size = 1
+
+    def __init__(self) -> None:
+        self.traffic = Traffic()
+
+    def __deepcopy__(self, memo: dict) -> "Communicator":
+        return self
+
+    def sum(self, tree: Any) -> Any:
+        """The sum of a pytree over all ranks, sent as one flat buffer."""
+        return tree
+
+    def gather(self, x: Any) -> Any:
+        """Every rank's `x`, all of one shape, stacked along a new first axis."""
+        return x[None]
+
+    def exchange(self, x: Any) -> Any:
+        """All to all: `x[r]` goes to rank r, and entry r of the result came from rank r."""
+        return x
+
+    def host_gather(self, item: Any) -> list[Any]:
+        """Every rank's picklable `item`, in rank order."""
+        return [item]
+
+    def host_sum(self, x: Any) -> Any:
+        """The sum of a NumPy array over all ranks."""
+        return x
+
+    def host_broadcast(self, item: Any, root: int = 0) -> Any:
+        """Rank `root`'s picklable `item`."""
+        return self.host_gather(item if self.rank == root else None)[root]
+
+    def any(self, flag: Any) -> bool:
+        """Whether `flag` is true on some rank."""
+        return any(self.host_gather(bool(flag)))
+
+    def barrier(self) -> None:
+        self.host_gather(None)
+
+    def abort(self, status: int) -> NoReturn:
+        """End every rank now."""
+        sys.exit(status)
+
+    def share(self, n: int) -> range:
+        """This rank's contiguous part of `n` items. The first n % size ranks get one more."""
+        each, extra = divmod(n, self.size)
+        start = self.rank * each + min(self.rank, extra)
+        return range(start, start + each + (self.rank < extra))
+
+    def require_same(self, what: str, tree: Any) -> None:
+        """Raise InputError on all ranks unless `tree` is bit-identical on all of them."""
+        if self.size > 1:
+            require_equal(what, self.host_gather(fingerprint(tree)))
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Raise on all ranks what the block raises on any. The block must make no collective."""
+        try:
+            yield
+        except Exception as error:
+            self.host_gather(_portable(error))
+            raise
+        for rank, failure in enumerate(self.host_gather(None)):
+            if failure is not None:
+                failure.add_note(f"Raised on rank {rank}.")
+                raise failure
+
+
+def fingerprint(tree: Any) -> str:
+    """A hash of the shapes, dtypes and bytes of a pytree's leaves."""
+    import jax
+    import numpy as np
+
+    digest = hashlib.blake2b(digest_size=16)
+    for leaf in jax.tree.leaves(tree):
+        is_key = isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        array = np.asarray(jax.random.key_data(leaf) if is_key else leaf)
+        digest.update(f"{array.shape}{array.dtype}".encode())
+        digest.update(repr(leaf).encode() if array.dtype.hasobject else array.tobytes())
+    return digest.hexdigest()
+
+
+def require_equal(what: str, per_rank: list[Any]) -> None:
+    """Raise InputError if the gathered values are not all the same."""
+    odd = next((rank for rank, value in enumerate(per_rank) if value != per_rank[0]), None)
+    if odd is not None:
+        raise InputError(
+            f"Ranks 0 and {odd} differ in {what}. Build the same on every rank: "
+            "give random generators a fixed seed, and let nothing in it depend on the rank."
+        )
+
+
+def _portable(error: Exception) -> Exception:
+    try:
+        return pickle.loads(pickle.dumps(error))
+    except Exception:
+        return RuntimeError(f"{type(error).__name__}: {error}")

@@ -1,0 +1,71 @@
+"""Divide a host's cores and GPUs among the ranks on it."""
+
+import glob
+import os
+import sys
+from typing import Any
+
+from vmcsr.parallel.messages import announce
+
+_THREAD_VARIABLES = ("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def usable_cores() -> list[int]:
+    """The cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def divide_host(host: Any) -> None:
+    """Take this rank's part of the host. Collective over `host`, the mpi4py communicator of its ranks."""
+    cores = usable_cores()
+    everyone = host.allgather(cores)
+    rivals = [rank for rank, theirs in enumerate(everyone) if set(theirs) & set(cores)]
+    # Once JAX is loaded its thread pool may exist, and pinning a large pool to few cores is very slow.
+    in_time = "jax" not in sys.modules
+    if host.size > 1:
+        _take_gpu(host.rank)
+    if len(rivals) == 1:
+        return
+    threads = max(1, len(cores) // len(rivals))
+    _limit_threads(threads)
+    if not in_time:
+        announce(
+            "JAX was imported before the ranks divided their host's cores, so their threads may compete. "
+            "Import vmcsr.netket, or call vmcsr.prepare_process(), before JAX and NetKet."
+        )
+    elif len(cores) >= len(rivals) and all(everyone[rank] == cores for rank in rivals):
+        first = rivals.index(host.rank) * threads
+        _pin(cores[first : first + threads])
+
+
+def _limit_threads(threads: int) -> None:
+    for name in _THREAD_VARIABLES:
+        # A smaller number from the user stands. A larger one was meant for a process that is alone.
+        asked = os.environ.get(name, "")
+        os.environ[name] = str(min(threads, int(asked)) if asked.isdigit() and int(asked) else threads)
+    if "numba" in sys.modules:
+        numba = sys.modules["numba"]
+        numba.set_num_threads(min(threads, numba.get_num_threads()))
+    else:
+        os.environ["NUMBA_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"]
+    if "numpy" in sys.modules:
+        import threadpoolctl
+
+        threadpoolctl.threadpool_limits(int(os.environ["OPENBLAS_NUM_THREADS"]))
+
+
+def _pin(cores: list[int]) -> None:
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, cores)
+
+
+def _take_gpu(local_rank: int) -> None:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        devices = [str(index) for index in range(len(glob.glob("/dev/nvidia[0-9]*")))]
+    else:
+        devices = [device for device in visible.split(",") if device]
+    if len(devices) > 1:
+        os.environ["CUDA_VISIBLE_DEVICES"] = devices[local_rank % len(devices)]

@@ -1,0 +1,146 @@
+"""Join the other ranks: check the launch, pick a back end, and make one rank's failure end them all."""
+
+import os
+import sys
+from importlib.metadata import entry_points
+from types import TracebackType
+from typing import Any
+
+from vmcsr.errors import InputError, LaunchError
+from vmcsr.parallel.communicator import Communicator
+from vmcsr.parallel.launch import Launch, launched
+from vmcsr.parallel.messages import announce
+from vmcsr.parallel.resources import divide_host
+
+_SERIAL = Communicator()
+# Compiled code is cached per communicator, so each mpi4py communicator is wrapped once.
+_wrapped: list[tuple[Any, Communicator]] = []
+_joined: list[Any] = []
+
+
+def prepare_process() -> None:
+    """Check the launch, and give this rank its share of the host's cores and GPUs.
+
+    Call it on every rank before JAX is imported. Without a launcher, or a second time, it does nothing.
+    """
+    _forced_backend()
+    world = _world()
+    if world is not None:
+        _join(world)
+
+
+def get_communicator(comm: Any = None) -> Communicator:
+    """The communicator over an mpi4py `comm`. None means all ranks under a launcher, else this one alone."""
+    if isinstance(comm, Communicator):
+        return comm
+    forced = _forced_backend()
+    world = _world()
+    if comm is None:
+        comm = world
+    elif "mpi4py.MPI" not in sys.modules or not isinstance(comm, sys.modules["mpi4py.MPI"].Intracomm):
+        raise InputError(f"comm must be an mpi4py communicator or None, not {type(comm).__name__}.")
+    if comm is None or comm.size == 1:
+        return _SERIAL
+    for known, communicator in _wrapped:
+        if known == comm:
+            return communicator
+
+    from vmcsr.parallel import mpi
+
+    _join(comm)
+    kind = mpi.Mpi4jaxCommunicator if _use_mpi4jax(forced) else mpi.Mpi4pyCommunicator
+    _wrapped.append((comm, kind(comm)))
+    return _wrapped[-1][1]
+
+
+def _forced_backend() -> str:
+    name = os.environ.get("VMCSR_MPI", "").strip().lower()
+    if name not in ("", "mpi4jax", "mpi4py"):
+        raise InputError(f"VMCSR_MPI is {name!r}. Set it to mpi4jax or mpi4py, or unset it.")
+    return name
+
+
+def _use_mpi4jax(forced: str) -> bool:
+    if forced == "mpi4py":
+        return False
+    try:
+        import mpi4jax
+    except Exception as error:
+        if forced:
+            raise LaunchError(
+                f"VMCSR_MPI asks for mpi4jax, which cannot be imported ({error}). "
+                "Install vmcsr's extra `mpi4jax`, or unset VMCSR_MPI."
+            ) from error
+        if not isinstance(error, ModuleNotFoundError):
+            announce(f"mpi4jax cannot be imported ({error}); using mpi4py alone.")
+        return False
+    # Asking JAX for its back end would start it, so look for a GPU plugin instead.
+    on_cpu = os.environ.get("JAX_PLATFORMS") == "cpu" or not entry_points(group="jax_plugins")
+    return bool(forced) or on_cpu or mpi4jax.has_cuda_support()
+
+
+def _world() -> Any:
+    """mpi4py's COMM_WORLD if this is one of several ranks, else None."""
+    launch = launched()
+    if launch is not None and launch.size > 1:
+        return _checked_world(launch)
+    # A launcher that we do not know shows only in a world that the user's script has opened.
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1:
+        return mpi.COMM_WORLD
+    return None
+
+
+def _checked_world(launch: Launch) -> Any:
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise LaunchError(
+            f"{launch.name} started {launch.size} ranks, but mpi4py does not work here ({error}), so each "
+            "would run its own copy. Install vmcsr's extra `mpi` and an MPI library (`pip install mpich`, "
+            "or the cluster's module), or run without a launcher."
+        ) from error
+    if MPI.COMM_WORLD.size < launch.size:
+        remedy = (
+            "Start it with `srun --mpi=pmi2` (or --mpi=pmix), or with mpirun."
+            if launch.name == "srun"
+            else "Use the mpirun of the MPI library that mpi4py loads: "
+            + MPI.Get_library_version().splitlines()[0].strip("\0 ")
+        )
+        raise LaunchError(
+            f"{launch.name} started {launch.size} ranks, but MPI sees a world of {MPI.COMM_WORLD.size}, "
+            f"so each would run its own copy. {remedy}"
+        )
+    return MPI.COMM_WORLD
+
+
+def _join(comm: Any) -> None:
+    """What a process does once, when it first meets other ranks. Collective over `comm`."""
+    from mpi4py import MPI
+
+    host_is_divided = bool(_joined)
+    if any(known == comm for known in _joined):
+        return
+    _joined.append(comm)
+    # Ranks may reach a second communicator with different pasts, so all of them take part in its split.
+    host = comm.Split_type(MPI.COMM_TYPE_SHARED)
+    if not host.allreduce(host_is_divided, MPI.LOR):
+        divide_host(host)
+    host.Free()
+    if not host_is_divided:
+        _abort_on_exception(MPI.COMM_WORLD.rank)
+
+
+def _abort_on_exception(rank: int) -> None:
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        from vmcsr.parallel.mpi import abort_job
+
+        try:
+            print(f"vmcsr: rank {rank} failed; ending all ranks.", file=sys.stderr)
+            previous(kind, error, traceback)
+        finally:
+            abort_job(1)
+
+    sys.excepthook = hook
