@@ -3,7 +3,7 @@
 import hashlib
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -92,10 +92,27 @@ class Communicator:
         except Exception as error:
             self.host_gather(_portable(error))
             raise
-        for rank, failure in enumerate(self.host_gather(None)):
-            if failure is not None:
-                failure.add_note(f"Raised on rank {rank}.")
-                raise failure
+        _raise_first(self.host_gather(None))
+
+    def gather_or_raise(self, work: Callable[[], tuple[Any, Any]]) -> tuple[Any, list[Any]]:
+        """`together` and `host_gather` in one collective.
+
+        `work()` returns (kept, shared); the result is this rank's `kept` and every rank's `shared`.
+        """
+        try:
+            kept, shared = work()
+        except Exception as error:
+            self.host_gather(_portable(error))
+            raise
+        return kept, _raise_first(self.host_gather(shared))
+
+
+def _raise_first(per_rank: list[Any]) -> list[Any]:
+    for rank, item in enumerate(per_rank):
+        if isinstance(item, Exception):
+            item.add_note(f"Raised on rank {rank}.")
+            raise item
+    return per_rank
 
 
 def fingerprint(tree: Any) -> str:

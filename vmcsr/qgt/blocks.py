@@ -1,0 +1,85 @@
+"""Ways to hold some columns of the uncentred Jacobian O.
+
+Every array has this rank's n samples as its first axis. A sample has c rows: two, Re and Im, in the mode
+`complex`, else one. Each block gives O v as (n, c), O† w as (width,), and its rows as (n, c, width).
+"""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from vmcsr.qgt.arithmetic import matmul, real_matmul
+
+
+class DenseBlock(struct.PyTreeNode):
+    """The rows themselves."""
+
+    values: jax.Array
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[2]
+
+    def times(self, v: jax.Array) -> jax.Array:
+        return real_matmul(self.values.reshape(-1, self.width), v).reshape(self.values.shape[:2])
+
+    def adjoint_times(self, w: jax.Array) -> jax.Array:
+        return real_matmul(w.ravel().conj(), self.values.reshape(-1, self.width)).conj()
+
+    def rows(self) -> jax.Array:
+        return self.values
+
+
+class OuterBlock(struct.PyTreeNode):
+    """Rows Σ_t a[t] ⊗ g[t] over positions t, from inputs a (n, T, in) and gradients g (n, c, T, out)."""
+
+    a: jax.Array
+    g: jax.Array
+
+    @property
+    def width(self) -> int:
+        return self.a.shape[2] * self.g.shape[3]
+
+    def times(self, v: jax.Array) -> jax.Array:
+        n, positions, n_in = self.a.shape
+        z = matmul(self.a.reshape(-1, n_in), v.reshape(n_in, -1))
+        return (self.g * z.reshape(n, 1, positions, -1)).sum(axis=(2, 3))
+
+    def adjoint_times(self, w: jax.Array) -> jax.Array:
+        h = sum(self.g[:, part].conj() * w[:, part, None, None] for part in range(w.shape[1]))
+        a = self.a.reshape(-1, self.a.shape[2])
+        return matmul(a.conj().T, jnp.reshape(h, (len(a), -1))).ravel()
+
+    def rows(self) -> jax.Array:
+        return outer_rows(self.a[:, None], self.g).reshape(*self.g.shape[:2], self.width)
+
+
+class SparseBlock(struct.PyTreeNode):
+    """Rows that are 0 but for `values` (n, c, T) in the columns `index` (n, T). Repeated columns add up."""
+
+    index: jax.Array
+    values: jax.Array
+    width: int = struct.field(pytree_node=False)
+
+    def times(self, v: jax.Array) -> jax.Array:
+        return (self.values * v[self.index][:, None]).sum(axis=2)
+
+    def adjoint_times(self, w: jax.Array) -> jax.Array:
+        terms = (self.values.conj() * w[:, :, None]).sum(axis=1)
+        return jnp.zeros(self.width, terms.dtype).at[self.index].add(terms)
+
+    def rows(self) -> jax.Array:
+        empty = jnp.zeros((self.values.shape[1], self.width), self.values.dtype)
+        return jax.vmap(lambda index, values: empty.at[:, index].add(values))(self.index, self.values)
+
+
+Block = DenseBlock | OuterBlock | SparseBlock
+
+
+def outer_rows(a: jax.Array, g: jax.Array) -> jax.Array:
+    """Σ_t a[..., t, i] g[..., t, o], as (..., in, out)."""
+    if a.shape[-2] == 1:
+        return a[..., 0, :, None] * g[..., 0, None, :]
+    if jnp.iscomplexobj(g) and not jnp.iscomplexobj(a):
+        return jax.lax.complex(outer_rows(a, g.real), outer_rows(a, g.imag))
+    return real_matmul(a.swapaxes(-1, -2), g)

@@ -1,0 +1,102 @@
+"""The Gram matrix K = X W X† over the samples of all ranks, a panel at a time.
+
+A layer with rows a ⊗ g adds (A A†) ∘ (G G†), which costs N² (in + out) instead of N² in·out. Its factors
+are gathered, and each rank computes some rows of the panel. Other blocks add R R† from their rows R; for
+those the ranks swap samples for columns, so that none holds all rows of the Jacobian.
+"""
+
+from itertools import product
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from vmcsr.qgt.arithmetic import matmul, real_matmul, to_precision
+from vmcsr.qgt.blocks import Block, OuterBlock
+from vmcsr.qgt.jacobian import Jacobian
+from vmcsr.qgt.stored import StoredJacobian
+
+
+def stays_factored(block: Block) -> bool:
+    """Whether the T² products of a block's factors cost less than one product of its rows."""
+    if not isinstance(block, OuterBlock):
+        return False
+    _, positions, n_in = block.a.shape
+    return positions == 1 or positions**2 * (n_in + block.g.shape[3] + 64) < block.width
+
+
+def from_all_ranks(jacobian: Jacobian, stacked: jax.Array) -> jax.Array:
+    """An array (ranks, n, c, ...) without the ranks' padding, as (rows of X over all ranks, ...)."""
+    joined = jnp.concatenate([stacked[rank, :count] for rank, count in enumerate(jacobian.counts)])
+    return joined.reshape(-1, *stacked.shape[3:])
+
+
+def own_rows(jacobian: Jacobian, y: jax.Array) -> jax.Array:
+    """This rank's part (n, c) of a vector over the rows of all ranks."""
+    rank, counts = jacobian.comm.rank, jacobian.counts
+    mine = y.reshape(sum(counts), -1)[sum(counts[:rank]) : sum(counts[: rank + 1])]
+    return jnp.pad(mine, ((0, len(jacobian.weights) - counts[rank]), (0, 0)))
+
+
+class Gram:
+    """K in the real dtype `precision`, with column weights W = diag(`column_weights`). Collective."""
+
+    def __init__(self, jacobian: StoredJacobian, column_weights: jax.Array | None, precision: Any) -> None:
+        self.comm = jacobian.comm
+        self.size = sum(jacobian.counts) * jacobian.plan.parts
+        root_p = jnp.sqrt(jacobian.weights)[:, None, None]
+        factored, rows = [], []
+        for block, mean in jacobian.by_block(jacobian.mean):
+            if column_weights is None and stays_factored(block):
+                factored.append((block, mean))
+            else:
+                rows.append(root_p * (block.rows() - mean))
+        self.rows = None
+        if rows:
+            joined = jnp.concatenate(rows, axis=2)
+            scaled = joined if column_weights is None else joined * jnp.sqrt(column_weights)
+            self.rows = _some_columns_of_all_rows(jacobian, to_precision(scaled, precision))
+
+        def gathered(x: jax.Array) -> jax.Array:
+            return from_all_ranks(jacobian, self.comm.gather(to_precision(x, precision)))
+
+        self.factors = []
+        for block, _ in factored:
+            assert isinstance(block, OuterBlock)
+            a = jnp.repeat(block.a[:, None], jacobian.plan.parts, axis=1)
+            self.factors.append((gathered(a), gathered(root_p[..., None] * block.g)))
+        self.centring = None
+        if factored:
+            # Centring adds −m u† − u m†, where u is √p on the rows of one part and m = √p (O − ⟨O⟩/2) ⟨O⟩†.
+            overlap = sum(
+                jnp.stack([block.times(part.conj()) for part in mean], axis=2)
+                - real_matmul(mean, mean.conj().T) / 2
+                for block, mean in factored
+            )
+            u = root_p * jnp.eye(jacobian.plan.parts)
+            self.centring = jnp.split(gathered(jnp.concatenate([root_p * overlap, u], axis=2)), 2, axis=1)
+
+    def panel(self, start: int, stop: int) -> jax.Array:
+        """This rank's share of K[start:, start:stop]."""
+        terms = [] if self.rows is None else [matmul(self.rows[start:], self.rows[start:stop].conj().T)]
+        if self.centring is not None:
+            mine = self.comm.share(self.size - start)
+            left, top = slice(start + mine.start, start + mine.stop), slice(start, stop)
+            m, u = self.centring
+            part = -sum(
+                m[left, k, None] * u[top, k].real + u[left, k, None].real * m[top, k].conj()
+                for k in range(u.shape[1])
+            )
+            for a, g in self.factors:
+                for s, t in product(range(a.shape[1]), repeat=2):
+                    part += matmul(a[left, s], a[top, t].conj().T) * matmul(g[left, s], g[top, t].conj().T)
+            terms.append(jnp.pad(part, ((mine.start, self.size - start - mine.stop), (0, 0))))
+        return sum(terms[1:], terms[0])
+
+
+def _some_columns_of_all_rows(jacobian: Jacobian, rows: jax.Array) -> jax.Array:
+    """This rank's rows (n, c, width), swapped for (rows over all ranks, about width / ranks)."""
+    ranks = jacobian.comm.size
+    padded = jnp.pad(rows, ((0, 0), (0, 0), (0, -rows.shape[2] % ranks)))
+    by_rank = jnp.moveaxis(padded.reshape(*rows.shape[:2], ranks, -1), 2, 0)
+    return from_all_ranks(jacobian, jacobian.comm.exchange(by_rank))

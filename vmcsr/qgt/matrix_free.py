@@ -1,0 +1,136 @@
+"""The method `matrix_free`: products with O by differentiating the model, without forming a row."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from vmcsr.parallel import Communicator
+from vmcsr.qgt.arithmetic import real_matmul
+from vmcsr.qgt.chunks import map_chunks, sum_chunks
+from vmcsr.qgt.jacobian import Jacobian
+from vmcsr.qgt.plan import Plan
+from vmcsr.qgt.stored import StoredJacobian
+
+
+class Linearisation(struct.PyTreeNode):
+    """O for some samples, as the model's linear map from a flat vector to (samples, c).
+
+    The map is forward (jvp), unless the model has a `custom_vjp`, which can only run backward.
+    """
+
+    linear: Callable
+    is_forward: bool = struct.field(pytree_node=False)
+    v_type: jax.ShapeDtypeStruct = struct.field(pytree_node=False)
+    w_type: jax.ShapeDtypeStruct = struct.field(pytree_node=False)
+
+    def times(self, v: jax.Array) -> jax.Array:
+        if self.is_forward:
+            return self.linear(v)
+        return jax.linear_transpose(self.linear, self.w_type)((v,))[0]
+
+    def adjoint_times(self, w: jax.Array) -> jax.Array:
+        transpose = jax.linear_transpose(self.linear, self.v_type) if self.is_forward else self.linear
+        return transpose(w.conj().astype(self.w_type.dtype))[0].conj()
+
+
+def _linearise(plan: Plan, params: Any, model_state: Any, x: jax.Array) -> tuple[Linearisation, jax.Array]:
+    layout = plan.layout
+
+    def rows(flat: jax.Array) -> tuple[jax.Array, jax.Array]:
+        log_psi = plan.model.log_psi(layout.unflatten(flat), model_state, x)
+        parts = [log_psi] if layout.holomorphic else [log_psi.real, log_psi.imag][: plan.parts]
+        return jnp.stack(parts, axis=1).astype(layout.dtype), log_psi
+
+    is_forward = not any(name.startswith("custom_vjp") for name in plan.model.program.primitives)
+    differentiate: Callable = jax.linearize if is_forward else jax.vjp
+    _, linear, log_psi = differentiate(rows, layout.flatten(params), has_aux=True)
+    types = (jax.ShapeDtypeStruct(shape, layout.dtype) for shape in [(layout.size,), (len(x), plan.parts)])
+    return Linearisation(linear, is_forward, *types), log_psi
+
+
+class MatrixFreeJacobian(Jacobian):
+    """Unchunked, it keeps the forward pass in `whole`. Chunked, each product repeats that pass.
+
+    row_chunk_size: how many rows are formed at a time, for the solvers that need them.
+    """
+
+    params: Any
+    model_state: Any
+    samples: jax.Array
+    whole: Linearisation | None
+    chunk_size: int = struct.field(pytree_node=False)
+    row_chunk_size: int = struct.field(pytree_node=False)
+
+    def _at(self, samples: jax.Array) -> Linearisation:
+        return self.whole or _linearise(self.plan, self.params, self.model_state, samples)[0]
+
+    def raw_times(self, v: jax.Array) -> jax.Array:
+        return map_chunks(lambda x: self._at(x).times(v), self.samples, self.chunk_size)
+
+    def raw_adjoint_times(self, w: jax.Array) -> jax.Array:
+        def of_chunk(chunk: tuple[jax.Array, jax.Array], counted: jax.Array) -> jax.Array:
+            return self._at(chunk[0]).adjoint_times(counted[:, None] * chunk[1])
+
+        return sum_chunks(of_chunk, (self.samples, w), jnp.ones_like(self.weights), self.chunk_size)
+
+    def normal_times(self, v: jax.Array) -> jax.Array:
+        # ⟨O⟩ is known, so each chunk can go forward and back at once, on one linearisation.
+        centre = real_matmul(self.mean, v)
+
+        def of_chunk(x: jax.Array, p: jax.Array) -> tuple[jax.Array, jax.Array]:
+            linearisation = self._at(x)
+            w = p[:, None] * (linearisation.times(v) - centre)
+            return linearisation.adjoint_times(w), w.sum(axis=0)
+
+        product, total = sum_chunks(of_chunk, self.samples, self.weights, self.chunk_size)
+        return product - real_matmul(total, self.mean.conj())
+
+    def sum_over_rows(self, function: Callable[[jax.Array], Any], at_least: int) -> Any:
+        def of_chunk(x: jax.Array, p: jax.Array) -> Any:
+            return function(self.centre_rows(self._blocks(x)[0].rows(), p))
+
+        size = min(max(at_least, self.row_chunk_size), self.chunk_size)
+        return sum_chunks(of_chunk, self.samples, self.weights, size)
+
+    def stored(self) -> StoredJacobian:
+        """The same X with all its rows, which a Gram matrix needs."""
+        return StoredJacobian(
+            self.weights, self.mean, self.plan, self.comm, self.counts, self._blocks(self.samples)
+        )
+
+    def _blocks(self, samples: jax.Array) -> Any:
+        evaluate = partial(self.plan.evaluate, self.params, self.model_state)
+        return map_chunks(lambda x: evaluate(x)[0], samples, self.row_chunk_size)
+
+
+@partial(jax.jit, static_argnames=("plan", "comm", "counts", "center", "chunk_size", "row_chunk_size"))
+def linearise_jacobian(
+    params: Any,
+    model_state: Any,
+    samples: jax.Array,
+    weights: jax.Array,
+    *,
+    plan: Plan,
+    comm: Communicator,
+    counts: tuple[int, ...],
+    center: bool,
+    chunk_size: int,
+    row_chunk_size: int,
+) -> tuple[Jacobian, jax.Array]:
+    """X, and log ψ of this rank's samples. Collective."""
+    if chunk_size >= len(samples):
+        whole, log_psi = _linearise(plan, params, model_state, samples)
+    else:
+        whole, log_psi = (
+            None,
+            map_chunks(partial(plan.model.log_psi, params, model_state), samples, chunk_size),
+        )
+    mean = jnp.zeros((plan.parts, plan.layout.size), plan.layout.dtype)
+    jacobian = MatrixFreeJacobian(
+        weights, mean, plan, comm, counts, params, model_state, samples, whole, chunk_size, row_chunk_size
+    )
+    return jacobian.centred() if center else jacobian, log_psi

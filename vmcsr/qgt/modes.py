@@ -1,0 +1,89 @@
+"""Which of the modes real, complex and holomorphic give the right S for a model."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vmcsr.errors import InputError
+from vmcsr.qgt.batch import Batch
+from vmcsr.qgt.chunks import sum_chunks
+from vmcsr.qgt.layout import Layout
+from vmcsr.qgt.plan import Model
+
+_PROBES = 128
+
+
+def fitting_modes(
+    model: Model, params: Any, model_state: Any, batch: Batch, *, center: bool, chunk_size: int
+) -> set[str]:
+    """The modes that fit a complex log ψ on this rank's samples.
+
+    With B(w) the vector-Jacobian product for a real w, log ψ is holomorphic if B(iw) = i B(w) (the
+    Cauchy-Riemann equations), and Im(O − ⟨O⟩) = 0 if B(iw) = 0 whenever Σw = 0. Both are tried at the
+    parameters and at a perturbed point, since an initial point can be special.
+    """
+    layout = model.layout
+    n = len(batch.samples)
+    spread = np.linspace(0, n - 1, min(n, _PROBES - 1)).astype(int)
+    # The reference sample is on every rank, so a phase that only differs between ranks shows too.
+    probes = np.concatenate([batch.reference[None], batch.samples[spread]])
+    random = np.random.default_rng(0)
+    w = random.normal(size=len(probes))
+    centred = w - w.mean() if center else w
+    leaves = [
+        np.asarray(leaf, dtype) for leaf, dtype in zip(jax.tree.leaves(params), layout.dtypes, strict=True)
+    ]
+    eps = max(np.finfo(dtype).eps for dtype in layout.dtypes)
+
+    fits = {"real", "complex", "holomorphic"} if layout.all_complex else {"real", "complex"}
+    for point in (leaves, [_perturbed(leaf, random) for leaf in leaves]):
+        tree = layout.structure.unflatten(point)
+        cotangents = np.stack([w, 1j * w, 1j * centred], axis=1)
+        size, mismatch, phase = np.asarray(_probe(model, chunk_size, tree, model_state, probes, cotangents)).T
+        # Each leaf is held to its own scale. A comparison with NaN is false: such a point shows nothing.
+        noise = 4 * eps ** (2 / 3) * size + 100 * eps * np.linalg.norm(size)
+        if (mismatch > noise).any():
+            fits.discard("holomorphic")
+        if (phase > noise).any():
+            fits.discard("real")
+    return fits
+
+
+def choose_mode(asked: str, fits: set[str], layout: Layout) -> str:
+    """`asked` if it fits, or for "auto" the cheapest mode that does."""
+    best = next(mode for mode in ("holomorphic", "real", "complex") if mode in fits)
+    if asked == "auto" or asked in fits:
+        return best if asked == "auto" else asked
+    if asked == "real":
+        cause = "the phase of ψ depends on the parameters"
+    elif layout.all_complex:
+        cause = "log ψ is not holomorphic in the parameters"
+    else:
+        cause = "some parameters are real"
+    raise InputError(f"mode={asked!r} would give a wrong S: {cause}. Use mode={best!r} or 'auto'.")
+
+
+def _perturbed(leaf: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    noise = random.normal(size=(2, *leaf.shape))
+    scale = 0.3 * np.linalg.norm(leaf.ravel()) / np.sqrt(max(leaf.size, 1)) + 0.01
+    step = noise[0] + 1j * noise[1] if np.iscomplexobj(leaf) else noise[0]
+    return np.asarray(leaf + scale * step, leaf.dtype)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _probe(
+    model: Model, chunk_size: int, params: Any, model_state: Any, samples: jax.Array, w: jax.Array
+) -> jax.Array:
+    """Per leaf: ‖B(w)‖, ‖B(iw) − i B(w)‖ and ‖B(i w_centred)‖."""
+
+    def pull_back(chunk: tuple[jax.Array, jax.Array], counted: jax.Array) -> Any:
+        x, cotangents = chunk
+        log_psi, pull = jax.vjp(lambda p: model.log_psi(p, model_state, x), params)
+        return jax.lax.map(pull, (cotangents.T * counted).astype(log_psi.dtype))
+
+    pulled = sum_chunks(pull_back, (samples, w), jnp.ones(len(samples)), chunk_size)
+    norms = [[b[0], b[1] - 1j * b[0], b[2]] for b in jax.tree.leaves(pulled)]
+    return jnp.array([[jnp.linalg.norm(x.ravel()) for x in leaf] for leaf in norms])

@@ -1,0 +1,60 @@
+"""The methods `dense` and `factored`: O is computed once and kept, as blocks."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vmcsr.parallel import Communicator
+from vmcsr.qgt.blocks import Block
+from vmcsr.qgt.chunks import map_chunks, sum_chunks
+from vmcsr.qgt.jacobian import Jacobian
+from vmcsr.qgt.plan import Plan
+
+_ROW_CHUNK_BYTES = 2**22
+
+
+class StoredJacobian(Jacobian):
+    blocks: tuple[Block, ...]
+
+    def by_block(self, v: jax.Array) -> list[tuple[Block, jax.Array]]:
+        """Each block with its columns of `v` (..., P)."""
+        edges = np.cumsum([block.width for block in self.blocks])[:-1]
+        return list(zip(self.blocks, jnp.split(v, edges, axis=-1), strict=True))
+
+    def raw_times(self, v: jax.Array) -> jax.Array:
+        first, *others = (block.times(part) for block, part in self.by_block(v))
+        return sum(others, first)
+
+    def raw_adjoint_times(self, w: jax.Array) -> jax.Array:
+        return jnp.concatenate([block.adjoint_times(w) for block in self.blocks])
+
+    def sum_over_rows(self, function: Callable[[jax.Array], Any], at_least: int) -> Any:
+        def of_chunk(blocks: Sequence[Block], p: jax.Array) -> Any:
+            return function(self.centre_rows(jnp.concatenate([b.rows() for b in blocks], axis=2), p))
+
+        size = max(at_least, _ROW_CHUNK_BYTES // (self.mean.size * self.mean.dtype.itemsize))
+        return sum_chunks(of_chunk, self.blocks, self.weights, size)
+
+
+@partial(jax.jit, static_argnames=("plan", "comm", "counts", "center", "chunk_size"))
+def store_jacobian(
+    params: Any,
+    model_state: Any,
+    samples: jax.Array,
+    weights: jax.Array,
+    *,
+    plan: Plan,
+    comm: Communicator,
+    counts: tuple[int, ...],
+    center: bool,
+    chunk_size: int,
+) -> tuple[Jacobian, jax.Array]:
+    """X, and log ψ of this rank's samples. Collective."""
+    blocks, log_psi = map_chunks(lambda x: plan.evaluate(params, model_state, x), samples, chunk_size)
+    mean = jnp.zeros((plan.parts, plan.layout.size), plan.layout.dtype)
+    jacobian = StoredJacobian(weights, mean, plan, comm, counts, blocks)
+    return jacobian.centred() if center else jacobian, log_psi

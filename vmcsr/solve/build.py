@@ -1,0 +1,136 @@
+"""From a model and samples to the quantum geometric tensor: choose mode, method and chunks, and build X."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from vmcsr.errors import InputError
+from vmcsr.parallel import get_communicator
+from vmcsr.parallel.communicator import fingerprint, require_equal
+from vmcsr.qgt.batch import make_batch, on_host
+from vmcsr.qgt.jacobian import Jacobian
+from vmcsr.qgt.layout import Layout
+from vmcsr.qgt.matrix_free import linearise_jacobian
+from vmcsr.qgt.modes import choose_mode, fitting_modes
+from vmcsr.qgt.plan import Model, Plan, trace_model
+from vmcsr.qgt.stored import store_jacobian
+from vmcsr.solve.cost import DEFAULT_MEMORY_GB
+from vmcsr.solve.options import check_tensor_options, checked_number
+from vmcsr.solve.tensor import GeometricTensor
+
+# Working memory of one chunk of the Jacobian pass. Larger chunks leave the cache and are no faster.
+_CHUNK_BYTES = 2**26
+
+
+def geometric_tensor(
+    apply_fun: Callable,
+    params: Any,
+    samples: Any,
+    *,
+    model_state: Any = None,
+    weights: Any = None,
+    method: str = "auto",
+    mode: str = "auto",
+    center: bool = True,
+    diag_shift: float = 0.0,
+    diag_scale: float = 0.0,
+    chunk_size: int | None = None,
+    memory_gb: float | None = None,
+    comm: Any = None,
+) -> GeometricTensor:
+    """S = X†X + diag_shift·I + diag_scale·diag(X†X), with X = √p (O − ⟨O⟩) and O = ∂ log ψ / ∂θ. Collective.
+
+    apply_fun: `apply_fun({"params": params, **model_state}, samples)` gives log ψ. Code is compiled per
+        function, so pass the same one at every step.
+    params: the same on all ranks.
+    samples: this rank's share, (..., n_sites). Ranks may hold different numbers, or none.
+    weights: one per sample, on any scale that all ranks share. By default all are equal.
+    method: how X is held: "matrix_free", "dense", "factored" or "auto".
+    mode: "real", "complex", "holomorphic" or "auto". One that would give a wrong S is refused.
+    center: if false, ⟨O⟩ is not subtracted.
+    chunk_size: at most this many samples go through the model at a time.
+    memory_gb: the budget per rank. `auto` keeps within it (4 by default); if it is given, a method or
+        solver that would exceed it is refused.
+    comm: an mpi4py communicator. None means all ranks under a launcher, else this process alone.
+    """
+    comm = get_communicator(comm)
+    model_state = {} if model_state is None else model_state
+    batch = make_batch(samples, weights, comm)
+    n = len(batch.samples)
+
+    def inspect() -> tuple[Any, Any]:
+        check_tensor_options(method, mode, chunk_size, memory_gb)
+        shifts = checked_number("diag_shift", diag_shift), checked_number("diag_scale", diag_scale)
+        model = _traced(apply_fun, params, model_state, batch.reference)
+        fits = {"real", "complex"}
+        if mode != "complex" and model.program.output_dtype.kind == "c":
+            probe_chunk = chunk_size or max(1, 4 * _CHUNK_BYTES // model.program.bytes_per_sample)
+            fits = fitting_modes(model, params, model_state, batch, center=center, chunk_size=probe_chunk)
+        options = (method, mode, center, shifts, chunk_size, memory_gb)
+        return (model, shifts), (fits, options, comm.size > 1 and fingerprint((params, model_state)))
+
+    (model, (shift, scale)), shared = comm.gather_or_raise(inspect)
+    fits, options, fingerprints = map(list, zip(*shared, strict=True))
+    require_equal("the options of the geometric tensor", options)
+    require_equal("the parameters or the model state", fingerprints)
+    mode = choose_mode(mode, set.intersection(*fits), model.layout)
+    method, plan = choose_method(model, mode, method, n, memory_gb)
+
+    arguments = (params, model_state, batch.samples, batch.weights.astype(plan.layout.real_dtype))
+    common = {"plan": plan, "comm": comm, "counts": batch.counts, "center": bool(center)}
+    budget = 1e9 * (DEFAULT_MEMORY_GB if memory_gb is None else memory_gb)
+    rows_at_once = min(n, chunk_size or _row_chunk_size(plan, budget))
+    if method == "matrix_free":
+        at_once = min(n, chunk_size or max(1, int(budget / 2 / max(model.program.bytes_per_sample, 1))))
+        jacobian, log_psi = linearise_jacobian(
+            *arguments, **common, chunk_size=at_once, row_chunk_size=rows_at_once
+        )
+    else:
+        jacobian, log_psi = store_jacobian(*arguments, **common, chunk_size=rows_at_once)
+    scaled_diagonal = _scaled_diagonal(jacobian, scale) if scale else None
+    return GeometricTensor(shift, jacobian, scaled_diagonal, log_psi, method, batch.shape, memory_gb)
+
+
+def choose_method(model: Model, mode: str, asked: str, n: int, memory_gb: float | None) -> tuple[str, Plan]:
+    """The method and its plan, for `n` samples per rank.
+
+    Factors never cost more than rows, so `auto` stores them if they leave room for a solver.
+    """
+    plan = model.plan(mode, factored=asked in ("auto", "factored"))
+    if asked == "matrix_free":
+        return asked, plan
+    needed = n * plan.bytes_per_sample / 1e9
+    if asked == "auto":
+        if needed > 0.75 * (DEFAULT_MEMORY_GB if memory_gb is None else memory_gb):
+            return "matrix_free", model.plan(mode, factored=False)
+        return "factored" if plan.layers else "dense", plan
+    if memory_gb is not None and needed > memory_gb:
+        raise InputError(
+            f"method={asked!r} needs {needed:.2g} GB per rank, and memory_gb is {memory_gb:g}. "
+            "Raise memory_gb, add ranks, or use method='auto'."
+        )
+    return asked, plan
+
+
+def _traced(apply_fun: Callable, params: Any, model_state: Any, sample: np.ndarray) -> Model:
+    if not callable(apply_fun) or not isinstance(apply_fun, Hashable):
+        raise InputError("apply_fun must be a hashable function, such as a flax module's `apply`.")
+    if not isinstance(model_state, Mapping) or "params" in model_state:
+        raise InputError("model_state must be a dict of the model's collections other than 'params'.")
+    Layout.of(params)
+    on_host(jax.tree.leaves(params)[0], "params")
+    return trace_model(apply_fun, params, model_state, sample)
+
+
+def _row_chunk_size(plan: Plan, budget: float) -> int:
+    if plan.differentiates_a_convolution:
+        return 1
+    per_sample = (1 + plan.parts) * plan.model.program.bytes_per_sample + 2 * plan.bytes_per_sample
+    return max(1, int(min(_CHUNK_BYTES, budget / 8) / per_sample))
+
+
+@jax.jit
+def _scaled_diagonal(jacobian: Jacobian, scale: float) -> jax.Array:
+    return scale * jacobian.diagonal()

@@ -1,0 +1,82 @@
+"""A Cholesky factorisation A = L L† by column panels, with its work divided among the ranks.
+
+Only the lower triangle of A is ever formed, a panel at a time, and nearly all the work is matrix products.
+Every rank ends up with L, so that solves need no collective.
+"""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from vmcsr.parallel import Communicator
+from vmcsr.qgt.arithmetic import matmul, real_matmul
+
+# More panels waste less arithmetic on the diagonal, but each one is compiled, and costs two collectives.
+_NARROWEST = 256
+_MOST_PANELS = 12
+
+
+def panel_edges(size: int) -> tuple[int, ...]:
+    width = max(_NARROWEST, 64 * -(-size // (64 * _MOST_PANELS)))
+    return (*range(0, size, width), size)
+
+
+class Factor(struct.PyTreeNode):
+    """Per panel: the inverse of L's diagonal block, and the part of L below that block.
+
+    smallest_pivot: the least L_kk² / A_kk, or NaN if A was not positive definite.
+    """
+
+    inverses: list[jax.Array]
+    below: list[jax.Array]
+    smallest_pivot: jax.Array
+
+    def solve(self, r: jax.Array) -> jax.Array:
+        """A⁻¹ r, computed in L's precision."""
+        scale = jnp.maximum(abs(r).max(), jnp.finfo(r.dtype).tiny)
+        rest = (r / scale).astype(self.inverses[0].dtype)
+        forward = []
+        for inverse, below in zip(self.inverses, self.below, strict=True):
+            forward.append(real_matmul(inverse, rest[: len(inverse)]))
+            rest = rest[len(inverse) :] - real_matmul(below, forward[-1])
+        # `rest` is empty now. It grows into the conjugate of the answer, which needs no transposed copy of L.
+        for inverse, below, y in zip(self.inverses[::-1], self.below[::-1], forward[::-1], strict=True):
+            rest = jnp.concatenate([real_matmul(y.conj() - real_matmul(rest, below), inverse), rest])
+        return scale * rest.conj().astype(r.dtype)
+
+
+def factorise(share: Callable[[int, int], jax.Array], diagonal: jax.Array, comm: Communicator) -> Factor:
+    """Factorise A = Σ_ranks share + diag(`diagonal`); share(start, stop) gives [start:, start:stop]."""
+    size = len(diagonal)
+    inverses: list[jax.Array] = []
+    below: list[jax.Array] = []
+    pivots = []
+    for start, stop in pairwise(panel_edges(size)):
+        width, height = stop - start, size - start
+        panel = share(start, stop)
+        if below:
+            # Each rank subtracts the effect of its own columns of L.
+            mine = [(part, comm.share(part.shape[1])) for part in below]
+            left = jnp.concatenate([part[-height:, own.start : own.stop] for part, own in mine], axis=1)
+            panel -= matmul(left, left[:width].conj().T)
+        panel = comm.sum(panel)
+        top = panel[:width] + jnp.diag(diagonal[start:stop]).astype(panel.dtype)
+        block = jax.lax.linalg.cholesky(top, symmetrize_input=False)
+        inverse = jax.scipy.linalg.solve_triangular(block, jnp.eye(width, dtype=block.dtype), lower=True)
+        inverses.append(inverse)
+        below.append(_times_by_rows(panel[width:], inverse.conj().T, comm))
+        row_norms = sum((abs(part[-height:][:width]) ** 2).sum(axis=1) for part in below[:-1])
+        pivots.append((abs(block.diagonal()) ** 2 / (top.diagonal().real + row_norms)).min())
+    return Factor(inverses, below, jnp.stack(pivots).min())
+
+
+def _times_by_rows(a: jax.Array, b: jax.Array, comm: Communicator) -> jax.Array:
+    """a @ b, with each rank computing some rows."""
+    if len(a) == 0:
+        return a
+    each = -(-len(a) // comm.size)
+    mine = jnp.pad(a, ((0, each * comm.size - len(a)), (0, 0)))[comm.rank * each :][:each]
+    return comm.gather(matmul(mine, b)).reshape(-1, b.shape[1])[: len(a)]
