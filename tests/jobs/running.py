@@ -1,0 +1,58 @@
+"""Run the `vmcsr` command from tests, and read what it leaves."""
+
+import json
+import sys
+import time
+
+from tests.launching import run_ranks
+
+VMCSR = [sys.executable, "-m", "vmcsr"]
+
+# The job of tests/jobs/format1, and of most tests: one job compiles once for all of them.
+SMALL_JOB = """
+[system]
+model = "heisenberg"
+lattice = "chain"
+size = 8
+
+[ansatz]
+alpha = 2
+
+[sampling]
+samples = 256
+chains = 16
+
+[optimizer]
+steps = 60
+momentum = 0.5
+
+[measure]
+samples = 2048
+exact = false
+"""
+
+
+def vmcsr(ranks, *arguments, status=0, **options):
+    done = run_ranks(ranks, [*VMCSR, *arguments], **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def read_log(folder):
+    """The log's whole lines, without their timings."""
+    path = folder / "log.jsonl"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [{key: value for key, value in json.loads(line).items() if key != "seconds"} for line in lines]
+
+
+def read_result(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+def wait_for(condition, seconds=150):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"{condition} was not met in {seconds} s"
+        time.sleep(0.05)
+    return value

@@ -1,0 +1,152 @@
+"""The `vmcsr` command: its arguments and its exit status.
+
+Everything heavy is imported inside the commands, so that `--help` and mistakes are answered at once.
+"""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import vmcsr
+from vmcsr.errors import InputError, LaunchError, NonFiniteError
+from vmcsr.jobs import console
+from vmcsr.jobs.stopping import StopRequest, ignore_signals
+from vmcsr.jobs.values import Expected, duration
+
+FINISHED, FAILED, BAD_INPUT, STOPPED = 0, 1, 2, 75
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    if arguments.version:
+        print(f"vmcsr {vmcsr.__version__}")
+        return FINISHED
+    if arguments.command is None:
+        parser.error("name a command")
+    console.use_plain_warnings()
+    try:
+        return arguments.command(arguments)
+    except InputError as error:
+        return console.fail(error, BAD_INPUT)
+    except (LaunchError, NonFiniteError, OSError) as error:
+        return console.fail(error, FAILED)
+    except KeyboardInterrupt:
+        return FAILED
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    stop = StopRequest(arguments.max_time)
+    stop.listen()
+    from vmcsr.jobs.jobfile import read_job
+
+    job = read_job(*_job_and_overrides(arguments))
+    comm = console.join_ranks()
+    stop.listen()
+    from vmcsr.jobs.cache import use_compilation_cache
+
+    use_compilation_cache(prune=comm.rank == 0)
+    from vmcsr.jobs.run import run_job
+
+    outcome = run_job(job, arguments.out, comm, stop, progress=not arguments.no_progress)
+    ignore_signals()
+    if outcome.result is not None:
+        console.say(console.describe_result(outcome.result) + f"\nSaved in {outcome.folder}")
+        return FINISHED
+    steps = job["optimizer"]["steps"]
+    console.say(
+        f"Stopped by {outcome.stopped_by} after {outcome.step} of {steps} steps. To go on:\n"
+        f"  {console.launcher()}{_command_to_go_on(arguments, outcome.folder)}"
+    )
+    return STOPPED
+
+
+def _command_to_go_on(arguments: argparse.Namespace, folder: Path) -> str:
+    path, overrides = _job_and_overrides(arguments)
+    words = ["vmcsr", "run", str(path), "--out", str(folder)]
+    words += [word for override in overrides for word in ("--set", override)]
+    return shlex.join(words + (["--max-time", f"{arguments.max_time:g}"] if arguments.max_time else []))
+
+
+def _job_and_overrides(arguments: argparse.Namespace) -> tuple[Path, list[str]]:
+    """`--set` takes several values, so it swallows a job file that follows it."""
+    overrides = list(arguments.set)
+    if arguments.job is not None:
+        return arguments.job, overrides
+    files = [word for word in overrides if "=" not in word]
+    if len(files) != 1:
+        raise InputError('name a job file, as in "vmcsr run job.toml"; "vmcsr init" writes one')
+    overrides.remove(files[0])
+    return Path(files[0]), overrides
+
+
+def _doctor(arguments: argparse.Namespace) -> int:
+    from vmcsr.jobs.doctor import examine
+
+    report, healthy = examine()
+    console.say(report)
+    return FINISHED if healthy else FAILED
+
+
+def _init(arguments: argparse.Namespace) -> int:
+    from vmcsr.jobs.template import write_template
+
+    write_template(arguments.file)
+    print(f"Wrote {arguments.file}. Edit it, then: vmcsr run {shlex.quote(str(arguments.file))}")
+    return FINISHED
+
+
+def _seconds(text: str) -> float:
+    try:
+        return duration(text)
+    except Expected as expected:
+        raise argparse.ArgumentTypeError(f"expected {expected}") from None
+
+
+def _add_job_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("job", nargs="?", type=Path, metavar="JOB.toml", help="the job file")
+    parser.add_argument(
+        "--set",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="TABLE.KEY=VALUE",
+        help="change a key of the job file, as in system.J2=0.5",
+    )
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="vmcsr",
+        description="Find ground states by variational Monte Carlo, alone or under mpirun or srun.",
+        epilog="Exit status: 0 finished, 2 bad input, 75 stopped early and can go on, 1 anything else.",
+    )
+    parser.add_argument("--version", action="store_true", help="print the version and exit")
+    parser.set_defaults(command=None)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+
+    init = commands.add_parser("init", help="write a commented job file to start from")
+    init.add_argument("file", nargs="?", type=Path, default=Path("job.toml"), help="default: job.toml")
+    init.set_defaults(command=_init)
+
+    run = commands.add_parser("run", help="optimise a job, or go on with one that stopped")
+    _add_job_arguments(run)
+    run.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="the run folder; a run that it holds goes on (default: the next free folder under runs/)",
+    )
+    run.add_argument(
+        "--max-time",
+        type=_seconds,
+        metavar="TIME",
+        help="checkpoint and exit 75 after this long, as in 90 (seconds), 45m, 1.5h or 11:50:00",
+    )
+    run.add_argument("--no-progress", action="store_true", help="show no progress bar")
+    run.set_defaults(command=_run)
+
+    doctor = commands.add_parser("doctor", help="examine the installation and, under a launcher, the ranks")
+    doctor.set_defaults(command=_doctor)
+    return parser

@@ -1,0 +1,72 @@
+"""Keep compiled code on disk, so that a restarted job does not compile again."""
+
+import contextlib
+import hashlib
+import os
+import platform
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import jax
+
+MAX_BYTES = 2 * 2**30
+
+_FAILURE = r"Error (?:reading|writing) persistent compilation cache entry for '([\w.<>-]+)'"
+
+
+def use_compilation_cache(*, prune: bool) -> None:
+    """Call before anything is compiled. JAX's own cache settings take precedence."""
+    if not jax.config.jax_enable_compilation_cache:
+        return
+    if jax.config.jax_compilation_cache_dir is None:
+        try:
+            home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+            folder = home / "vmcsr" / "jax" / _processor_tag()
+            folder.mkdir(parents=True, exist_ok=True)
+        except (OSError, RuntimeError):
+            return  # no home folder on this node: compile as usual
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        if prune:
+            _drop_oldest(folder)
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
+    _heal_on_failure(Path(jax.config.jax_compilation_cache_dir))
+
+
+def _processor_tag() -> str:
+    """Unlike nodes share a home folder, and one must not run code compiled for another's instructions."""
+    features = platform.processor()
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+        features = next((line for line in lines if line.startswith(("flags", "Features"))), features)
+    return f"{platform.machine()}-{hashlib.sha256(features.encode()).hexdigest()[:12]}"
+
+
+def _heal_on_failure(folder: Path) -> None:
+    """JAX writes entries in place and never replaces one, so a kill or a second writer can tear it for good.
+
+    A torn entry fails to decompress; JAX then warns and compiles. Removing it lets JAX write it anew.
+    """
+    show = warnings.showwarning
+
+    def heal(message: Warning | str, *details: Any, **named: Any) -> None:
+        failure = re.match(_FAILURE, str(message))
+        if failure is None:
+            return show(message, *details, **named)
+        for entry in folder.glob(f"{failure[1]}-*-cache"):
+            with contextlib.suppress(OSError):
+                entry.unlink()
+
+    warnings.filterwarnings("always", message=_FAILURE)
+    warnings.showwarning = heal
+
+
+def _drop_oldest(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # another job may be doing the same
+        entries = [(entry.stat(), entry) for entry in folder.glob("*-cache")]
+        total = 0
+        for status, entry in sorted(entries, key=lambda pair: -pair[0].st_mtime):
+            total += status.st_size
+            if total > MAX_BYTES:
+                entry.unlink()

@@ -1,0 +1,86 @@
+"""A checked job, and what follows from it without building any array of JAX."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vmcsr.jobs.bonds import Bond
+from vmcsr.jobs.lattice import Lattice, marshall_sublattice
+
+Table = dict[str, Any]
+
+
+class Source(NamedTuple):
+    """A Python file of the user's, and the function to call in it."""
+
+    path: str
+    function: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Job:
+    """The job file's tables with their defaults, and the contents of the files that they name."""
+
+    tables: dict[str, Table]
+    bond_list: list[Bond] | None = None
+    sources: dict[str, Source] = field(default_factory=dict)  # under "system" and "ansatz"
+
+    def __getitem__(self, table: str) -> Table:
+        return self.tables[table]
+
+    @cached_property
+    def lattice(self) -> Lattice | None:
+        system = self["system"]
+        if "lattice" not in system:
+            return None
+        return Lattice(system["lattice"], tuple(system["size"]), tuple(system["periodic"]))
+
+    @property
+    def n_sites(self) -> int:
+        """For a lattice or a bond list."""
+        return self.lattice.n_sites if self.lattice else 1 + max(bond.j for bond in self.first_bonds)
+
+    @cached_property
+    def first_bonds(self) -> list[Bond]:
+        """The bonds that J multiplies, with J in their couplings."""
+        J = self["system"]["J"]
+        if self.lattice:
+            return [Bond(i, j, J) for i, j in self.lattice.pairs(1)]
+        return [Bond(i, j, J * coupling) for i, j, coupling in self.bond_list or []]
+
+    @cached_property
+    def bonds(self) -> list[Bond]:
+        """All two-site terms. On a small periodic lattice a pair can be in both the J and the J2 sum."""
+        J2 = self["system"].get("J2")
+        second = [Bond(i, j, J2) for i, j in self.lattice.pairs(2)] if J2 and self.lattice else []
+        return self.first_bonds + second
+
+    @cached_property
+    def sign_sites(self) -> np.ndarray | None:
+        """The mask of sites that the sign rule would turn by π about z; None where there is no rule."""
+        if self["system"]["model"] == "ising":
+            return np.full(self.n_sites, self["system"]["h"] < 0)
+        return marshall_sublattice(self.n_sites, self.first_bonds)
+
+    @cached_property
+    def turned_sites(self) -> np.ndarray:
+        """The mask of sites that are turned in the basis in which the job is solved."""
+        if self["system"]["sign_rule"] is False or self.sign_sites is None:
+            return np.zeros(self.n_sites, bool)
+        return self.sign_sites
+
+    def to_record(self) -> dict[str, Any]:
+        """As JSON can hold it."""
+        sources = {table: source._asdict() for table, source in self.sources.items()}
+        return {**self.tables, "files": {"bonds": self.bond_list, **sources}}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Job":
+        tables = {name: table for name, table in record.items() if name not in ("files", "format")}
+        files = dict(record["files"])
+        bonds = files.pop("bonds")
+        sources = {table: Source(**source) for table, source in files.items()}
+        return cls(tables, bonds and [Bond(*bond) for bond in bonds], sources)

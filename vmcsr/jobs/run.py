@@ -1,0 +1,132 @@
+"""`vmcsr run`: optimise a job in its run folder, from wherever it stopped."""
+
+import io
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from flax.traverse_util import flatten_dict
+
+from vmcsr.errors import InputError, NonFiniteError
+from vmcsr.jobs.ansatz import build_model, with_dtype
+from vmcsr.jobs.driver import build_driver, build_state, check_size
+from vmcsr.jobs.folder import FORMAT, RunFolder, to_json
+from vmcsr.jobs.job import Job
+from vmcsr.jobs.log import StepLog
+from vmcsr.jobs.measure import compare_with_exact, measure, wants_diagonalisation
+from vmcsr.jobs.stopping import StopRequest
+from vmcsr.jobs.system import build_hamiltonian, build_sampler
+from vmcsr.jobs.versions import package_versions
+from vmcsr.netket.store import locked, write_durably
+from vmcsr.parallel import Communicator, announce
+
+
+class Outcome(NamedTuple):
+    """The same on all ranks."""
+
+    folder: Path
+    step: int
+    result: dict[str, Any] | None = None
+    stopped_by: str | None = None
+
+
+def run_job(job: Job, out: Path | None, comm: Communicator, stop: StopRequest, *, progress: bool) -> Outcome:
+    """Collective. With `out=None` the run gets the next numbered folder under runs/."""
+    root = comm.rank == 0
+    if len(set(comm.host_gather(to_json(job.tables)))) > 1:
+        raise InputError("the ranks read different jobs: keep the job file on a file system that they share")
+    with comm.together():
+        hamiltonian = build_hamiltonian(job)
+        wants_diagonalisation(job, hamiltonian.hilbert)  # refuses now what it would refuse at the end
+        job = with_dtype(job, hamiltonian, warn=root)
+        model = build_model(job, hamiltonian.hilbert)
+        check_size(job, model, hamiltonian.hilbert)
+        sampler = build_sampler(job, hamiltonian, model)
+    driver = build_driver(job, hamiltonian, build_state(job, sampler, model, comm))
+
+    with comm.together():
+        if root and out is None:
+            out = RunFolder.numbered(Path("runs")).path
+    folder = RunFolder(comm.host_broadcast(out))
+    with locked(folder.path, comm):
+        _resume(job, folder, driver, comm)
+        stopped_by = _optimise(job, folder, driver, comm, stop, progress)
+        if stopped_by:
+            return Outcome(folder.path, driver.step_count, stopped_by=stopped_by)
+        return Outcome(folder.path, driver.step_count, _finish(job, folder, driver, hamiltonian, comm))
+
+
+def _resume(job: Job, folder: RunFolder, driver: Any, comm: Communicator) -> None:
+    """Restore the checkpoint, if there is one. Nothing is written until the job is known to fit."""
+    steps = job["optimizer"]["steps"]
+    with comm.together():
+        changes = folder.admit(job) if comm.rank == 0 else []
+    restored = driver.restore(folder.checkpoints)
+    if driver.step_count > steps:
+        raise InputError(
+            f"optimizer.steps = {steps}, but {folder.path} is at step {driver.step_count} already: "
+            "raise it, or choose another --out"
+        )
+    with comm.together():
+        if comm.rank == 0:
+            if not restored and (folder.read_result() or {}).get("steps"):
+                raise InputError(
+                    f"{folder.path} holds a finished run but no checkpoint of it: choose another --out"
+                )
+            if driver.step_count < steps:
+                folder.result_file.unlink(missing_ok=True)
+                folder.parameters_file.unlink(missing_ok=True)
+            write_durably(folder.job_file, to_json({"format": FORMAT, **job.to_record()}, indent=1))
+            write_durably(folder.versions_file, to_json({"format": FORMAT, **package_versions()}, indent=1))
+    state = driver.state
+    announce(
+        f"{folder.path}: {state.hilbert.size} sites, {state.n_parameters} parameters, "
+        f"{state.n_samples} samples, {comm.size} rank{'s' * (comm.size > 1)}"
+    )
+    if restored:
+        announce("; ".join([f"going on from step {driver.step_count} of {steps}", *changes]))
+
+
+def _optimise(
+    job: Job, folder: RunFolder, driver: Any, comm: Communicator, stop: StopRequest, progress: bool
+) -> str | None:
+    """Take the remaining steps. Returns the reason to stop before the measurement, if any rank has one."""
+    steps, first = job["optimizer"]["steps"], driver.step_count
+
+    def reason() -> str | None:
+        return stop.reason(progressed=driver.step_count > first)
+
+    with comm.together():
+        log = StepLog(folder, driver, steps, progress=progress) if comm.rank == 0 else None
+    try:
+        driver.run(
+            steps,
+            out=[log] if log else [],
+            show_progress=False,
+            checkpoint=folder.checkpoints,
+            checkpoint_every=job["output"]["checkpoint_every"],
+            checkpoint_seconds=job["output"]["checkpoint_seconds"],
+            stop=lambda: reason() is not None,
+        )
+    finally:
+        if log:
+            log.close()
+    return next(filter(None, comm.host_gather(reason())), None)
+
+
+def _finish(job: Job, folder: RunFolder, driver: Any, hamiltonian: Any, comm: Communicator) -> dict[str, Any]:
+    result = measure(job, driver.state, hamiltonian)
+    if not np.isfinite(result["energy"]):
+        raise NonFiniteError(
+            "the final energy is not finite: lower optimizer.learning_rate or raise optimizer.diag_shift"
+        )
+    with comm.together():
+        if comm.rank == 0:
+            result |= compare_with_exact(job, hamiltonian, result["energy"])
+            result |= {"steps": driver.step_count, "ranks": comm.size, "format": FORMAT}
+            leaves = flatten_dict(driver.state.variables)
+            arrays = {"/".join(map(str, path)): np.asarray(leaf) for path, leaf in leaves.items()}
+            np.savez(buffer := io.BytesIO(), allow_pickle=False, format=FORMAT, **arrays)
+            write_durably(folder.parameters_file, buffer.getvalue())
+            write_durably(folder.result_file, to_json(result, indent=1))
+    return comm.host_broadcast(result)
