@@ -1,0 +1,298 @@
+"""Checks that every rank runs: `mpirun -n R python checks_on_ranks.py FOLDER CHECK...`.
+
+Rank 0 prints the name of each check that all ranks have passed. A state on COMM_SELF is the 1-rank reference.
+"""
+
+import vmcsr.netket as vnk  # isort: skip
+
+import errno
+import json
+import logging
+import sys
+from pathlib import Path
+
+import flax
+import jax
+import netket as nk
+import numpy as np
+import pytest
+from mpi4py import MPI
+
+from tests.netket.systems import (
+    COMPLEX_RBM,
+    GRAPH,
+    ISING,
+    REAL_RBM,
+    SGD,
+    SPINS,
+    Normalised,
+    all_samples,
+    assert_close,
+    assert_same_stats,
+    flat,
+    make_driver,
+    make_state,
+    replay,
+)
+from vmcsr.errors import InputError, NonFiniteError, VmcsrWarning
+from vmcsr.netket import store
+from vmcsr.parallel import get_communicator
+
+COMM = get_communicator()
+RANK, SIZE, LAST = COMM.rank, COMM.size, COMM.rank == COMM.size - 1
+QUIET = {"show_progress": False}
+Dense, cholesky = nk.optimizer.qgt.QGTJacobianDense, nk.optimizer.solver.cholesky
+
+
+def alone(*args, **arguments):
+    return make_state(*args, comm=MPI.COMM_SELF, **arguments)
+
+
+def assert_same_everywhere(tree):
+    assert len({part.tobytes() for part in COMM.host_gather(flat(tree))}) == 1
+
+
+def assert_distinct_chains(state):
+    chains = np.asarray(all_samples(state))
+    assert len(np.unique(chains.reshape(len(chains), -1), axis=0)) == len(chains) == state.n_chains
+
+
+def announced(action):
+    """What `action` announces on rank 0."""
+    lines, handler = [], logging.Handler()
+    handler.emit = lambda record: lines.append(record.getMessage())
+    logging.getLogger("vmcsr").addHandler(handler)
+    result = action()
+    logging.getLogger("vmcsr").removeHandler(handler)
+    assert RANK == 0 or not lines
+    return result, COMM.host_broadcast(" ".join(lines))
+
+
+def estimates_cover_all_ranks(folder):
+    state = make_state()
+    assert state.samples.shape == (len(COMM.share(8)), 12, 6)
+    assert np.array_equal(all_samples(state), alone().samples)
+    reference = replay(state)
+    expected, gradient = reference.expect_and_grad(ISING)
+    assert_same_stats(state.expect(ISING), expected)
+    assert_close(state.expect_and_grad(ISING)[1], gradient)
+    own = state.local_estimators(ISING)
+    assert own.shape == state.samples.shape[:2]
+    assert_same_stats(own.to_stats(), expected)
+
+
+def steps_equal_those_of_one_rank(folder):
+    ours, single = (make_driver(state, momentum=0.7) for state in (make_state(), alone()))
+    logs = [driver.run(3, nk.logging.RuntimeLog(), **QUIET)[0] for driver in (ours, single)]
+    assert_close(ours.state.parameters, single.state.parameters, 1e-8)
+    assert_same_everywhere(ours.state.parameters)
+    assert_close(*(log["Energy"]["Mean"] for log in logs), 1e-9)
+    assert_close(*(log["acceptance"].values for log in logs))
+
+
+def preconditioners_cover_all_ranks(folder):
+    state = make_state()
+    gradient = state.expect_and_grad(ISING)[1]
+    expected = nk.optimizer.SR(Dense, cholesky)(replay(state), gradient)
+    bicgstab = jax.tree_util.Partial(jax.scipy.sparse.linalg.bicgstab, tol=1e-12)
+    for sr in (vnk.SR(tol=1e-11), nk.optimizer.SR(vnk.QGT, cholesky), nk.optimizer.SR(vnk.QGT, bicgstab)):
+        assert_close(sr(state, gradient), expected, 1e-7)
+
+
+def full_sum_state_without_a_seed(folder):
+    state = nk.vqs.FullSumState(SPINS, REAL_RBM)
+    start = COMM.host_broadcast(jax.device_get(state.variables))
+    _, said = announced(lambda: make_driver(state).run(2, **QUIET))
+    single = nk.vqs.FullSumState(SPINS, REAL_RBM, variables=start)
+    make_driver(single, comm=MPI.COMM_SELF).run(2, **QUIET)
+    assert_close(state.parameters, single.parameters, 1e-8)
+    assert "rank 0" in said
+
+
+def netkets_own_code_sees_all_chains(folder):
+    state = make_state()
+    reference = replay(state)
+    renyi = nk.observable.Renyi2EntanglementEntropy(SPINS, [0, 1])
+    for operator in (ISING, renyi):
+        assert_same_stats(nk.vqs.expect(state, operator), reference.expect(operator))
+    assert_same_stats(state.expect(renyi), reference.expect(renyi))
+    assert_close(Dense(state).to_dense(), Dense(reference).to_dense())
+    directions = [
+        nk.driver.VMC_SR(ISING, SGD, variational_state=each, diag_shift=0.01).compute_loss_and_update()[1]
+        for each in (state, reference)
+    ]
+    assert_close(*directions, 1e-8)
+
+
+def batch_statistics_are_those_of_all_ranks(folder):
+    state = make_state(Normalised())
+    reference, before = replay(state), flat(state.model_state)
+    results = [each.expect_and_grad(ISING, mutable=["batch_stats"])[1] for each in (state, reference)]
+    assert_close(*results)
+    assert_close(state.model_state, reference.model_state)
+    assert not np.allclose(flat(state.model_state), before)
+
+
+def tdvp_equals_one_rank(folder):
+    states = make_state(COMPLEX_RBM), alone(COMPLEX_RBM)
+    for state in states:
+        euler = nk.experimental.dynamics.Euler(dt=0.01)
+        driver = nk.experimental.TDVP(ISING, state, euler, qgt=vnk.QGT(diag_shift=0.01))
+        driver.run(0.02, callback=lambda *_: True, **QUIET)
+    assert_close(*(state.parameters for state in states), 1e-8)
+
+
+def streams_differ_and_parameters_agree_without_a_seed(folder):
+    for sampler in (
+        None,
+        nk.sampler.ExactSampler(SPINS),
+        nk.sampler.ParallelTemperingLocal(SPINS, n_replicas=2, n_chains=5),
+    ):
+        state = make_state(sampler=sampler, seed=None)
+        assert_same_everywhere(state.parameters)
+        assert_distinct_chains(state)
+        assert all_samples(state).size == 6 * state.n_samples
+    state.init_parameters()
+    assert_same_everywhere(state.parameters)
+
+
+def chains_are_added_for_ranks(folder):
+    sampler = nk.sampler.MetropolisLocal(SPINS, n_chains=1)
+    state, said = announced(lambda: make_state(sampler=sampler, n_samples=95))
+    assert (state.n_chains, state.n_samples, len(state.samples)) == (SIZE, 96, 1)
+    assert f"from 1 to {SIZE}" in said
+    assert "from 95 to 96" in said
+
+
+def only_rank_zero_writes(folder):
+    own, calls = folder / f"logs of rank {RANK}", []
+
+    class Custom:
+        def __call__(self, step, *_):
+            calls.append(step)
+
+        def flush(self, *_):
+            pass
+
+    make_driver(make_state()).run(2, out=str(own / "ours"), **QUIET)
+    memory = nk.logging.RuntimeLog()
+    loggers = [memory, Custom(), nk.logging.StateLog(str(own / "states"))]
+    nk.driver.VMC(ISING, SGD, variational_state=make_state()).run(2, out=loggers, **QUIET)
+    memory.serialize(own / "memory.json")
+    written = {path.name for path in own.rglob("*.*")}
+    assert written == (
+        {"ours.log", "ours.mpack", "memory.json", "0.mpack", "1.mpack"} if RANK == 0 else set()
+    )
+    assert calls == ([0, 1] if RANK == 0 else [])
+    assert_same_everywhere(memory["Energy"]["Mean"])
+
+
+def one_rank_stops_all(folder):
+    for build in (make_driver, lambda state: nk.driver.VMC(ISING, SGD, variational_state=state)):
+        driver = build(make_state())
+        driver.run(5, obs={"H": ISING}, callback=[lambda step, *_: step < 2] if LAST else None, **QUIET)
+        assert driver.step_count == 2
+        (log,) = driver.run(
+            5, nk.logging.RuntimeLog(), callback=nk.callbacks.Timeout(1e-9 if LAST else 1e9), **QUIET
+        )
+        assert len(log["Energy"]) == 1
+        assert_same_everywhere(driver.state.parameters)
+
+
+def one_rank_with_a_nan_stops_all(folder):
+    state = make_state()
+    driver, before, honest = make_driver(state), flat(state.parameters), state.local_estimators
+    state.local_estimators = lambda op: nk.stats.LocalEstimators(honest(op).data * (np.nan if LAST else 1))
+    with pytest.raises(NonFiniteError, match="of the local energies"):
+        driver.run(3, **QUIET)
+    assert np.array_equal(flat(state.parameters), before)
+
+
+def ranks_that_differ_are_found(folder):
+    with pytest.raises(InputError, match="parameters"):
+        make_state(seed=RANK)
+    with pytest.raises(InputError, match="Hamiltonian"):
+        make_driver(make_state(), nk.operator.IsingJax(SPINS, GRAPH, h=1.0 + 1e-6 * LAST)).run(1, **QUIET)
+
+    def nudge(step, log_data, driver):
+        driver.state.parameters = jax.tree.map(lambda leaf: leaf + 1e-15 * RANK, driver.state.parameters)
+        return True
+
+    driver = make_driver(make_state())
+    _, said = announced(lambda: driver.run(2, callback=nudge, **QUIET))
+    assert_same_everywhere(driver.state.parameters)
+    assert "differed" in said
+    nudge(0, {}, driver)
+    with pytest.raises(InputError, match="parameters"):
+        driver.run(1, **QUIET)
+
+
+def netkets_state_is_never_silently_local(folder):
+    stock = replay(make_state())
+    for use in (make_driver, vnk.QGT, lambda state: vnk.SR()(state, state.parameters)):
+        with pytest.raises(InputError, match=r"vmcsr\.netket\.MCState"):
+            use(stock)
+    with pytest.warns(VmcsrWarning, match="calculation of its own"):
+        nk.driver.VMC(ISING, SGD, variational_state=stock).run(0, **QUIET)
+
+
+def a_state_saved_by_one_rank_gives_distinct_streams(folder):
+    data = COMM.host_broadcast(flax.serialization.to_bytes(make_state()) if RANK == 0 else None)
+    state, said = announced(lambda: flax.serialization.from_bytes(make_state(seed=4), data))
+    assert state.n_samples == 96
+    assert_distinct_chains(state)
+    assert "repeated" in said
+
+
+def a_stop_on_one_rank_resumes_exactly(folder):
+    whole, first, second = (make_driver(make_state(), momentum=0.5) for _ in range(3))
+    whole.run(4, **QUIET)
+    first.run(4, checkpoint=folder, stop=lambda: LAST and first.step_count == 2, **QUIET)
+    assert first.step_count == 2
+    second.run(4, out=str(folder / "log"), checkpoint=folder, **QUIET)
+    assert np.array_equal(flat(second.state.parameters), flat(whole.state.parameters))
+    assert json.loads((folder / "log.log").read_text())["Energy"]["iters"] == [2, 3]
+
+
+def checkpoints_pass_between_numbers_of_ranks(folder):
+    shared, own = folder / "shared", folder / f"rank {RANK}"
+    ours, single = make_driver(make_state(), momentum=0.5), make_driver(alone(seed=5), momentum=0.5)
+    ours.run(2, checkpoint=shared, **QUIET)
+    assert single.restore(shared)
+    assert np.array_equal(
+        single.state.sampler_state.σ, np.concatenate(COMM.host_gather(ours.state.sampler_state.σ))
+    )
+    single.run(3, checkpoint=own, **QUIET)
+    ours.run(2, **QUIET)
+    back = make_driver(make_state(seed=6), momentum=0.5)
+    back.run(4, checkpoint=folder / "rank 0", **QUIET)
+    assert_close(back.state.parameters, ours.state.parameters, 1e-8)
+
+    sampler = nk.sampler.MetropolisLocal(SPINS, n_chains=1)
+    make_driver(make_state(sampler=sampler)).run(0, checkpoint=folder / "few", **QUIET)
+    single = make_driver(alone(sampler=sampler))
+    single.restore(folder / "few")
+    assert (single.state.n_chains, single.state.n_samples) == (SIZE, 96)
+
+
+def a_failed_write_ends_all_ranks(folder):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    driver = make_driver(make_state())
+    driver.run(1, checkpoint=folder, **QUIET)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(store.os, "fsync", full)
+        driver.run(5, checkpoint=folder, checkpoint_every=2, **QUIET)
+    assert (driver.step_count, store.read_checkpoint(folder)["step"]) == (2, 1)
+    full.flush = lambda state: None
+    with pytest.raises(OSError, match="No space"):
+        driver.run(5, out=[full] if RANK == 0 else [], **QUIET)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[2:]:
+        globals()[name](Path(sys.argv[1]) / name)
+        COMM.barrier()
+        if RANK == 0:
+            print(f"passed {name}", flush=True)

@@ -1,0 +1,54 @@
+"""What a variational state hands to a solver: this rank's configurations and their weights."""
+
+from typing import Any, NamedTuple
+
+import netket as nk
+import numpy as np
+
+from vmcsr.errors import InputError
+from vmcsr.netket.devices import require_one_device
+from vmcsr.netket.state import MCState
+from vmcsr.parallel import Communicator, get_communicator
+from vmcsr.qgt.unique import distinct_samples
+
+
+class Batch(NamedTuple):
+    """This rank's rows. The weights of all ranks are on one scale."""
+
+    samples: Any  # (rows, n_sites)
+    weights: np.ndarray  # (rows,)
+    index: np.ndarray  # (rows,) where each row is in the state's flattened samples, or in the basis
+
+
+def communicator_of(state: Any, comm: Any = None) -> Communicator:
+    """The ranks that share `state`. Refuses a state that would give each rank an answer of its own."""
+    if isinstance(state, MCState):
+        if comm is not None and get_communicator(comm) is not state.comm:
+            raise InputError("comm differs from the state's communicator: pass it to MCState only.")
+        return state.comm
+    if not isinstance(state, nk.vqs.MCState | nk.vqs.FullSumState):
+        raise InputError(f"vmcsr needs an MCState or a FullSumState, not a {type(state).__name__}.")
+    require_one_device()
+    ranks = get_communicator(comm)
+    if ranks.size > 1 and not isinstance(state, nk.vqs.FullSumState):
+        raise InputError(
+            f"NetKet's {type(state).__name__} knows nothing of MPI: each of the {ranks.size} ranks would "
+            "use its own samples only. Build the state with vmcsr.netket.MCState, which takes the arguments "
+            "of netket.vqs.MCState."
+        )
+    return ranks
+
+
+def batch_of(state: Any, comm: Communicator) -> Batch:
+    """The rows of this rank, with repeated samples merged where that pays. Not collective."""
+    if isinstance(state, nk.vqs.FullSumState):
+        index = np.asarray(comm.share(state.hilbert.n_states), dtype=np.int64)
+        weights = np.asarray(state.probability_distribution())[index]
+        return Batch(np.asarray(state.hilbert.all_states())[index], weights, index)
+    samples = np.asarray(state.samples)
+    samples = samples.reshape(-1, samples.shape[-1])
+    discrete = isinstance(state.hilbert, nk.hilbert.DiscreteHilbert)
+    distinct = distinct_samples(samples, unique=getattr(state, "unique", "auto")) if discrete else None
+    if distinct is None:
+        return Batch(samples, np.ones(len(samples)), np.arange(len(samples)))
+    return Batch(distinct.samples, np.asarray(distinct.counts, np.float64), np.asarray(distinct.index))

@@ -1,0 +1,328 @@
+"""The optimisation loop: NetKet's `VMC_SR`, on our solvers, on any number of ranks, with checkpoints."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import netket as nk
+import numpy as np
+import optax
+from netket.utils import struct
+
+from vmcsr.errors import InputError, NonFiniteError
+from vmcsr.netket import checkpoint as checkpoints
+from vmcsr.netket import options, private, store
+from vmcsr.netket.batch import Batch, batch_of, communicator_of
+from vmcsr.netket.direction import Solver
+from vmcsr.netket.estimators import chain_statistics
+from vmcsr.netket.leaves import is_finite
+from vmcsr.netket.lockstep import as_tuple, loggers_from
+from vmcsr.netket.movement import Movement
+from vmcsr.netket.watch import Watch
+from vmcsr.parallel import Communicator, announce
+
+# A step that is not finite is tried again this often, each time with ten times the shift.
+RETRIES = 3
+_LEAST_RETRY_SHIFT = 1e-6
+
+
+def _setting() -> Any:
+    return struct.field(pytree_node=False, serialize=False, default=None)
+
+
+class VMC_SR(private.Driver):
+    """Minimises the energy of `hamiltonian` by stochastic reconfiguration.
+
+    It takes the arguments of `netket.driver.VMC_SR` (docs/netket.md says what each becomes), and those of
+    `vmcsr.NaturalGradient`. `diag_shift`, `diag_scale` and `momentum` may be optax schedules, and may be
+    changed between steps. `chunk_size` and `memory_gb` default to the state's. `comm` is for a
+    `FullSumState`; an `MCState` brings its own.
+
+    Attributes:
+        info: the last solve: solver, method, mode, iterations, residual, converged, diag_shift.
+        seconds: what the last step spent on "sample", "local_energies" and "solve", on this rank.
+    """
+
+    diag_shift: Any = _setting()
+    diag_scale: Any = _setting()
+    momentum: Any = _setting()
+    comm: Communicator = _setting()
+    info: Any = _setting()
+    seconds: dict[str, float] = _setting()
+    solver: Solver = _setting()
+    solver_memory: Any = struct.field(default=None)
+    _next_memory: Any = _setting()
+    _movement: Movement = _setting()
+    _figures: dict[str, Any] = _setting()
+
+    def __init__(
+        self,
+        hamiltonian: Any,
+        optimizer: Any,
+        *,
+        variational_state: Any,
+        diag_shift: Any = 1e-3,
+        momentum: Any = None,
+        proj_reg: Any = None,
+        linear_solver: Callable[..., Any] | None = None,
+        linear_solver_fn: Callable[..., Any] | None = None,
+        chunk_size_bwd: int | None = None,
+        mode: Any = None,
+        use_ntk: bool | None = None,
+        on_the_fly: bool | None = None,
+        diag_scale: Any = 0.0,
+        method: str = "auto",
+        solver: str = "auto",
+        tol: float | None = None,
+        maxiter: int | None = None,
+        chunk_size: int | None = None,
+        memory_gb: float | None = None,
+        comm: Any = None,
+    ) -> None:
+        state = variational_state
+        self.comm = communicator_of(state, comm)
+        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+            raise InputError(
+                f"optimizer must be an optax optimizer, such as optax.sgd(0.01), not {optimizer!r}. "
+                "vmcsr does not choose the step size by itself."
+            )
+        if getattr(hamiltonian, "hilbert", None) != state.hilbert:
+            raise InputError(
+                f"The Hamiltonian must be an operator on the state's Hilbert space, {state.hilbert}."
+            )
+        super().__init__(hamiltonian.collect(), optimizer, state)
+        # proj_reg lifts a null direction of XX† that e has no part in, so it cannot change d.
+        del proj_reg
+        self.diag_shift, self.diag_scale, self.momentum = diag_shift, diag_scale, momentum
+        chunk_size = options.merge("chunk_size", chunk_size, None, chunk_size_bwd=chunk_size_bwd)
+        held = options.choose(on_the_fly, "factored", "dense")
+        tensor_options = {
+            "method": options.merge("method", method, "auto", on_the_fly=held),
+            "mode": options.mode_from(mode),
+            "chunk_size": state.chunk_size if chunk_size is None else chunk_size,
+            "memory_gb": getattr(state, "memory_gb", None) if memory_gb is None else memory_gb,
+            "comm": self.comm,
+        }
+        self.solver = Solver(
+            private.apply_function(state),
+            self._settings(),
+            tensor_options,
+            linear_solver=options.merge(
+                "linear_solver", linear_solver, None, linear_solver_fn=linear_solver_fn
+            ),
+            use_ntk=use_ntk,
+            solver=solver,
+            tol=tol,
+            maxiter=maxiter,
+        )
+        self.solver_memory = self.solver.init(state.parameters)
+        self._movement = Movement()
+
+    @property
+    def energy(self) -> Any:
+        """The statistics of the energy in the last step, over all ranks."""
+        return private.loss_statistics(self)
+
+    def _settings(self) -> dict[str, float]:
+        names = ("diag_shift", "diag_scale", "momentum")
+        return {name: options.value_at(getattr(self, name), self.step_count) for name in names}
+
+    def compute_loss_and_update(self) -> tuple[Any, Any]:
+        """The energy and the direction of this step. Nothing but the chains has changed afterwards."""
+        self.seconds = dict.fromkeys(("sample", "local_energies", "solve"), 0.0)
+        settings = self._settings()
+        for retries in range(RETRIES + 1):
+            batch, energies, statistics, acceptance = self._measure()
+            start = time.perf_counter()
+            try:
+                found = self.solver.update(self.solver_memory, self.state, batch, energies, settings)
+            except NonFiniteError as error:
+                if retries == RETRIES:
+                    raise NonFiniteError(self._diagnosis(batch, energies, settings["diag_shift"])) from error
+                settings["diag_shift"] = 10 * max(settings["diag_shift"], _LEAST_RETRY_SHIFT)
+                announce(
+                    f"Step {self.step_count} is not finite; trying it again with fresh samples and "
+                    f"diag_shift = {settings['diag_shift']:.3g}."
+                )
+                self.state.reset()
+            else:
+                direction, self._next_memory, self.info = jax.block_until_ready(found[0]), *found[1:]
+                break
+            finally:
+                self.seconds["solve"] += time.perf_counter() - start
+        self._figures = {"acceptance": acceptance, "retries": retries}
+        return statistics, direction
+
+    def _measure(self) -> tuple[Batch, np.ndarray, Any, float | None]:
+        """This rank's rows and their local energies; the energy and the acceptance over all ranks."""
+        state, hamiltonian = self.state, private.hamiltonian(self)
+        exact = isinstance(state, nk.vqs.FullSumState)
+        start = time.perf_counter()
+        with self.comm.together():
+            batch = batch_of(state, self.comm)
+            sampled = time.perf_counter()
+            values = (
+                _exact_local_energies(state, hamiltonian)
+                if exact
+                else state.local_estimators(hamiltonian).data
+            )
+            values = np.asarray(values)
+        if exact:
+            statistics, acceptance = state.expect(hamiltonian), None
+        else:
+            statistics = chain_statistics(values, self.comm)
+            acceptance = self._movement.check(state, statistics, self.comm)
+        self.seconds["sample"] += sampled - start
+        self.seconds["local_energies"] += time.perf_counter() - sampled
+        return batch, values.reshape(-1)[batch.index], statistics, acceptance
+
+    def _diagnosis(self, batch: Batch, energies: np.ndarray, shift: float) -> str:
+        counts = [batch.weights[~np.isfinite(energies)].sum(), batch.weights.sum()]
+        bad, total = self.comm.host_sum(np.array(counts))
+        if not is_finite(self.state.variables):
+            cause = "The parameters themselves are not finite: check how they were initialised."
+        elif bad != 0:
+            cause = (
+                f"{bad / total:.1%} of the local energies are NaN or infinite: the amplitudes overflow or "
+                "vanish, or the Hamiltonian holds such a number. A smaller learning rate often helps."
+            )
+        else:
+            cause = "The local energies are finite, but the direction is not: check the model's derivatives."
+        return (
+            f"Step {self.step_count} was not finite in {RETRIES + 1} attempts, the last with diag_shift = "
+            f"{shift:.3g}, and was not applied. {cause}"
+        )
+
+    def update_parameters(self, dp: Any) -> None:
+        """Apply the direction `dp` through the optimizer, unless the result is not finite."""
+        before = private.optimizer_state(self)
+        parameters, after = _advance(self.optimizer.update, dp, before, self.state.parameters)
+        if self.comm.any(not is_finite(parameters)):
+            raise NonFiniteError(
+                f"The optimizer made the parameters of step {self.step_count} NaN or infinite, and they were "
+                "not applied. Check the learning rate."
+            )
+        self.state.parameters = parameters
+        private.set_optimizer_state(self, after)
+        if self._next_memory is not None:
+            self.solver_memory, self._next_memory = self._next_memory, None
+
+    def add_log_data(self, log_data: dict[str, Any]) -> None:
+        info = self.info
+        if self._figures["acceptance"] is not None:
+            log_data["acceptance"] = self._figures["acceptance"]
+        log_data["info"] = {
+            "iterations": int(info.iterations),
+            "residual": float(info.residual),
+            "converged": bool(info.converged),
+            "diag_shift": float(info.diag_shift),
+            "retries": self._figures["retries"],
+        }
+        log_data["seconds"] = dict(self.seconds)
+
+    def restore(self, checkpoint: str | os.PathLike) -> bool:
+        """Take the state of the newest sound checkpoint in that folder, if there is one. Collective."""
+        content = checkpoints.read(checkpoint, self.comm)
+        if content is not None:
+            checkpoints.restore(self, content, checkpoint)
+        return content is not None
+
+    def run(
+        self,
+        n_iter: int,
+        out: Any = (),
+        obs: Any = None,
+        step_size: int = 1,
+        show_progress: bool = True,
+        save_params_every: int = 50,
+        write_every: int = 50,
+        callback: Any = None,
+        timeit: bool = False,
+        *,
+        checkpoint: str | os.PathLike | None = None,
+        checkpoint_every: int | None = None,
+        checkpoint_seconds: float = 600.0,
+        stop: Callable[[], bool] | None = None,
+    ) -> tuple[Any, ...]:
+        """Take `n_iter` steps, as NetKet's drivers do, and return the loggers. Collective.
+
+        Args:
+            checkpoint: a folder to go on from and to save to. With it, `n_iter` counts from step 0, so
+                the same call finishes an interrupted run and a larger `n_iter` extends a finished one.
+            checkpoint_every: save after every so many steps.
+            checkpoint_seconds: save when the last checkpoint is this old. One is also saved at the end.
+            stop: asked on every rank between steps. If it is true on one, all save and return.
+        """
+        _check_run(n_iter, checkpoint, checkpoint_every, checkpoint_seconds)
+        self.comm.require_same(
+            "the steps and checkpoints", (n_iter, checkpoint is None, checkpoint_every or 0)
+        )
+        folder = None if checkpoint is None else Path(checkpoint)
+        with nullcontext() if folder is None else store.locked(folder, self.comm):
+            with self.comm.together():
+                loggers = loggers_from(out, save_params_every, write_every)
+            saved_step = None if folder is None else self._resume(folder, loggers)
+            last = n_iter + self.step_count if folder is None else n_iter
+            if last < self.step_count:
+                announce(
+                    f"Nothing to do: n_iter = {n_iter} counts from step 0, and {self.step_count} are done."
+                )
+            watch = Watch(self, loggers, folder, saved_step, checkpoint_every, checkpoint_seconds, stop)
+            shown = {"obs": obs, "step_size": step_size, "show_progress": show_progress, "timeit": timeit}
+            callbacks = [watch.callback(), *as_tuple(callback)]
+            try:
+                super().run(max(last - self.step_count, 0), out=loggers, callback=callbacks, **shown)
+            except NonFiniteError:
+                if watch.step > 0:
+                    watch.save()
+                raise
+            # NetKet does not count a step at whose end a callback stops the run.
+            private.set_step_count(self, watch.step)
+            if watch.step > 0 or last == 0:
+                watch.save()
+        return loggers
+
+    def _resume(self, folder: Path, loggers: tuple[Any, ...]) -> int | None:
+        """Catch up with the folder's checkpoint if it is ahead. Returns its step."""
+        content = checkpoints.read(folder, self.comm)
+        if content is None:
+            return None
+        ahead = content["step"] > self.step_count or self.step_count == 0
+        checkpoints.restore(self, content, folder, apply=ahead)
+        checkpoints.restore_logs(loggers, content, overwrite=ahead)
+        if ahead:
+            announce(f"Going on from step {self.step_count}, the last checkpoint in {folder}.")
+        return content["step"]
+
+    def __repr__(self) -> str:
+        return f"VMC_SR(step_count={self.step_count}, state={self.state})"
+
+
+def _check_run(n_iter: Any, checkpoint: Any, every: Any, seconds: float) -> None:
+    if not isinstance(n_iter, int | np.integer) or n_iter < 0:
+        raise InputError(f"n_iter must be a whole number of steps, not {n_iter!r}.")
+    if every is not None and (checkpoint is None or not isinstance(every, int | np.integer) or every < 1):
+        raise InputError("checkpoint_every must be a positive number of steps, and needs checkpoint=FOLDER.")
+    if not seconds >= 0:
+        raise InputError(f"checkpoint_seconds must not be negative, but is {seconds!r}.")
+
+
+def _exact_local_energies(state: Any, hamiltonian: Any) -> np.ndarray:
+    """(Hψ)(σ) / ψ(σ) on the whole basis; 0 where σ has no weight."""
+    psi = state.to_array()
+    h_psi = np.asarray(nk.operator.to_sparse_cached(hamiltonian) @ psi)
+    weighted = np.asarray(state.probability_distribution()) != 0
+    return np.divide(h_psi, np.asarray(psi), out=np.zeros_like(h_psi), where=weighted)
+
+
+@partial(jax.jit, static_argnums=0)
+def _advance(
+    update: Callable[..., Any], direction: Any, optimizer_state: Any, parameters: Any
+) -> tuple[Any, Any]:
+    change, optimizer_state = update(direction, optimizer_state, parameters)
+    return optax.apply_updates(parameters, change), optimizer_state

@@ -1,0 +1,109 @@
+"""Local values, statistics and forces of an operator, from each rank's own samples."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import netket as nk
+import numpy as np
+from netket.vqs.mc import local_estimators as local_estimators_rule
+
+from vmcsr.netket import fast
+from vmcsr.parallel import Communicator
+from vmcsr.sampling.statistics import Statistics, statistics
+
+
+class LocalEstimators(nk.stats.LocalEstimators):
+    """`data` holds this rank's chains; the statistics cover those of all ranks, and are collective."""
+
+    comm: Communicator = nk.utils.struct.field(pytree_node=False, serialize=False)
+
+    def __init__(self, data: jax.Array, comm: Communicator) -> None:
+        super().__init__(data)
+        self.comm = comm
+
+    def to_stats(self) -> nk.stats.Stats:
+        return chain_statistics(self.data, self.comm)
+
+    def to_online_stats(self, *, max_lag: int = 64) -> Any:
+        return self.accumulate(max_lag=max_lag)
+
+    def accumulate(self, old: Any = None, *, max_lag: int = 64) -> Any:
+        return nk.stats.LocalEstimators(all_chains(self.data, self.comm)).accumulate(old, max_lag=max_lag)
+
+
+def all_chains(values: Any, comm: Communicator) -> jax.Array:
+    """Join the ranks' (chains, ...) arrays in the order of the chains. Collective."""
+    return jnp.asarray(np.concatenate(comm.host_gather(np.asarray(values))))
+
+
+def chain_statistics(values: Any, comm: Communicator) -> nk.stats.Stats:
+    """NetKet's `Stats` of all ranks' (chains, chain_length) values. Collective."""
+    if nk.config.netket_experimental_fft_autocorrelation or nk.config.netket_use_plain_rhat:
+        return nk.stats.statistics(all_chains(values, comm))
+    result: Statistics = statistics(values, comm)
+    return nk.stats.Stats(*map(jnp.asarray, result))
+
+
+def is_plain_operator(state: Any, operator: Any, *rules: Any) -> bool:
+    """Whether NetKet would treat `operator` as a mean of local values.
+
+    `rules` are NetKet's dispatched functions of (state, operator, chunk_size). An observable, or an operator
+    with a rule of its user's, may do anything with the samples, and so has to see them all.
+    """
+    return isinstance(operator, nk.operator.AbstractOperator) and all(
+        _is_netkets(rule, state, operator, state.chunk_size) for rule in rules
+    )
+
+
+def has_fast_estimator(state: Any, operator: Any) -> bool:
+    """Whether the fast local energies compute what NetKet's rules for `operator` would."""
+    return (
+        fast.can_estimate(operator)
+        and is_plain_operator(state, operator, local_estimators_rule, nk.vqs.get_local_kernel)
+        and _is_netkets(nk.vqs.get_local_kernel, state, operator)
+        and _is_netkets(nk.vqs.get_local_kernel_arguments, state, operator)
+    )
+
+
+def _is_netkets(rule: Any, *arguments: Any) -> bool:
+    try:
+        method, _ = rule.resolve_method(arguments)
+    except LookupError:
+        return False
+    return method.__module__.startswith("netket.vqs")
+
+
+@partial(jax.jit, static_argnames=("apply_fun", "chunk_size", "comm"))
+def covariance(
+    apply_fun: Any,
+    parameters: Any,
+    model_state: Any,
+    samples: jax.Array,
+    deviations: jax.Array,
+    chunk_size: int | None,
+    comm: Communicator,
+) -> Any:
+    """Σ_n conj(O[n, k]) · deviations[n] over all ranks, for this rank's (N, n_sites) samples."""
+
+    def log_psi(parameters: Any, model_state: Any, samples: jax.Array) -> jax.Array:
+        return apply_fun({"params": parameters, **model_state}, samples)
+
+    pull_back = nk.jax.vjp_chunked(
+        log_psi,
+        parameters,
+        model_state,
+        samples,
+        conjugate=True,
+        chunk_size=chunk_size,
+        chunk_argnums=2,
+        nondiff_argnums=(1, 2),
+    )
+    return comm.sum(pull_back(deviations.conj())[0])
+
+
+@jax.jit
+def gradient_from(forces: Any, parameters: Any) -> Any:
+    """The gradient of a Hermitian operator's mean: twice the forces, real where the parameter is."""
+    return nk.jax.tree_cast(jax.tree.map(lambda force: 2 * force, forces), parameters)

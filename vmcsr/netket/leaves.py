@@ -1,0 +1,64 @@
+"""Pytrees as flat dictionaries of NumPy arrays, for files and fingerprints."""
+
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vmcsr.errors import InputError
+
+
+def is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def to_arrays(tree: Any) -> dict[str, np.ndarray]:
+    """The leaves by path, such as "params/Dense/kernel". Random keys become their integers."""
+    named = jax.tree.leaves_with_path(tree)
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): np.asarray(
+            jax.random.key_data(leaf) if is_key(leaf) else leaf
+        )
+        for path, leaf in named
+    }
+
+
+def from_arrays(template: Any, arrays: Mapping[str, np.ndarray], what: str) -> Any:
+    """Undo `to_arrays`. Arrays that do not fit `template` are refused, naming the differences."""
+    expected = to_arrays(template)
+    differences = [
+        f"{name} is {_describe(arrays.get(name))} there and {_describe(expected.get(name))} here"
+        for name in sorted({*expected, *arrays})
+        if _describe(arrays.get(name)) != _describe(expected.get(name))
+    ]
+    if differences:
+        raise InputError(f"The {what} differs: {'; '.join(differences[:4])}.")
+    leaves, structure = jax.tree.flatten(template)
+    return structure.unflatten(_like(leaf, arrays[name]) for name, leaf in zip(expected, leaves, strict=True))
+
+
+def checksum(tree: Any) -> int:
+    """A quick checksum of the bits of all leaves."""
+    value = 0
+    for array in to_arrays(tree).values():
+        value = zlib.crc32(array.tobytes(), value)
+    return value
+
+
+def is_finite(tree: Any) -> bool:
+    return all(np.isfinite(array).all() for array in to_arrays(tree).values())
+
+
+def _describe(array: np.ndarray | None) -> str:
+    return "absent" if array is None else f"{array.dtype}{list(array.shape)}"
+
+
+def _like(leaf: Any, array: np.ndarray) -> Any:
+    if is_key(leaf):
+        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
+    if isinstance(leaf, jax.Array):
+        return jnp.asarray(array)
+    return np.array(array) if isinstance(leaf, np.ndarray) else array.item()

@@ -1,0 +1,66 @@
+"""NetKet's options, translated to ours. Two that contradict each other are refused, never ranked."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import netket as nk
+
+from vmcsr.errors import InputError
+
+_solvers = nk.optimizer.solver
+# These solve the shifted system exactly, so any of our solvers finds the same direction.
+_EXACT = (_solvers.cholesky, _solvers.cholesky_with_fallback, _solvers.LU, _solvers.solve)
+_TRUNCATING = (_solvers.pinv, _solvers.pinv_smooth, _solvers.svd)
+
+
+def merge(name: str, ours: Any, unset: Any, **netkets: Any) -> Any:
+    """The value of our option `name`, given what NetKet's arguments ask of it (None: nothing)."""
+    asked = {source: value for source, value in netkets.items() if value is not None}
+    if ours != unset:
+        asked[name] = ours
+    if len(set(asked.values())) > 1:
+        wishes = ", ".join(f"{source} asks for {value!r}" for source, value in asked.items())
+        raise InputError(f"Conflicting choices of {name}: {wishes}. Give one of them only.")
+    return next(iter(asked.values()), unset)
+
+
+def choose(flag: bool | None, if_true: str, if_false: str) -> str | None:
+    return None if flag is None else if_true if flag else if_false
+
+
+def mode_from(mode: Any, holomorphic: bool | None = None) -> str:
+    """Our mode for NetKet's `mode` (a string, a `JacobianMode` or None) and `holomorphic`."""
+    named = "auto" if mode is None else str(mode)
+    if holomorphic is False and named == "real":
+        return named
+    return merge("mode", named, "auto", holomorphic=choose(holomorphic, "holomorphic", "complex"))
+
+
+def solver_name(linear_solver: Callable[..., Any]) -> str | None:
+    """The solver of ours that does the job of NetKet's; None if it has to be called as it is."""
+    if linear_solver in _EXACT:
+        return "auto"
+    if linear_solver in _TRUNCATING:
+        return "pinv"
+    return "cg" if cg_settings(linear_solver) is not None else None
+
+
+def cg_settings(solver: Callable[..., Any]) -> dict[str, Any] | None:
+    """`tol` and `maxiter`, if `solver` is JAX's conjugate gradients with at most these two set."""
+    settings: dict[str, Any] = {}
+    if isinstance(solver, functools.partial) and not solver.args:
+        solver, settings = solver.func, dict(solver.keywords)
+    if solver is jax.scipy.sparse.linalg.cg and set(settings) <= {"tol", "maxiter"}:
+        return settings
+    return None
+
+
+def value_at(setting: Any, step: Any) -> float:
+    """A number, None or an optax schedule, as a number."""
+    if callable(setting):
+        if step is None:
+            raise InputError("A schedule needs the step: call the preconditioner with `step`.")
+        setting = setting(step)
+    return 0.0 if setting is None else float(setting)

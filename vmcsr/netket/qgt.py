@@ -1,0 +1,116 @@
+"""Our geometric tensor as a NetKet `LinearOperator`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import netket as nk
+from flax import struct
+from jax.flatten_util import ravel_pytree
+
+from vmcsr.netket import options, private
+from vmcsr.netket.batch import batch_of, communicator_of
+from vmcsr.solve import geometric_tensor
+
+
+@struct.dataclass
+class QGTOperator(nk.optimizer.LinearOperator):
+    """S over the samples of all ranks. Every method is collective."""
+
+    tensor: Any = None
+    parameters: Any = None
+
+    @property
+    def mode(self) -> str:
+        return self.tensor.mode
+
+    @property
+    def shifted(self) -> Any:
+        """The `vmcsr.GeometricTensor`, with whatever has been added to `diag_shift` since."""
+        return self.tensor.replace(diag_shift=self.diag_shift)
+
+    def __matmul__(self, vector: Any) -> Any:
+        tree, restore = self._as_tree(vector)
+        return restore(self.shifted @ tree)
+
+    def to_dense(self) -> jax.Array:
+        return self.shifted.to_dense()
+
+    def solve(self, solve_fun: Any, y: Any, *, x0: Any = None, **settings: Any) -> tuple[Any, Any]:
+        """Solve S x = y with a solver of NetKet's or JAX's, or with one of ours, given by its name."""
+        b, restore = self._as_tree(y)
+        start = None if x0 is None else self._as_tree(x0)[0]
+        cg = None if isinstance(solve_fun, str) else options.cg_settings(partial(solve_fun, **settings))
+        if cg is not None:
+            # A limit on iterations regularises, and so must be kept; otherwise any solver gives the same x.
+            exact = cg.get("maxiter") is None and float(self.diag_shift) > 0
+            solve_fun, settings = "auto" if exact else "cg", cg
+        if isinstance(solve_fun, str):
+            x, info = self.shifted.solve(b, solver=solve_fun, x0=start, **settings)
+        else:
+            x, info = _solve_flat(solve_fun, tuple(settings.items()), self, b, start)
+        return restore(x), info
+
+    def _as_tree(self, vector: Any) -> tuple[Any, Callable[[Any], Any]]:
+        """`vector` shaped like the parameters, and the way back to the form that it came in."""
+        if jax.tree.structure(vector) == jax.tree.structure(self.parameters):
+            return vector, lambda tree: tree
+        flat, unravel = ravel_pytree(self.parameters)
+        if getattr(vector, "shape", None) == flat.shape:
+            return unravel(vector.astype(flat.dtype)), lambda tree: ravel_pytree(tree)[0]
+        return self.tensor.layout.unflatten(vector), self.tensor.layout.flatten
+
+    def __repr__(self) -> str:
+        return f"QGT(mode={self.mode}, method={self.tensor.method}, diag_shift={self.diag_shift})"
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _solve_flat(solve_fun: Any, settings: tuple, operator: QGTOperator, b: Any, x0: Any) -> tuple[Any, Any]:
+    # Direct solvers use to_dense(), so the right-hand side must be in its order: complex leaves split.
+    layout = operator.tensor.layout
+    start = {} if x0 is None else {"x0": layout.flatten(x0)}
+    x, info = solve_fun(operator, layout.flatten(b), **start, **dict(settings))
+    return layout.unflatten(x), info
+
+
+def QGT(
+    vstate: Any = None,
+    *,
+    diag_shift: float | None = 0.0,
+    diag_scale: float | None = None,
+    mode: Any = None,
+    holomorphic: bool | None = None,
+    method: str = "auto",
+    chunk_size: int | None = None,
+    memory_gb: float | None = None,
+    comm: Any = None,
+) -> Any:
+    """The quantum geometric tensor of `vstate` over all ranks, for NetKet's `SR` and `TDVP`. Collective.
+
+    The options are those of `vmcsr.geometric_tensor`, and NetKet's `holomorphic`. `chunk_size` and
+    `memory_gb` default to the state's. Without a state, this returns a constructor with the options set.
+    """
+    settings: dict[str, Any] = {"method": method, "mode": options.mode_from(mode, holomorphic)}
+    if vstate is None:
+        settings |= {"chunk_size": chunk_size, "memory_gb": memory_gb, "comm": comm}
+        # NetKet's SR warns of a constructor that has shifts of its own.
+        shifts = {"diag_shift": diag_shift, "diag_scale": diag_scale}
+        return partial(QGT, **settings, **{name: shift for name, shift in shifts.items() if shift})
+    ranks = communicator_of(vstate, comm)
+    with ranks.together():
+        batch = batch_of(vstate, ranks)
+    tensor = geometric_tensor(
+        private.apply_function(vstate),
+        vstate.parameters,
+        batch.samples,
+        model_state=vstate.model_state,
+        weights=batch.weights,
+        diag_shift=diag_shift or 0.0,
+        diag_scale=diag_scale or 0.0,
+        chunk_size=vstate.chunk_size if chunk_size is None else chunk_size,
+        memory_gb=getattr(vstate, "memory_gb", None) if memory_gb is None else memory_gb,
+        comm=ranks,
+        **settings,
+    )
+    return QGTOperator(diag_shift=diag_shift or 0.0, tensor=tensor, parameters=vstate.parameters)

@@ -1,0 +1,104 @@
+"""Stochastic reconfiguration as a preconditioner for NetKet's `VMC` driver."""
+
+import inspect
+from typing import Any
+
+import netket as nk
+from netket.optimizer.preconditioner import AbstractLinearPreconditioner
+from netket.utils import struct
+
+from vmcsr.errors import InputError, NonFiniteError
+from vmcsr.netket import options
+from vmcsr.netket.leaves import is_finite
+from vmcsr.netket.qgt import QGT
+
+_METHODS = {
+    nk.optimizer.qgt.QGTOnTheFly: "matrix_free",
+    nk.optimizer.qgt.QGTJacobianDense: "dense",
+    nk.optimizer.qgt.QGTJacobianPyTree: "dense",
+}
+
+
+class SR(AbstractLinearPreconditioner, mutable=True):  # type: ignore[call-arg]
+    """Turns the gradient F into d with (S + diag_shift·I + diag_scale·diag(S)) d = F, over all ranks.
+
+    Args:
+        qgt: None or `QGT`; one of NetKet's tensors stands for the method that holds S in its way.
+        solver: the name of one of our solvers, or a solver of NetKet's or JAX's.
+        diag_shift, diag_scale: numbers or optax schedules.
+        solver_restart: start from the previous solution.
+        tol, maxiter: for a solver given by name.
+        **tensor_options: passed to `QGT`.
+    """
+
+    diag_shift: Any = struct.field(serialize=False, default=None)
+    diag_scale: Any = struct.field(serialize=False, default=None)
+    solver_options: dict = struct.field(serialize=False, default=None)
+    tensor_options: dict = struct.field(serialize=False, default=None)
+
+    def __init__(
+        self,
+        qgt: Any = None,
+        solver: Any = "auto",
+        *,
+        diag_shift: Any = 0.01,
+        diag_scale: Any = None,
+        solver_restart: bool = False,
+        tol: float | None = None,
+        maxiter: int | None = None,
+        **tensor_options: Any,
+    ) -> None:
+        super().__init__(solver, solver_restart=solver_restart)
+        self.diag_shift, self.diag_scale = diag_shift, diag_scale
+        given = {"tol": tol, "maxiter": maxiter}
+        self.solver_options = {name: value for name, value in given.items() if value is not None}
+        if self.solver_options and not isinstance(solver, str):
+            raise InputError('tol and maxiter go with a solver given by name, such as solver="cg".')
+        self.tensor_options = _tensor_options(qgt, tensor_options)
+
+    @property
+    def comm(self) -> Any:
+        return self.tensor_options["comm"]
+
+    def lhs_constructor(self, vstate: Any, step: Any = None) -> Any:
+        shift, scale = options.value_at(self.diag_shift, step), options.value_at(self.diag_scale, step)
+        return QGT(vstate, diag_shift=shift, diag_scale=scale, **self.tensor_options)
+
+    def __call__(self, vstate: Any, gradient: Any, step: Any = None, *_: Any, **__: Any) -> Any:
+        _require_finite(gradient, "gradient", step)
+        start = self.x0 if self.solver_restart else None
+        tensor = self.lhs_constructor(vstate, step)
+        direction, self.info = tensor.solve(self.solver, gradient, x0=start, **self.solver_options)
+        _require_finite(direction, "direction", step)
+        self.x0 = direction
+        return direction
+
+    def __repr__(self) -> str:
+        return f"SR(solver={self.solver!r}, diag_shift={self.diag_shift}, diag_scale={self.diag_scale})"
+
+
+def _tensor_options(qgt: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `QGT` that `qgt`, which may have options bound to it, and `given` ask for."""
+    kind, bound = getattr(qgt, "func", qgt), getattr(qgt, "keywords", {})
+    if kind not in (None, QGT, nk.optimizer.qgt.QGTAuto, *_METHODS):
+        raise InputError(
+            f"qgt={qgt!r} has no counterpart in vmcsr. Leave it out, or use netket.optimizer.SR."
+        )
+    bound = {name: value for name, value in bound.items() if value not in (None, "auto")}
+    allowed = set(inspect.signature(QGT).parameters) - {"vstate", "diag_shift", "diag_scale"}
+    if unknown := {*bound, *given} - allowed:
+        raise InputError(
+            f"The tensor does not take {sorted(unknown)} here. Its options are {sorted(allowed)}; "
+            "the shifts are arguments of SR itself."
+        )
+    merged = {name: options.merge(name, given.get(name), None, qgt=bound.get(name)) for name in allowed}
+    merged["method"] = options.merge("method", merged["method"] or "auto", "auto", qgt=_METHODS.get(kind))
+    return merged
+
+
+def _require_finite(tree: Any, what: str, step: Any) -> None:
+    if not is_finite(tree):
+        raise NonFiniteError(
+            f"The {what} of step {step} is not finite, and was not applied. Check the model for overflow and "
+            "for zero amplitudes, or raise diag_shift. vmcsr.netket.VMC_SR retries such a step."
+        )

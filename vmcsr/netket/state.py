@@ -1,0 +1,257 @@
+"""NetKet's `MCState`, with its chains divided among MPI ranks."""
+
+import copy
+import operator as operators
+import secrets
+import sys
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import netket as nk
+import numpy as np
+from netket.vqs.mc import local_estimators as local_estimators_rule
+
+from vmcsr.errors import InputError
+from vmcsr.netket import estimators, fast, private
+from vmcsr.netket.chains import Chains
+from vmcsr.netket.devices import require_one_device
+from vmcsr.netket.leaves import is_key
+from vmcsr.netket.movement import Movement
+from vmcsr.netket.streams import side_stream, stream_of, with_stream
+from vmcsr.parallel import announce, get_communicator
+
+_Stock = nk.vqs.MCState
+
+
+class MCState(private.State):
+    """A Monte Carlo variational state whose estimates cover the chains of all ranks.
+
+    It takes the arguments of `netket.vqs.MCState`, and:
+
+    Args:
+        unique: evaluate repeated samples once: "auto" (where it pays), True or False.
+        memory_gb: working memory per rank for local energies and for the solve.
+        comm: an mpi4py communicator. None means all ranks of the launcher, or a serial run.
+
+    `samples` and `local_estimators` are this rank's. Constructing the state and every estimate are
+    collective: all ranks must make the same calls.
+    """
+
+    # Whether NetKet's code is to take this rank's samples for all there are.
+    _alone = False
+
+    def __init__(
+        self,
+        sampler: Any,
+        model: Any = None,
+        *,
+        seed: Any = None,
+        sampler_seed: Any = None,
+        unique: str | bool = "auto",
+        memory_gb: float | None = None,
+        comm: Any = None,
+        **arguments: Any,
+    ) -> None:
+        if unique != "auto" and not isinstance(unique, bool):
+            raise InputError(f'unique must be "auto", True or False, not {unique!r}.')
+        if memory_gb is not None and not memory_gb > 0:
+            raise InputError(f"memory_gb must be positive, not {memory_gb!r}.")
+        require_one_device()
+        self.comm = get_communicator(comm)
+        self.unique, self.memory_gb = unique, memory_gb
+        self._movement = Movement()
+        seed = self._key(seed)
+        if sampler_seed is None:
+            sampler_seed = jax.random.split(seed)[1]
+        # Streams are told apart by the index of the chain, so rank 0's sampler seed serves all ranks.
+        bits = self.comm.host_broadcast(np.asarray(jax.random.key_data(self._key(sampler_seed))))
+        self._sampler_key = jax.random.wrap_key_data(bits)
+        super().__init__(sampler, model, seed=seed, sampler_seed=self._sampler_key, **arguments)
+        self.require_same_on_all_ranks()
+
+    def require_same_on_all_ranks(self) -> None:
+        """Raise `InputError` everywhere if the ranks do not describe the same state."""
+        if self.comm.size > 1:
+            self.comm.require_same("the parameters", self.variables)
+            self.comm.require_same("the numbers of chains and samples", (self.n_chains, self.n_samples))
+
+    def _key(self, seed: Any) -> jax.Array:
+        if seed is None:
+            seed = self.comm.host_broadcast(secrets.randbits(31))
+        if isinstance(seed, jax.Array):
+            return seed if is_key(seed) else jax.random.wrap_key_data(seed)
+        return nk.jax.PRNGKey(operators.index(seed))
+
+    def init(self, seed: Any = None, dtype: Any = None) -> None:
+        super().init(self._key(seed), dtype)
+
+    def init_parameters(self, init_fun: Any = None, *, seed: Any = None) -> None:
+        super().init_parameters(init_fun, seed=self._key(seed))
+
+    @property
+    def chains(self) -> Chains:
+        return Chains(self.sampler, self.comm)
+
+    @property
+    def n_chains(self) -> int:
+        """The number of chains over all ranks."""
+        return self.chains.total
+
+    @property
+    def sampler(self) -> Any:
+        """The sampler, which describes the chains of all ranks."""
+        return _Stock.sampler.fget(self)
+
+    @sampler.setter
+    def sampler(self, sampler: Any) -> None:
+        size = self.comm.size
+        self.requested_chains = getattr(sampler, "n_chains", None)
+        if isinstance(sampler, nk.sampler.MetropolisSampler) and sampler.n_chains < size:
+            announce(f"Raised the number of chains from {sampler.n_chains} to {size}, one for each rank.")
+            sampler = sampler.replace(n_chains=size)
+        _Stock.sampler.fset(self, sampler)
+        self.sampler_state = self.chains.share_of(
+            self.sampler_state, private.linen_model(self), self.variables, self._sampler_key
+        )
+
+    @property
+    def n_samples(self) -> int:
+        """The number of samples in a draw, over all ranks."""
+        return self.chain_length * self.n_chains
+
+    @n_samples.setter
+    def n_samples(self, n_samples: int) -> None:
+        self.chain_length = self._length_for(n_samples)
+
+    @property
+    def n_samples_per_rank(self) -> int:
+        """The number of samples in a draw on this rank. Setting it sets the mean over the ranks."""
+        return self.chain_length * len(self.chains.mine)
+
+    @n_samples_per_rank.setter
+    def n_samples_per_rank(self, n_samples: int) -> None:
+        self.n_samples = n_samples * self.comm.size
+
+    def _length_for(self, n_samples: int) -> int:
+        if not n_samples > 0:
+            raise InputError(f"n_samples must be positive, not {n_samples}.")
+        length = int(-(-n_samples // self.n_chains))
+        if length * self.n_chains != n_samples:
+            announce(
+                f"Rounded n_samples up from {n_samples} to {length * self.n_chains}, "
+                f"a multiple of the {self.n_chains} chains."
+            )
+        return length
+
+    def sample(
+        self,
+        *,
+        chain_length: int | None = None,
+        n_samples: int | None = None,
+        n_discard_per_chain: int | None = None,
+    ) -> jax.Array:
+        """Draw this rank's samples, (chains, chain_length, n_sites). `n_samples` is over all ranks."""
+        if chain_length is not None and n_samples is not None:
+            raise InputError("Give chain_length or n_samples, not both.")
+        if chain_length is None:
+            chain_length = self.chain_length if n_samples is None else self._length_for(n_samples)
+        discard = self.n_discard_per_chain if n_discard_per_chain is None else n_discard_per_chain
+        before = self.sampler_state
+        samples, self.sampler_state = self.chains.draw(
+            before, private.linen_model(self), self.variables, chain_length, discard
+        )
+        private.cache_samples(self, samples, before)
+        return samples
+
+    @property
+    def samples(self) -> jax.Array:
+        """This rank's samples, drawn if there are none yet."""
+        if not self._serves_netket():
+            return _Stock.samples.fget(self)
+        with self.comm.together():
+            samples = _Stock.samples.fget(self)
+        return estimators.all_chains(samples, self.comm)
+
+    def local_estimators(self, op: Any, *, chunk_size: int | None = None) -> Any:
+        """The local values of `op` on this rank's chains."""
+        if not self._serves_netket():
+            values = self._local_estimators(op, chunk_size)
+            plain = type(values) is nk.stats.LocalEstimators and self.comm.size > 1
+            return estimators.LocalEstimators(values.data, self.comm) if plain else values
+        if not estimators.is_plain_operator(self, op, local_estimators_rule):
+            return super().local_estimators(op, chunk_size=chunk_size)
+        with self.comm.together():
+            values = self._local_estimators(op, chunk_size)
+        return nk.stats.LocalEstimators(estimators.all_chains(values.data, self.comm))
+
+    def _serves_netket(self) -> bool:
+        """Whether the caller's caller is NetKet itself, on one of several ranks.
+
+        NetKet's drivers, tensors and observables know nothing of ranks: whatever samples they read, they
+        take for all. They are handed those of all ranks, which makes every one of them right, if not fast.
+        """
+        caller = sys._getframe(2).f_globals.get("__name__", "")
+        return self.comm.size > 1 and not self._alone and caller.startswith("netket.")
+
+    def _local_estimators(self, op: Any, chunk_size: int | None) -> Any:
+        samples = self.samples
+        chunk_size = self.chunk_size if chunk_size is None else chunk_size
+        if op.hilbert == self.hilbert and estimators.has_fast_estimator(self, op):
+            options = {"memory_gb": self.memory_gb, "chunk_size": chunk_size, "unique": self.unique}
+            values = fast.local_energies(op, private.linen_model(self), self.variables, samples, **options)
+            return nk.stats.LocalEstimators(jnp.asarray(values))
+        view = copy.copy(self)
+        view._alone = True
+        return local_estimators_rule(view, op, chunk_size)
+
+    def _values_and_statistics(self, op: Any) -> tuple[jax.Array, nk.stats.Stats]:
+        with self.comm.together():
+            values = self._local_estimators(op, None).data
+        statistics = estimators.chain_statistics(values, self.comm)
+        self._movement.check(self, statistics, self.comm)
+        return values, statistics
+
+    def expect(self, O: Any) -> Any:  # noqa: E741 (NetKet's name for the argument)
+        if not estimators.is_plain_operator(self, O, nk.vqs.expect, local_estimators_rule):
+            return super().expect(O)
+        return self._values_and_statistics(O)[1]
+
+    def expect_and_forces(self, O: Any, *, mutable: Any = None) -> tuple[Any, Any]:  # noqa: E741
+        # Statistics that a model keeps of its batch must see the whole batch.
+        stateless = (self.mutable if mutable is None else mutable) is False
+        plain = estimators.is_plain_operator(self, O, nk.vqs.expect_and_forces, local_estimators_rule)
+        if not (stateless and plain) or isinstance(O, nk.operator.Squared):
+            return super().expect_and_forces(O, mutable=mutable)
+        values, statistics = self._values_and_statistics(O)
+        samples = self.samples.reshape(values.size, -1)
+        deviations = (values.ravel() - statistics.mean.astype(values.dtype)) / (
+            values.shape[1] * self.n_chains
+        )
+        model = private.apply_function(self), self.parameters, self.model_state
+        return statistics, estimators.covariance(*model, samples, deviations, self.chunk_size, self.comm)
+
+    def expect_and_grad(self, O: Any, *, mutable: Any = None, **options: Any) -> tuple[Any, Any]:  # noqa: E741
+        covariance = options.get("use_covariance")
+        if (
+            set(options) <= {"use_covariance"}
+            and estimators.is_plain_operator(self, O, nk.vqs.expect_and_grad)
+            and not isinstance(O, nk.operator.Squared)
+            and (O.is_hermitian if covariance is None else covariance)
+        ):
+            statistics, forces = self.expect_and_forces(O, mutable=mutable)
+            return statistics, estimators.gradient_from(forces, self.parameters)
+        return super().expect_and_grad(O, mutable=mutable, **options)
+
+    def fork(self, n_samples: int | None = None) -> "MCState":
+        """A copy whose chains go on from here with a random stream of their own, to measure with."""
+        forked = copy.copy(self)
+        forked.reset()
+        stream = stream_of(self.sampler_state)
+        if stream is None:
+            forked.sampler = self.sampler
+        else:
+            forked.sampler_state = with_stream(self.sampler_state, side_stream(stream))
+        if n_samples is not None:
+            forked.n_samples = n_samples
+        return forked

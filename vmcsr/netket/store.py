@@ -1,0 +1,150 @@
+"""Checkpoint files: written atomically and durably, checked when read, in a folder with one live writer.
+
+A file is a header line, `vmcsr-checkpoint FORMAT SHA256`, and then MessagePack in flax's dialect: nested
+dictionaries of arrays, numbers and strings. Nothing in it is executed.
+"""
+
+import errno
+import fcntl
+import hashlib
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from flax.serialization import msgpack_restore, msgpack_serialize
+
+from vmcsr.errors import InputError, VmcsrWarning
+from vmcsr.parallel import Communicator
+
+FORMAT = 1
+_MAGIC = b"vmcsr-checkpoint"
+_NAME = re.compile(r"step-(\d+)\.ckpt")
+_held: set[Path] = set()
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    """After a crash at any moment, `path` is as it was or holds all of `data`."""
+    partial = path.with_name(path.name + ".partial")
+    try:
+        with open(partial, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    except OSError:
+        with suppress(OSError):
+            partial.unlink()
+        raise
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        # Some network file systems cannot sync a folder; their rename is durable by itself.
+        with suppress(OSError):
+            os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def write_checkpoint(folder: Path, step: int, content: dict[str, Any]) -> None:
+    """Add the checkpoint of `step`, then remove all others but the last sound one before it."""
+    body = msgpack_serialize(content)
+    header = b"%s %d %s\n" % (_MAGIC, FORMAT, hashlib.sha256(body).hexdigest().encode())
+    path = folder / f"step-{step:09d}.ckpt"
+    try:
+        write_durably(path, header + body)
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"Could not write the checkpoint {path}: {error.strerror}. Earlier checkpoints are untouched. "
+            "Free some space or fix the permissions, then run the same command again.",
+        ) from error
+    saved = _checkpoints(folder)
+    sound = (file for number, file in saved if number < step and _sound_body(file) is not None)
+    keep = [path, next(sound, None)]
+    for file in [*(file for _, file in saved), *folder.glob("step-*.ckpt.partial")]:
+        if file not in keep:
+            file.unlink(missing_ok=True)
+
+
+def read_checkpoint(folder: Path) -> dict[str, Any] | None:
+    """The content of the newest sound checkpoint; None if the folder has no checkpoint at all."""
+    damaged = []
+    for _, path in _checkpoints(folder):
+        try:
+            body = _sound_body(path)
+        except FileNotFoundError:
+            # A live job has just replaced it by a newer one.
+            if not path.is_symlink():
+                return read_checkpoint(folder)
+            body = None
+        if body is None:
+            damaged.append(path.name)
+            continue
+        if damaged:
+            message = f"{', '.join(damaged)} in {folder} is damaged; going on from {path.name} instead."
+            warnings.warn(message, VmcsrWarning, stacklevel=2)
+        return msgpack_restore(body)
+    if damaged:
+        raise InputError(
+            f"Every checkpoint in {folder} is damaged ({', '.join(damaged)}). "
+            "Put back a copy, or use another folder to start afresh."
+        )
+    return None
+
+
+def _checkpoints(folder: Path) -> list[tuple[int, Path]]:
+    """(step, file), newest first."""
+    matches = ((_NAME.fullmatch(path.name), path) for path in folder.glob("step-*.ckpt"))
+    return sorted(((int(match[1]), path) for match, path in matches if match), reverse=True)
+
+
+def _sound_body(path: Path) -> bytes | None:
+    """What follows the header; None if the file is damaged."""
+    header, _, body = path.read_bytes().partition(b"\n")
+    words = header.split()
+    if len(words) < 2 or words[0] != _MAGIC or not words[1].isdigit():
+        return None
+    if int(words[1]) > FORMAT:
+        raise InputError(f"{path} has format {int(words[1])}; this vmcsr reads up to {FORMAT}. Upgrade it.")
+    return body if words[2:] == [hashlib.sha256(body).hexdigest().encode()] else None
+
+
+@contextmanager
+def locked(folder: str | os.PathLike, comm: Communicator) -> Iterator[None]:
+    """Create `folder` and keep other jobs out of it. Collective; a process may nest it.
+
+    Rank 0 holds a lock of the operating system's, which ends with the process, however that ends.
+    """
+    with ExitStack() as stack:
+        with comm.together():
+            if comm.rank == 0:
+                stack.enter_context(_lock(Path(folder).resolve()))
+        yield
+
+
+@contextmanager
+def _lock(folder: Path) -> Iterator[None]:
+    if folder in _held:
+        yield
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "lock", "a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno in (errno.EAGAIN, errno.EACCES):
+                raise InputError(
+                    f"{folder} is in use by a job that still runs. Stop that job, or use another folder."
+                ) from None
+            message = (
+                f"The file system of {folder} has no locks: see to it that no other job uses the folder."
+            )
+            warnings.warn(message, VmcsrWarning, stacklevel=2)
+        _held.add(folder)
+        try:
+            yield
+        finally:
+            _held.discard(folder)

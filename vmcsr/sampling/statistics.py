@@ -1,0 +1,87 @@
+"""Mean, error bar, autocorrelation time and R̂ of Markov chains that are spread over ranks.
+
+Every figure follows from the spread of four groups of numbers: the values themselves, and the means of
+whole chains, of blocks and of half chains. A rank reduces each group to (count, mean, squared deviation),
+so twelve numbers per rank travel, however many samples there are. The estimators are NetKet's, so that
+error bars can be compared between the two.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vmcsr.parallel import Communicator
+
+# An error bar needs this many chains or blocks; a chain is cut into about as many blocks.
+MIN_GROUPS = 32
+
+
+class Statistics(NamedTuple):
+    """Estimates over all chains. A figure that the samples cannot give is NaN."""
+
+    mean: np.number
+    error_of_mean: np.floating
+    variance: np.floating
+    tau_corr: np.floating
+    r_hat: np.floating
+
+
+def statistics(values: ArrayLike, comm: Communicator) -> Statistics:
+    """Statistics over all ranks of `values`, this rank's (chains, chain_length). Collective."""
+    return combine(comm.host_gather(summarise(values)))
+
+
+def summarise(values: ArrayLike) -> np.ndarray:
+    """Reduce one rank's (chains, chain_length) values to the (4, 3) array that `combine` takes."""
+    chains = np.asarray(values)
+    chains = chains.astype(np.result_type(chains, np.float64))
+    length = chains.shape[1]
+    with np.errstate(all="ignore"):
+        groups = [_window_means(chains, width) for width in (1, length, _block_length(length))]
+        groups.append(_window_means(chains[:, : length - length % 2], length // 2))
+        return np.array([_moments(group) for group in groups], dtype=chains.dtype)
+
+
+def combine(summaries: Sequence[np.ndarray]) -> Statistics:
+    """Statistics of all chains from the summaries of all ranks."""
+    counts, means, squares = np.stack(summaries).T  # each is (group, rank)
+    counts, squares = counts.real, squares.real
+    with np.errstate(all="ignore"):
+        total = counts.sum(axis=1)
+        mean = (counts * means).sum(axis=1) / total
+        spread = (squares + counts * abs(means - mean[:, None]) ** 2).sum(axis=1) / total
+        n_values, n_chains, n_blocks, _ = total
+        variance, of_chains, of_blocks, of_halves = spread
+        length = int(n_values // n_chains)
+
+        # Whole chains are independent, so they come first; blocks stand in when chains are few.
+        error = tau = np.float64(np.nan)
+        for count, between, width in (
+            (n_chains, of_chains, length),
+            (n_blocks, of_blocks, _block_length(length)),
+        ):
+            estimate = (n_values / count * between / variance - 1) / 2
+            if count >= MIN_GROUPS and estimate < 6 * width:
+                error, tau = np.sqrt(between / count), np.maximum(estimate, 0.0)
+                break
+        r_hat = np.sqrt((length - 1) / length + of_halves / variance) if n_chains > 1 else np.float64(np.nan)
+    return Statistics(mean[0], error, variance, tau, r_hat)
+
+
+def _block_length(chain_length: int) -> int:
+    return max(1, chain_length // MIN_GROUPS)
+
+
+def _window_means(chains: np.ndarray, width: int) -> np.ndarray:
+    """Means of consecutive windows of each chain; a shorter last window is left out."""
+    if width == 0:
+        return chains[:, :0].ravel()
+    windows = chains.shape[1] // width
+    return chains[:, : windows * width].reshape(-1, width).mean(axis=1)
+
+
+def _moments(group: np.ndarray) -> tuple[complex, complex, complex]:
+    mean = group.mean() if group.size else 0.0
+    return group.size, mean, (abs(group - mean) ** 2).sum()
