@@ -4,6 +4,7 @@ from vmcsr.models.cnn import CNN
 from vmcsr.models.mlp import MLP
 from vmcsr.models.plaquette import Plaquette
 from vmcsr.models.ratios import Ratios
+from vmcsr.models.rbm import SymmetricRBM
 from vmcsr.models.vit import ViT
 
-__all__ = ["CNN", "MLP", "Plaquette", "Ratios", "ViT"]
+__all__ = ["CNN", "MLP", "Plaquette", "Ratios", "SymmetricRBM", "ViT"]

@@ -1,0 +1,104 @@
+"""What `check_ansatz` found, as values, as a table and as a histogram."""
+
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import Literal
+
+import numpy as np
+
+from vmcsr.errors import InputError
+
+_SMALLEST_SHOWN = 1e-17
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """The outcome of one check, on one leaf of the parameters or, if `leaf` is None, on the whole model.
+
+    `errors` holds the relative error of each comparison that the check made.
+    """
+
+    check: str
+    leaf: str | None
+    status: Literal["passed", "warning", "failed", "skipped"]
+    detail: str = ""
+    errors: np.ndarray = field(default_factory=lambda: np.empty(0), repr=False)
+
+
+def judge(check: str, leaf: str | None, errors: np.ndarray, tolerance: float, fault: str) -> Finding:
+    """Pass if no error is above `tolerance` or NaN; else fail, with `fault` as the explanation."""
+    errors = np.ravel(errors)
+    errors = np.where(np.isnan(errors), np.inf, errors)
+    if np.all(errors <= tolerance):
+        return Finding(check, leaf, "passed", errors=errors)
+    return Finding(check, leaf, "failed", fault, errors)
+
+
+@dataclass(frozen=True, eq=False)
+class AnsatzReport:
+    """All findings; printing it gives a table.
+
+    `mode` is the mode in which the QGT was built, or None if it was not. `tolerance` is the largest relative
+    error that passes; it follows the precision in which the model was seen to compute.
+    """
+
+    findings: tuple[Finding, ...]
+    mode: str | None
+    tolerance: float
+
+    @property
+    def ok(self) -> bool:
+        """Whether no check failed. Warnings do not count."""
+        return all(finding.status != "failed" for finding in self.findings)
+
+    @property
+    def faulty_leaves(self) -> tuple[str, ...]:
+        """The leaves on which a check failed, as paths such as ``Dense_0/kernel``."""
+        return tuple(dict.fromkeys(f.leaf for f in self.findings if f.status == "failed" and f.leaf))
+
+    def _by_check(self) -> dict[str, list[Finding]]:
+        checks: dict[str, list[Finding]] = {}
+        for finding in self.findings:
+            checks.setdefault(finding.check, []).append(finding)
+        return checks
+
+    def __str__(self) -> str:
+        lines = [f"{'check':<20}{'result':<10}largest relative error"]
+        for check, findings in self._by_check().items():
+            statuses = {finding.status for finding in findings}
+            status = next(s for s in ("failed", "warning", "passed", "skipped") if s in statuses)
+            errors = np.concatenate([finding.errors for finding in findings])
+            largest = f"{errors.max():.1e}" if errors.size else ""
+            lines.append(
+                f"{check:<20}{status.upper() if status == 'failed' else status:<10}{largest}".rstrip()
+            )
+            for detail in dict.fromkeys(finding.detail for finding in findings if finding.detail):
+                leaves = ", ".join(f.leaf for f in findings if f.detail == detail and f.leaf)
+                lines.append(f"    {leaves}: {detail}" if leaves else f"    {detail}")
+        if self.ok:
+            lines.append(f"No check failed (tolerance {self.tolerance:.0e}, mode {self.mode}).")
+        else:
+            at_fault = f" Leaves at fault: {', '.join(self.faulty_leaves)}." if self.faulty_leaves else ""
+            lines.append(f"The ansatz failed (tolerance {self.tolerance:.0e}).{at_fault}")
+        return "\n".join(lines)
+
+    def plot(self, path: str | PathLike[str]) -> None:
+        """Save a histogram of each check's relative errors; the suffix of `path` chooses the format."""
+        try:
+            from matplotlib.figure import Figure
+        except ImportError as error:
+            raise InputError("Plotting needs matplotlib: pip install matplotlib") from error
+        figure = Figure(figsize=(7, 4), layout="constrained")
+        axes = figure.subplots()
+        bins = list(np.geomspace(_SMALLEST_SHOWN, 10, 55))
+        for check, findings in self._by_check().items():
+            errors = np.concatenate([finding.errors for finding in findings])
+            if errors.size:
+                axes.hist(np.clip(errors, bins[0], bins[-1]), bins, histtype="step", log=True, label=check)
+        axes.axvline(self.tolerance, color="black", linestyle="--", label="tolerance")
+        axes.set(xscale="log", xlabel="relative error (the first bin includes 0)", ylabel="comparisons")
+        figure.legend(loc="outside right upper", frameon=False)
+        try:
+            figure.savefig(path, dpi=150)
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot write the histogram to {path}: {error}") from error
