@@ -21,8 +21,8 @@ def random_like(tree, seed=1, scale=1.0):
     random = np.random.default_rng(seed)
 
     def draw(leaf):
-        re, im = scale * random.normal(size=(2, *np.shape(leaf)))
-        return jnp.asarray(re + 1j * im if np.iscomplexobj(leaf) else re, leaf.dtype)
+        re, im = scale * random.normal(size=(2, *leaf.shape))
+        return jnp.asarray(re + 1j * im if leaf.dtype.kind == "c" else re, leaf.dtype)
 
     return jax.tree.map(draw, tree)
 

@@ -97,6 +97,36 @@ def _init(arguments: argparse.Namespace) -> int:
     return FINISHED
 
 
+def _check(arguments: argparse.Namespace) -> int:
+    from vmcsr.jobs import figure
+    from vmcsr.jobs.jobfile import read_job
+
+    job = read_job(*_job_and_overrides(arguments))
+    if arguments.plot:
+        figure.check_can_plot(arguments.plot)
+    from vmcsr.jobs.check import check_job
+
+    report = check_job(job)
+    console.say(str(report))
+    if arguments.plot:
+        report.plot(arguments.plot)
+    return FINISHED if report.ok else FAILED
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    from vmcsr.jobs import figure, report
+
+    if arguments.plot:
+        figure.check_can_plot(arguments.plot)
+    runs = [report.read_run(folder) for folder in arguments.folders]
+    print(report.summarise(runs))
+    if arguments.csv:
+        report.write_csv(runs, arguments.csv)
+    if arguments.plot:
+        figure.draw(runs, arguments.plot)
+    return FINISHED
+
+
 def _seconds(text: str) -> float:
     try:
         return duration(text)
@@ -130,6 +160,11 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("file", nargs="?", type=Path, default=Path("job.toml"), help="default: job.toml")
     init.set_defaults(command=_init)
 
+    check = commands.add_parser("check", help="test a job's derivatives, fast paths and Hamiltonian")
+    _add_job_arguments(check)
+    check.add_argument("--plot", type=Path, metavar="FILE", help="draw a histogram of the relative errors")
+    check.set_defaults(command=_check)
+
     run = commands.add_parser("run", help="optimise a job, or go on with one that stopped")
     _add_job_arguments(run)
     run.add_argument(
@@ -146,6 +181,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument("--no-progress", action="store_true", help="show no progress bar")
     run.set_defaults(command=_run)
+
+    report = commands.add_parser("report", help="summarise and plot runs, finished or not")
+    report.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="run folders")
+    report.add_argument("--plot", type=Path, metavar="FILE", help="draw the runs as .png, .pdf or .svg")
+    report.add_argument("--csv", type=Path, metavar="FILE", help="write a table with a row for each run")
+    report.set_defaults(command=_report)
 
     doctor = commands.add_parser("doctor", help="examine the installation and, under a launcher, the ranks")
     doctor.set_defaults(command=_doctor)

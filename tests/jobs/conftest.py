@@ -1,6 +1,9 @@
 import pytest
 
+from tests.jobs.running import SMALL_JOB
 from vmcsr.jobs.jobfile import read_job
+from vmcsr.jobs.stopping import StopRequest
+from vmcsr.parallel import Communicator
 
 
 @pytest.fixture
@@ -13,3 +16,15 @@ def job_from(tmp_path):
         return read_job(tmp_path / "job.toml", overrides)
 
     return read
+
+
+@pytest.fixture
+def run(job_from, tmp_path):
+    """Run a job in this process, on one rank, into `out` under the test's folder."""
+    from vmcsr.jobs.run import run_job
+
+    def start(*overrides, text=SMALL_JOB, out="run", max_time=None, files=None):
+        job = job_from(text, *overrides, files=files)
+        return run_job(job, out and tmp_path / out, Communicator(), StopRequest(max_time), progress=True)
+
+    return start

@@ -8,7 +8,7 @@ from tests.launching import run_ranks
 
 VMCSR = [sys.executable, "-m", "vmcsr"]
 
-# The job of tests/jobs/format1, and of most tests: one job compiles once for all of them.
+# Most tests share this job, so that it compiles once.
 SMALL_JOB = """
 [system]
 model = "heisenberg"

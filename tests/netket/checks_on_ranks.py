@@ -237,7 +237,8 @@ def netkets_state_is_never_silently_local(folder):
 
 
 def a_state_saved_by_one_rank_gives_distinct_streams(folder):
-    data = COMM.host_broadcast(flax.serialization.to_bytes(make_state()) if RANK == 0 else None)
+    saved = make_state()
+    data = COMM.host_broadcast(flax.serialization.to_bytes(saved) if RANK == 0 else None)
     state, said = announced(lambda: flax.serialization.from_bytes(make_state(seed=4), data))
     assert state.n_samples == 96
     assert_distinct_chains(state)

@@ -1,6 +1,7 @@
 import json
 
 import flax.linen as nn
+import jax.numpy as jnp
 import netket as nk
 import numpy as np
 import optax
@@ -120,12 +121,12 @@ def test_checkpoints_follow_the_steps_and_the_clock(tmp_path, monkeypatch):
 
 
 def test_the_last_finite_step_is_saved(tmp_path):
-    driver = driver_for(optimizer=optax.sgd(optax.piecewise_constant_schedule(0.05, {2: np.nan})))
+    driver = driver_for(optimizer=optax.sgd(lambda step: jnp.where(step < 2, 0.05, np.nan)))
     with pytest.raises(NonFiniteError):
         run(driver, 5, checkpoint=tmp_path)
     again = driver_for(optimizer=optax.sgd(optax.constant_schedule(0.05)))
     assert again.restore(tmp_path)
-    assert again.step_count == driver.step_count > 0
+    assert again.step_count == driver.step_count == 2
     assert np.array_equal(flat(again.state.parameters), flat(driver.state.parameters))
 
 

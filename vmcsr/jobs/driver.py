@@ -11,13 +11,24 @@ import optax
 
 import vmcsr.netket as vnk
 from vmcsr.errors import InputError
+from vmcsr.jobs.ansatz import build_model, with_dtype
 from vmcsr.jobs.job import Job
+from vmcsr.jobs.system import build_hamiltonian, build_sampler
 
 # Parameters, force, direction, previous direction and CG's vectors.
 _COPIES_OF_PARAMETERS = 8
 
 
-def check_size(job: Job, model: Any, hilbert: Any) -> None:
+def build_problem(job: Job, *, warn: bool) -> tuple[Job, Any, Any, Any]:
+    """The job with its last defaults filled in, its Hamiltonian, its model and its sampler. Not collective."""
+    hamiltonian = build_hamiltonian(job)
+    job = with_dtype(job, hamiltonian, warn=warn)
+    model = build_model(job, hamiltonian.hilbert)
+    _check_size(job, model, hamiltonian.hilbert)
+    return job, hamiltonian, model, build_sampler(job, hamiltonian, model)
+
+
+def _check_size(job: Job, model: Any, hilbert: Any) -> None:
     """Refuse, before allocating, a job whose parameters alone exceed the machine."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if isinstance(model, nn.Module) and "ansatz" not in job.sources:

@@ -19,18 +19,14 @@ def load(folder: str | os.PathLike, *, comm: Any = None) -> Any:
     folders that you trust.
     """
     prepare_process()  # before JAX is imported
-    from vmcsr.jobs.ansatz import build_model
-    from vmcsr.jobs.driver import build_driver, build_state
-    from vmcsr.jobs.system import build_hamiltonian, build_sampler
+    from vmcsr.jobs.driver import build_driver, build_problem, build_state
 
     comm, run = get_communicator(comm), RunFolder(Path(folder))
     with comm.together():
-        job = run.read_job() if comm.rank == 0 else None
-    job = comm.host_broadcast(job)
+        saved = run.read_job() if comm.rank == 0 else None
+    job = comm.host_broadcast(saved)
     with comm.together():
-        hamiltonian = build_hamiltonian(job)
-        model = build_model(job, hamiltonian.hilbert)
-        sampler = build_sampler(job, hamiltonian, model)
+        job, hamiltonian, model, sampler = build_problem(job, warn=False)
     state = build_state(job, sampler, model, comm)
     if not build_driver(job, hamiltonian, state).restore(run.checkpoints):
         raise InputError(f"{run.path} has no checkpoint yet: let the job run until it has written one")

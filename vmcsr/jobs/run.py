@@ -8,14 +8,12 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 
 from vmcsr.errors import InputError, NonFiniteError
-from vmcsr.jobs.ansatz import build_model, with_dtype
-from vmcsr.jobs.driver import build_driver, build_state, check_size
+from vmcsr.jobs.driver import build_driver, build_problem, build_state
 from vmcsr.jobs.folder import FORMAT, RunFolder, to_json
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.log import StepLog
 from vmcsr.jobs.measure import compare_with_exact, measure, wants_diagonalisation
 from vmcsr.jobs.stopping import StopRequest
-from vmcsr.jobs.system import build_hamiltonian, build_sampler
 from vmcsr.jobs.versions import package_versions
 from vmcsr.netket.store import locked, write_durably
 from vmcsr.parallel import Communicator, announce
@@ -36,12 +34,8 @@ def run_job(job: Job, out: Path | None, comm: Communicator, stop: StopRequest, *
     if len(set(comm.host_gather(to_json(job.tables)))) > 1:
         raise InputError("the ranks read different jobs: keep the job file on a file system that they share")
     with comm.together():
-        hamiltonian = build_hamiltonian(job)
+        job, hamiltonian, model, sampler = build_problem(job, warn=root)
         wants_diagonalisation(job, hamiltonian.hilbert)  # refuses now what it would refuse at the end
-        job = with_dtype(job, hamiltonian, warn=root)
-        model = build_model(job, hamiltonian.hilbert)
-        check_size(job, model, hamiltonian.hilbert)
-        sampler = build_sampler(job, hamiltonian, model)
     driver = build_driver(job, hamiltonian, build_state(job, sampler, model, comm))
 
     with comm.together():

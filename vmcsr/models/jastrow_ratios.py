@@ -1,4 +1,4 @@
-"""Amplitude ratios of a Jastrow state, log ψ = ½ Σ_ij σ_i J_ij σ_j, with J symmetric and zero on its diagonal.
+"""Amplitude ratios of a Jastrow state, log ψ = ½ Σ_ij σ_i J_ij σ_j, for a symmetric J with zero diagonal.
 
 The cache is the field h = Jσ. A move δ = σ' − σ changes log ψ by δ·h + ½ δ·Jδ.
 """

@@ -12,10 +12,11 @@ from vmcsr.netket import options
 from vmcsr.netket.leaves import is_finite
 from vmcsr.netket.qgt import QGT
 
+# NetKet binds options to the function inside its decorator, so that is the one to look for.
 _METHODS = {
-    nk.optimizer.qgt.QGTOnTheFly: "matrix_free",
-    nk.optimizer.qgt.QGTJacobianDense: "dense",
-    nk.optimizer.qgt.QGTJacobianPyTree: "dense",
+    inspect.unwrap(nk.optimizer.qgt.QGTOnTheFly): "matrix_free",
+    inspect.unwrap(nk.optimizer.qgt.QGTJacobianDense): "dense",
+    inspect.unwrap(nk.optimizer.qgt.QGTJacobianPyTree): "dense",
 }
 
 
@@ -79,8 +80,9 @@ class SR(AbstractLinearPreconditioner, mutable=True):  # type: ignore[call-arg]
 
 def _tensor_options(qgt: Any, given: dict[str, Any]) -> dict[str, Any]:
     """The arguments of `QGT` that `qgt`, which may have options bound to it, and `given` ask for."""
-    kind, bound = getattr(qgt, "func", qgt), getattr(qgt, "keywords", {})
-    if kind not in (None, QGT, nk.optimizer.qgt.QGTAuto, *_METHODS):
+    kind, bound = inspect.unwrap(getattr(qgt, "func", qgt)), getattr(qgt, "keywords", {})
+    automatic = nk.optimizer.qgt.QGTAuto
+    if kind not in (None, QGT, automatic, *_METHODS) and not isinstance(kind, automatic):
         raise InputError(
             f"qgt={qgt!r} has no counterpart in vmcsr. Leave it out, or use netket.optimizer.SR."
         )

@@ -3,7 +3,8 @@
 Every average over samples is unchanged when each distinct configuration appears once, weighted by its count.
 """
 
-from typing import Any, Literal, NamedTuple
+import dataclasses
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,12 +15,13 @@ Unique = bool | Literal["auto"]
 _MIN_SIZE = 64
 
 
-class Distinct(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Distinct:
     """U rows that stand for N samples. Rows past the distinct ones are padding, with count 0."""
 
     samples: np.ndarray  # (U, n_sites)
     counts: np.ndarray  # (U,) float64
-    index: np.ndarray  # (U,): where each row is among the flattened samples  # type: ignore[assignment]
+    index: np.ndarray  # (U,): where each row is among the flattened samples
     inverse: np.ndarray  # (N,): which row each sample is
 
 
@@ -29,7 +31,7 @@ def check_unique(unique: Any) -> None:
 
 
 def distinct_samples(samples: Any, unique: Unique = "auto") -> Distinct | None:
-    """Merge repeated rows of ``samples`` (..., n_sites); return None if the samples should be used as they are.
+    """Merge repeated rows of ``samples`` (..., n_sites); return None to use the samples as they are.
 
     U is N halved, rounding up, as often as the distinct rows allow. Compiled code thus meets at most log₂ N
     shapes in a whole run, and "auto" merges exactly when that at least halves the rows.
@@ -51,9 +53,9 @@ def distinct_samples(samples: Any, unique: Unique = "auto") -> Distinct | None:
 
 
 def first_occurrences(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return ``index``, rising, and ``inverse``, with ``x[index][inverse]`` equal to ``x`` (N, n_sites), N > 0.
+    """Return a rising ``index`` and ``inverse``, with ``x[index][inverse]`` equal to ``x`` (N > 0, n_sites).
 
-    Rows are sorted by a hash and then compared in full, so a collision costs a repeated row, never a wrong one.
+    Rows are sorted by a hash and compared in full: a collision costs a repeated row, never a wrong one.
     """
     raw = np.ascontiguousarray(x).view(np.uint8)
     words = np.zeros((len(x), -(-raw.shape[1] // 8)), np.uint64)

@@ -21,7 +21,7 @@ _MAX_TAPS = 64  # Each tap is a slice in the compiled code, and a copy of the in
 
 
 def with_matmul_convolutions(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
-    """Return ``function(x)``, equal up to rounding. Convolutions inside loops and branches stay as they are."""
+    """Return ``function(x)``, equal up to rounding. Convolutions in loops and branches are kept."""
     if not on_cpu():
         return function(x)
     traced = jax.make_jaxpr(function)(x)

@@ -39,9 +39,17 @@ def thread_shares(n: int) -> list[slice]:
 
 def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """``map`` on this rank's threads. They sleep when idle; numba's own would spin against XLA's."""
+    # JAX keeps these for each thread. NetKet sets a mesh, and compiled code is looked up by all of them.
+    mesh, x64 = jax.sharding.get_mesh(), jax.enable_x64.value
+    precision = jax.default_matmul_precision.value
+
+    def run(item: Item) -> Result:
+        with jax.set_mesh(mesh), jax.enable_x64(x64), jax.default_matmul_precision(precision):
+            return function(item)
+
     if len(items) < 2 or thread_count() < 2:
-        return [function(item) for item in items]
-    futures = [_pool(thread_count()).submit(function, item) for item in items]
+        return [run(item) for item in items]
+    futures = [_pool(thread_count()).submit(run, item) for item in items]
     try:
         wait(futures)
     finally:

@@ -160,7 +160,7 @@ def _define(symbol: Any, implementation: Any) -> None:
     @overload(symbol)
     def resolve(left, right):  # type: ignore[no-untyped-def]  # numba wants the lambda's own signature
         if isinstance(left, Lanes) and left == right:
-            return lambda left, right: implementation(left, right)
+            return lambda left, right: implementation(left, right)  # noqa: PLW0108
 
 
 _define(operator.add, _add)

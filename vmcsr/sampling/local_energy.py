@@ -50,15 +50,15 @@ def local_energies(
 ) -> np.ndarray:
     """Return the local energies of this rank's ``samples`` (..., n_sites), with shape (...).
 
-    ``chunk_size`` is the most configurations that the model sees at once. Unless ``unique`` is False, repeated
-    configurations are evaluated once. With ``kernels=False`` all amplitudes come from JAX.
+    ``chunk_size`` is the most configurations that the model sees at once. Unless ``unique`` is False,
+    repeated configurations are evaluated once. With ``kernels=False`` all amplitudes come from JAX.
     """
     check_unique(unique)
     if chunk_size is not None and chunk_size < 1:
         raise InputError(f"chunk_size must be a positive integer or None, not {chunk_size}.")
     if memory_gb is not None and not memory_gb > 0:
         raise InputError(f"memory_gb must be positive or None, not {memory_gb}.")
-    x = np.ascontiguousarray(samples).reshape(-1, samples.shape[-1])
+    x = np.array(samples, order="C").reshape(-1, samples.shape[-1])
     dtype = np.result_type(operator.dtype, footprint(FullPass(amplitude.apply), variables, x).dtype)
     dtype = jax.dtypes.canonicalize_dtype(dtype)
     if not len(x):
@@ -162,10 +162,12 @@ def _by_ratios(plan: _Plan, ratios: Ratios, x: np.ndarray, connections: Connecti
     chunk = _chunk_size(plan, footprint(ratios, plan.variables, x, n_changed).work_bytes)
     block = jax.device_put(_padded(x, plan.block))
     cache = build_cache(ratios, plan.tables, block)
-    moves = (connections.rows, connections.sites, connections.values)
+    size = n_moves + -n_moves % chunk
+    rows, sites, values = (_padded(a, size) for a in (connections.rows, connections.sites, connections.values))
+    values[n_moves:] = x[rows[-1], sites[-1]]  # Padding changes nothing, so a model may skip it.
     parts = []
-    for start in range(0, n_moves, chunk):
-        some = [_padded(array[start : start + chunk], chunk) for array in moves]
+    for start in range(0, size, chunk):
+        some = [array[start : start + chunk] for array in (rows, sites, values)]
         parts.append(np.asarray(_log_ratios(ratios, plan.tables, cache, block, *some)))
     return np.concatenate(parts)[:n_moves]
 

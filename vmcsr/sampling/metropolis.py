@@ -13,12 +13,13 @@ import numpy as np
 
 from vmcsr.sampling import rbm_tables
 from vmcsr.sampling.amplitude import Amplitude, FullPass, build_cache, footprint, prepare
-from vmcsr.sampling.kernels import map_threads, thread_shares
+from vmcsr.sampling.kernels import map_threads, thread_count, thread_shares
 from vmcsr.sampling.ratios import Ratios
 from vmcsr.sampling.rules import Rule, moved
 from vmcsr.sampling.streams import uniforms
 
 _PROPOSALS_AT_ONCE = 2**18  # Their random numbers take 4 MB.
+_MIN_GROUP = 8  # Chains for a thread; matrix products with fewer rows waste most of their time.
 
 
 class Metropolis(NamedTuple):
@@ -78,7 +79,7 @@ def advance(
         sweeper = functools.partial(
             _sweep_in_jax, ratios, tables, jax.device_put(metropolis.rule), metropolis.power
         )
-        size = metropolis.chunk_size or max(n_chains, 1)
+        size = min(max(-(-n_chains // thread_count()), _MIN_GROUP), metropolis.chunk_size or n_chains + 1)
         groups = [slice(start, start + size) for start in range(0, n_chains, size)]
 
     def run(group: slice) -> None:

@@ -81,7 +81,7 @@ def sweep(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A `Sweeper` that follows the same paths as the one in JAX."""
     pairs, weights = rule if isinstance(rule, Exchange) else (np.empty((0, 2), np.int32), np.empty(0))
-    return rbm_kernels.sweep(factors, pairs, weights, float(power), np.ascontiguousarray(start), numbers)
+    return rbm_kernels.sweep(factors, pairs, weights, float(power), start.copy(), numbers)
 
 
 def off_diagonal_sums(factors: Factors, x: np.ndarray, connections: Connections) -> np.ndarray:

@@ -39,7 +39,7 @@ def tabulate_terms(
     site varying slowest. Off-diagonal elements no larger than ``cutoff`` are dropped.
     """
     d, wide = len(local_states), np.result_type(dtype, np.float64)
-    support = np.zeros((len(supports), max(map(len, supports))), np.uint32)
+    support = np.zeros((len(supports), max(1, *map(len, supports))), np.uint32)
     radix = np.zeros(support.shape, np.int64)
     for term, acted in enumerate(supports):
         support[term, : len(acted)] = acted

@@ -63,9 +63,9 @@ class _Jastrow(JastrowRatios):
 
 def _netket_ratios(model: Any, n_sites: int) -> Ratios | None:
     # Exact types only: a subclass may compute anything.
-    if type(model) is nk.models.RBM and model.activation is nk.nn.log_cosh:
+    if type(model) is nk.models.RBM and model.activation is nk.nn.activation.log_cosh:
         return _RBM(model.use_hidden_bias, model.use_visible_bias)
-    if type(model) is nk.models.RBMSymm and model.activation is nk.nn.log_cosh:
+    if type(model) is nk.models.RBMSymm and model.activation is nk.nn.activation.log_cosh:
         return _RBMSymm(model)
     if type(model) is nk.models.Jastrow:
         return _Jastrow(n_sites, np.dtype(model.param_dtype))

@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import netket as nk
 import numpy as np
+from netket.utils.numbers import StaticZero
 
 from vmcsr.errors import InputError
 from vmcsr.netket.fast.models import amplitude_of
-from vmcsr.netket.fast.spaces import checked_configurations, local_states
+from vmcsr.netket.fast.spaces import check_values, checked_configurations, local_states
 from vmcsr.qgt.unique import Unique
 from vmcsr.sampling import local_energy
 from vmcsr.sampling.connections import Connections, Operator, from_padded
@@ -20,7 +21,7 @@ _LOCAL_OPERATORS = (nk.operator.LocalOperatorJax, nk.operator.LocalOperatorNumba
 _ISING_OPERATORS = (nk.operator.IsingJax, nk.operator.IsingNumba)
 _DEFAULT_CUTOFF = 1e-10  # Above this, NetKet's two local operators drop different elements.
 
-# By the id of a living operator: what its table was made from, the objects whose ids that holds, and the table.
+# By the id of a living operator: a key for its contents, the objects whose ids are in the key, and its table.
 _tables: dict[int, tuple[Any, Any, Operator]] = {}
 
 
@@ -65,7 +66,9 @@ def from_get_conn(operator: Any, samples: np.ndarray) -> Operator:
 
     def connect(x: np.ndarray) -> Connections:
         targets, elements = _get_conn_padded(operator, x) if in_jax else operator.get_conn_padded(x)
-        return from_padded(x, np.asarray(targets), np.asarray(elements))
+        connections = from_padded(x, np.asarray(targets), np.asarray(elements))
+        check_values(operator.hilbert, connections.values, "the operator's connected configurations")
+        return connections
 
     # One configuration also makes the operator build its lazy tables, before several threads call it.
     probe = x[:1] if len(x) else np.asarray(operator.hilbert.random_state(jax.random.key(0), 1))
@@ -74,7 +77,7 @@ def from_get_conn(operator: Any, samples: np.ndarray) -> Operator:
     ]
     most = elements.shape[-1] if in_jax else 2 * elements.shape[-1] + x.shape[1]
     dtype = np.result_type(elements.dtype, operator.dtype)
-    return Operator(connect, dtype, most, 8 * probe.nbytes + 4 * x.shape[1] + 64, fixed_shape=in_jax)
+    return Operator(connect, dtype, most, 8 * probe.nbytes + 4 * x.shape[1] + 64, fixed_shape=True)
 
 
 @jax.jit
@@ -89,11 +92,7 @@ def tabulated(operator: Any) -> Operator | None:
         return None
     tabulate = functools.partial(tabulate_terms, local_states=states, dtype=operator.dtype)
     if type(operator) in _ISING_OPERATORS:
-        field = (
-            np.asarray(operator.h).item()
-            if isinstance(operator.h, np.ndarray | np.generic | jax.Array)
-            else 0
-        )
+        field = 0 if isinstance(operator.h, StaticZero) else np.asarray(operator.h).item()
         coupling, edges = np.asarray(operator.J).item(), np.asarray(operator.edges)
         key, alive = (field, coupling, edges.tobytes()), None
         sites = [[site] for site in range(operator.hilbert.size)]

@@ -18,7 +18,7 @@ _EXCHANGE_RULES = (nk.sampler.rules.ExchangeRule, nk.sampler.rules.FermionHopRul
 
 
 def can_sample(sampler: Any) -> bool:
-    """Whether `advance_chains` can stand in for this sampler, whatever the model. Subclasses keep their code."""
+    """Whether `advance_chains` can stand in for this sampler. It never does for a subclass."""
     if type(sampler) is not nk.sampler.MetropolisSampler or not local_states(sampler.hilbert):
         return False
     if type(sampler.rule) in _EXCHANGE_RULES:
@@ -86,7 +86,7 @@ def advance_chains(
     if hilbert.constrained and result.samples.size and not _all_allowed(hilbert, result.samples):
         raise InputError(
             f"The moves of {sampler.rule} leave the constrained sector of {hilbert}. Use moves that keep the "
-            "constraint, such as MetropolisExchange (MetropolisFermionHop for fermions), or drop the constraint."
+            "constraint, such as MetropolisExchange (MetropolisFermionHop for fermions), or drop it."
         )
     return result
 
@@ -97,8 +97,8 @@ def _rule(sampler: Any, dtype: np.dtype) -> Rule:
     pairs, n_sites = np.array(sampler.rule.clusters, np.int32), sampler.hilbert.size
     if pairs.min() < -n_sites or pairs.max() >= n_sites:
         raise InputError(
-            f"The sampler exchanges sites {pairs.min()} to {pairs.max()}, but {sampler.hilbert} has {n_sites} "
-            "sites. Give it a graph or clusters of that size."
+            f"The sampler exchanges sites {pairs.min()} to {pairs.max()}, but {sampler.hilbert} has "
+            f"{n_sites} sites. Give it a graph or clusters of that size."
         )
     weights = sampler.rule.probabilities
     return Exchange(

@@ -26,10 +26,14 @@ def checked_configurations(hilbert: Any, configurations: Any) -> np.ndarray:
         raise InputError(
             f"Configurations of {hilbert} have {hilbert.size} sites, but these have shape {x.shape}."
         )
-    states = local_states(hilbert)
-    if states and not np.isin(x, states, kind="sort").all():
-        raise InputError(
-            f"The sites of {hilbert} take the values {list(states)}, but the configurations hold "
-            f"{x[~np.isin(x, states)][0]}. Use the same Hilbert space for the sampler and the operator."
-        )
+    check_values(hilbert, x, "the configurations")
     return x
+
+
+def check_values(hilbert: Any, values: np.ndarray, what: str) -> None:
+    states = local_states(hilbert)
+    if states and not np.isin(values, states, kind="sort").all():
+        raise InputError(
+            f"The sites of {hilbert} take the values {list(states)}, but {what} hold "
+            f"{values[~np.isin(values, states)][0]}. Use one Hilbert space for the sampler and the operator."
+        )

@@ -1,0 +1,64 @@
+"""vmcsr's side: the plugin's driver with `auto` settings, on a state trained for 100 steps."""
+
+import vmcsr.netket as vnk
+
+# isort: split
+import logging
+import time
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from benchmarks.workers import CACHE
+from benchmarks.workloads import DIAG_SHIFT, WORKLOADS, Workload
+
+TRAINING_STEPS = 100
+
+logging.getLogger("vmcsr").setLevel(logging.WARNING)
+
+
+def driver_for(workload: Workload, unique: Any = "auto", **options: Any) -> Any:
+    state = workload.state(vnk.MCState, unique=unique)
+    optimizer = optax.sgd(workload.rate)
+    return vnk.VMC_SR(workload.hamiltonian, optimizer, variational_state=state, diag_shift=DIAG_SHIFT, **options)
+
+
+def train(name: str) -> None:
+    """Does nothing once the trained state is in the cache. Both forms of `cnn` share one."""
+    driver = driver_for(WORKLOADS["cnn (ours)" if name == "cnn" else name]())
+    driver.run(TRAINING_STEPS, checkpoint=CACHE / name.split()[0], show_progress=False)
+
+
+class Ours:
+    def __init__(self, name: str, options: dict[str, Any] | None = None) -> None:
+        self.workload = WORKLOADS[name]()
+        self.driver = driver_for(self.workload, **options or {})
+        if not self.driver.restore(CACHE / name.split()[0]):
+            raise RuntimeError(f"{name} has not been trained")
+
+    def step(self) -> dict[str, Any]:
+        """One real step: its times, and what the peer needs to take the same one."""
+        return take_step(self.driver, self.workload.rate)
+
+
+def take_step(driver: Any, rate: float) -> dict[str, Any]:
+    before, seen = driver.state.parameters, {}
+
+    def keep_samples(*_: Any) -> bool:
+        seen["samples"] = np.asarray(driver.state.samples)
+        return True
+
+    start = time.perf_counter()
+    driver.run(1, show_progress=False, callback=keep_samples)
+    after = jax.block_until_ready(driver.state.parameters)
+    whole = time.perf_counter() - start
+    return {
+        "seconds": {**driver.seconds, "step": whole},
+        "info": driver.info,
+        "energy": complex(driver.energy.mean),
+        "parameters": jax.device_get(before),
+        "direction": jax.device_get(jax.tree.map(lambda old, new: (old - new) / rate, before, after)),
+        **seen,
+    }

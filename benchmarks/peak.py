@@ -1,0 +1,59 @@
+"""The share of this machine's matrix-product rate that each phase reaches.
+
+Only multiplications and additions that the algorithm needs are counted: none for random numbers, activation
+functions or moving data. So the shares are lower bounds on how busy the cores are.
+"""
+
+import math
+import timeit
+from statistics import median
+from typing import Any
+
+import jax
+import numpy as np
+
+from benchmarks.ours import driver_for
+from benchmarks.tables import table
+from benchmarks.workloads import CHAINS, DISCARD, WORKLOADS
+from vmcsr.netket import private
+from vmcsr.qgt.plan import trace_model
+from vmcsr.solve.cost import Problem
+
+# For one ψ(σ')/ψ(σ). An RBM multiplies once per changed site, adds, and multiplies, for each hidden unit.
+FLOPS_PER_RATIO = {
+    "tfi": 100 * 3,
+    "j1j2": 72 * (3 * 6 + 2),
+    "mlp": 2 * (36 * 256 + 256 * 256 + 256),
+    "cnn": 2 * 36 * 9 * (16 + 2 * 16 * 16),
+    "cnn (ours)": 2 * 9 * (2 * 16 + (12 + 30) * 16 * 16),  # an exchange reaches 12 cells, then 30
+    "vit": 2 * (9 * (4 * 60 + 2 * (6 * 60 * 60 + 9 * 60)) + 2 * 60 * 60),
+}
+
+
+def matmul_rate(dtype: type) -> float:
+    a = np.ones((2048, 2048), dtype)
+    return 2 * 2048**3 / min(timeit.repeat(lambda: a @ a, number=1, repeat=5))
+
+
+def print_shares(measured: dict[str, tuple[dict[str, float], list[Any]]]) -> None:
+    double, single = matmul_rate(np.float64), matmul_rate(np.float32)
+    rows = []
+    for name, (seconds, infos) in measured.items():
+        workload = WORKLOADS[name]()
+        state, sites = driver_for(workload).state, workload.hamiltonian.hilbert.size
+        samples = np.asarray(workload.hamiltonian.hilbert.random_state(jax.random.key(0), 256))
+        targets, elements = workload.hamiltonian.get_conn_padded(samples)
+        moves = np.sum((elements != 0) & (targets != samples[:, None]).any(axis=-1)) / len(samples)
+        ratios = {"sample": (workload.samples + DISCARD * CHAINS) * sites, "local_energies": workload.samples * moves}
+        shares = [count * FLOPS_PER_RATIO[name] / seconds[phase] / double for phase, count in ratios.items()]
+
+        model = trace_model(private.apply_function(state), state.parameters, {}, samples[0])
+        problem = Problem(model.plan(infos[-1].mode, factored=True), (workload.samples,), True, False)
+        flops = problem.flops(infos[-1].solver, math.ceil(median(info.iterations for info in infos)))
+        rows.append([f"`{name}`", *(f"{share:.0%}" for share in [*shares, flops / seconds["solve"] / single])])
+    table(
+        f"Share of the matrix-product peak: {double / 1e9:.0f} GFLOP/s in double precision, and for the solve "
+        f"{single / 1e9:.0f} in single.",
+        ["workload", "sampling", "local energies", "solve"],
+        rows,
+    )

@@ -1,0 +1,107 @@
+"""NetKet's side: its own sampler, local energies and solvers, on the parameters and samples of our step."""
+
+import contextlib
+import io
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import netket as nk
+import numpy as np
+import optax
+from jax.flatten_util import ravel_pytree
+
+from benchmarks.workers import timed
+from benchmarks.workloads import DIAG_SHIFT, WORKLOADS, Workload
+
+
+class _Replay(nk.vqs.MCState):
+    """A state whose samples, and local energies once they are known, are handed to it."""
+
+    given: Any = None
+    energies: Any = None
+
+    @property
+    def samples(self) -> jax.Array:
+        return self.given
+
+    def local_estimators(self, op: Any, *, chunk_size: int | None = None) -> Any:
+        return super().local_estimators(op, chunk_size=chunk_size) if self.energies is None else self.energies
+
+
+def preconditioner(workload: Workload, qgt: str, chunk_size: int | None) -> Any:
+    """With JAX's conjugate gradients at their default tolerance, 1e-5."""
+    kind = partial(getattr(nk.optimizer.qgt, qgt), chunk_size=chunk_size, holomorphic=workload.holomorphic)
+    return nk.optimizer.SR(kind, diag_shift=DIAG_SHIFT)
+
+
+def sr_driver(workload: Workload, state: Any, **options: Any) -> Any:
+    with contextlib.redirect_stdout(io.StringIO()):
+        optimizer = optax.sgd(workload.rate)
+        return nk.driver.VMC_SR(
+            workload.hamiltonian, optimizer, variational_state=state, diag_shift=DIAG_SHIFT, **options
+        )
+
+
+class NetKet:
+    """A `solver` below is a dict: {"qgt", "chunk_size"} for `SR`, else the arguments of `VMC_SR`."""
+
+    def __init__(self, name: str) -> None:
+        self.workload = WORKLOADS[name]()
+        self.live, self.replay = self.workload.state(nk.vqs.MCState), self.workload.state(_Replay)
+        self.solvers: dict[str, Callable[[], Any]] = {}
+
+    def take(self, step: dict[str, Any], energies: Any = None) -> None:
+        self.live.parameters = self.replay.parameters = jax.device_put(step["parameters"])
+        self.replay.given = jnp.asarray(step["samples"])
+        self.replay.energies = None if energies is None else nk.stats.LocalEstimators(jnp.asarray(energies))
+
+    def sample(self) -> float:
+        return timed(self.live.sample)[0]
+
+    def local_energies(self, chunk_size: int | None) -> tuple[float, np.ndarray]:
+        self.replay.energies = None
+        seconds, self.replay.energies = timed(
+            lambda: self.replay.local_estimators(self.workload.hamiltonian, chunk_size=chunk_size)
+        )
+        return seconds, np.asarray(self.replay.energies.data)
+
+    def solve(self, solver: dict[str, Any]) -> float:
+        if str(solver) not in self.solvers:
+            self.solvers[str(solver)] = self._solve_function(solver)
+        return timed(self.solvers[str(solver)])[0]
+
+    def _solve_function(self, solver: dict[str, Any]) -> Callable[[], Any]:
+        if "qgt" in solver:
+            sr = preconditioner(self.workload, **solver)
+            return lambda: sr(self.replay, self._force(solver["chunk_size"]))
+        driver = sr_driver(self.workload, self.replay, **solver)
+        return lambda: driver.compute_loss_and_update()[1]
+
+    def _force(self, chunk_size: int | None) -> Any:
+        state = self.replay
+        return _force(state.model, chunk_size, state.parameters, state.samples, state.energies.data)
+
+    def residual(self, direction: Any) -> float:
+        """‖F − (S + λ) d‖ / ‖F‖ in double precision, all by NetKet."""
+        tensor = preconditioner(self.workload, "QGTOnTheFly", None).lhs_constructor(self.replay)
+        force, product = (ravel_pytree(tree)[0] for tree in (self._force(None), tensor @ direction))
+        return float(jnp.linalg.norm(force - product) / jnp.linalg.norm(force))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _force(model: Any, chunk_size: int | None, parameters: Any, samples: Any, energies: Any) -> Any:
+    """What `expect_and_grad` does once it has the local energies."""
+    pull_back = nk.jax.vjp_chunked(
+        lambda p, x: model.apply({"params": p}, x),
+        parameters,
+        samples.reshape(energies.size, -1),
+        conjugate=True,
+        chunk_size=chunk_size,
+        chunk_argnums=1,
+        nondiff_argnums=1,
+    )
+    (force,) = pull_back(2 * (energies - energies.mean()).conj().ravel() / energies.size)
+    return nk.jax.tree_cast(force, parameters)

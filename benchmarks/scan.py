@@ -1,0 +1,90 @@
+"""Find NetKet's fastest configuration for a workload. The outcome is kept in the cache."""
+
+import json
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from benchmarks.workers import CACHE, Worker
+
+PEER = "benchmarks.peer_netket:NetKet"
+SOLVERS: list[dict[str, Any]] = [
+    {"use_ntk": True, "on_the_fly": False, "chunk_size_bwd": 1},
+    {"qgt": "QGTOnTheFly", "chunk_size": None},
+    {"qgt": "QGTOnTheFly", "chunk_size": 256},
+    {"qgt": "QGTJacobianDense", "chunk_size": 1},
+    {"qgt": "QGTJacobianDense", "chunk_size": 256},
+    {"qgt": "QGTJacobianPyTree", "chunk_size": 256},
+    {"use_ntk": True, "on_the_fly": False, "chunk_size_bwd": 256},
+    {"use_ntk": True, "on_the_fly": True, "chunk_size_bwd": 256},
+    {"use_ntk": False, "on_the_fly": False, "chunk_size_bwd": 256},
+]
+CHUNKS = (256, 1024, 4096)
+LONGEST = 40.0
+COMPILING = 5.0
+
+
+def best_configuration(name: str, step: dict[str, Any]) -> dict[str, Any]:
+    """{"chunk_size" for local energies, "solver", "tried", "default": the seconds of VMC_SR as it comes}."""
+    path = CACHE / f"{name}.json"
+    if not path.exists():
+        path.write_text(json.dumps(_scan(name, step), indent=1))
+    return json.loads(path.read_text())
+
+
+def _scan(name: str, step: dict[str, Any]) -> dict[str, Any]:
+    with Worker(PEER, name) as peer:
+        peer.call("take", step)
+        sampling = _second(lambda: peer.call("sample"))
+        _, energies = peer.call("local_energies", None)
+        by_chunk: dict[Any, float] = {None: peer.call("local_energies", None)[0]}
+        peer.call("take", {**step, "samples": step["samples"][:, :2]})  # chunks cost the same per sample
+        for chunk in CHUNKS:
+            by_chunk[chunk] = _second(lambda c=chunk: peer.call("local_energies", c)[0]) * energies.shape[1] / 2
+
+    tried: list[tuple[dict[str, Any], float | str]] = []
+    for solver in [*filter(lambda solver: _fits(solver, step), SOLVERS), {}]:
+        best = min((seconds for _, seconds in tried if isinstance(seconds, float)), default=LONGEST)
+        # One that cannot win is cut short. The default is timed in any case.
+        limit = min(LONGEST, 1.2 * best + COMPILING) if solver else LONGEST
+        with Worker(PEER, name) as peer:
+            peer.call("take", step, energies)
+            try:
+                peer.call("solve", solver, timeout=limit)
+                tried.append((solver, peer.call("solve", solver, timeout=limit)))
+            except TimeoutError:
+                tried.append((solver, f"over {limit:.0f} s"))
+        print(f"{name}: NetKet with {solver}: {tried[-1][1]}", file=sys.stderr)
+    default = tried[-1][1]
+    return {
+        "chunk_size": min(by_chunk, key=by_chunk.__getitem__),
+        "solver": min((entry for entry in tried if isinstance(entry[1], float)), key=lambda entry: entry[1])[0],
+        "default": sampling + by_chunk[None] + default if isinstance(default, float) else default,
+        "tried": [*tried, *(({"local energies": chunk}, seconds) for chunk, seconds in by_chunk.items())],
+    }
+
+
+def _second(function: Any) -> float:
+    """The first call compiles."""
+    function()
+    return function()
+
+
+def _fits(solver: dict[str, Any], step: dict[str, Any]) -> bool:
+    """Whether there is room for the P × P matrices of a solver that forms them."""
+    import jax
+
+    n_real = sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(step["parameters"])) / 8
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return solver.get("use_ntk") is not False or 3 * 8 * n_real**2 < memory
+
+
+def describe(solver: dict[str, Any]) -> str:
+    if "qgt" in solver:
+        return f"`{solver['qgt']}`" + (f", chunks of {solver['chunk_size']}" if solver["chunk_size"] else "")
+    if not solver:
+        return "`VMC_SR`"
+    kind = "on the fly" if solver["on_the_fly"] else "minSR" if solver["use_ntk"] else "Cholesky"
+    return f"`VMC_SR`, {kind}, chunks of {solver['chunk_size_bwd']}"

@@ -1,0 +1,37 @@
+"""What two shortcuts gain: recomputing only the units that a move reaches, and merging repeated samples."""
+
+from benchmarks.ours import TRAINING_STEPS, driver_for, take_step
+
+# isort: split
+from collections.abc import Sequence
+from typing import Any
+
+from benchmarks.tables import ratio, table
+from benchmarks.workloads import MLP, heisenberg, our_cnn
+from vmcsr import models
+
+
+class FullPassCNN(models.CNN):
+    def ratios(self, n_sites: int, local_states: Any) -> None:
+        return None
+
+
+def _row(label: str, slow: Any, fast: Any, rate: float, phases: Sequence[str], rounds: int) -> list[str]:
+    steps = [[take_step(driver, rate)["seconds"] for driver in (slow, fast)] for _ in range(1 + rounds)][1:]
+    gains = {phase: ratio(*([step[side][phase] for step in steps] for side in (0, 1))) for phase in phases}
+    return [label, *(gains.get(phase, "") for phase in ("sample", "local_energies", "solve"))]
+
+
+def main(rounds: int) -> None:
+    # The cost of a move does not depend on the weights, so these two are not trained.
+    large = [heisenberg(our_cnn(16, kind), 128, 1e-4, 0.5, (16, 16)) for kind in (FullPassCNN, models.CNN)]
+    label = "`cnn (ours)`, 16×16, 128 samples: local recomputation against full passes"
+    rows = [_row(label, *map(driver_for, large), 1e-4, ["sample", "local_energies"], min(rounds, 2))]
+
+    small = heisenberg(MLP(), 16384, 0.003, size=(12,))
+    merged, plain = driver_for(small), driver_for(small, unique=False)
+    merged.run(TRAINING_STEPS, show_progress=False)
+    plain.state.parameters = merged.state.parameters
+    label = "`mlp`, 12-site chain, 16,384 samples: unique samples on against off"
+    rows.append(_row(label, plain, merged, small.rate, ["local_energies", "solve"], rounds))
+    table("Gains from two shortcuts.", ["", "sampling", "local energies", "solve"], rows)

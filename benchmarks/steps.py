@@ -1,0 +1,122 @@
+"""The main comparison: whole steps and their phases, ours against NetKet's best, in alternation."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from benchmarks import scan
+from benchmarks.tables import figure, ratio, table
+from benchmarks.workers import Worker, in_new_process
+
+OURS = "benchmarks.ours:Ours"
+PHASES = ("sample", "local_energies", "solve", "step")
+# Other ways to write a workload's function. They meet the same peer.
+VARIANTS = {"cnn": ["cnn (ours)"]}
+
+
+@dataclass
+class Side:
+    """The seconds of each round. The first round compiles, and is kept apart."""
+
+    rounds: list[dict[str, float]] = field(default_factory=list)
+    infos: list[Any] = field(default_factory=list)
+    peak_gb: float = 0.0
+
+    def seconds(self, phase: str) -> list[float]:
+        return [entry[phase] for entry in self.rounds[1:]]
+
+    def phases(self) -> list[str]:
+        return [figure(median(self.seconds(phase))) for phase in PHASES]
+
+    def overheads(self) -> list[str]:
+        return [figure(max(self.rounds[0]["step"] - median(self.seconds("step")), 0)), figure(self.peak_gb)]
+
+
+@dataclass
+class Comparison:
+    name: str
+    ours: dict[str, Side]
+    netket: Side
+    best: dict[str, Any]
+    residual: float
+
+
+def compare(name: str, rounds: int) -> Comparison:
+    in_new_process("benchmarks.ours:train", name)
+    ours, netket, residuals = {variant: Side() for variant in (name, *VARIANTS.get(name, []))}, Side(), []
+    with ExitStack() as stack:
+        workers = {variant: stack.enter_context(Worker(OURS, variant)) for variant in ours}
+        peer, judge = (stack.enter_context(Worker(scan.PEER, name)) for _ in range(2))
+        for _ in range(1 + rounds):
+            steps = {variant: worker.call("step") for variant, worker in workers.items()}
+            for variant, side in ours.items():
+                side.rounds.append(steps[variant]["seconds"])
+                side.infos.append(steps[variant]["info"])
+            step = steps[name]
+            best = scan.best_configuration(name, step)
+            peer.call("take", step)
+            seconds = {"sample": peer.call("sample")}
+            seconds["local_energies"], energies = peer.call("local_energies", best["chunk_size"])
+            seconds["solve"] = peer.call("solve", best["solver"])
+            netket.rounds.append({**seconds, "step": sum(seconds.values())})
+
+            np.testing.assert_allclose(step["energy"], energies.mean(), rtol=1e-10)
+            judge.call("take", step, energies)
+            residuals.append(judge.call("residual", step["direction"]))
+            if not residuals[-1] <= 1e-5:
+                raise SystemExit(f"{name}: our direction has a residual of {residuals[-1]:.3g}, over 1e-5")
+        for variant, side in ours.items():
+            side.peak_gb = workers[variant].peak_gb()
+        netket.peak_gb = peer.peak_gb()
+    return Comparison(name, ours, netket, best, max(residuals))
+
+
+def main(names: Sequence[str], rounds: int) -> None:
+    done = [compare(name, rounds) for name in names]
+    pairs = [(variant, side, entry) for entry in done for variant, side in entry.ours.items()]
+    table(
+        "NetKet's time over ours: the median, and the range over the rounds.",
+        ["workload", "sampling", "local energies", "solve", "whole step"],
+        (
+            [f"`{variant}`", *(ratio(entry.netket.seconds(phase), side.seconds(phase)) for phase in PHASES)]
+            for variant, side, entry in pairs
+        ),
+    )
+    columns = ["sampling", "local energies", "solve", "step", "compile", "peak GB"]
+    table(
+        "vmcsr, seconds.",
+        ["workload", *columns, "`auto` took", "worst residual"],
+        (
+            [
+                f"`{variant}`",
+                *side.phases(),
+                *side.overheads(),
+                f"{side.infos[-1].method}, {side.infos[-1].solver}",
+                f"{entry.residual:.1e}" if variant == entry.name else "",
+            ]
+            for variant, side, entry in pairs
+        ),
+    )
+    table(
+        "NetKet at its best, seconds.",
+        ["workload", *columns, "best solver", "step by default"],
+        (
+            [
+                f"`{entry.name}`",
+                *entry.netket.phases(),
+                *entry.netket.overheads(),
+                scan.describe(entry.best["solver"]),
+                default if isinstance(default := entry.best["default"], str) else figure(default),
+            ]
+            for entry in done
+        ),
+    )
+    measured = {
+        variant: ({phase: median(side.seconds(phase)) for phase in PHASES}, side.infos[1:])
+        for variant, side, _ in pairs
+    }
+    in_new_process("benchmarks.peak:print_shares", measured)

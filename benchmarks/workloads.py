@@ -1,0 +1,84 @@
+"""The benchmark's systems and models. All are plain NetKet or flax, but for `vit` and `cnn (ours)`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import netket as nk
+
+from vmcsr import models
+
+CHAINS = 128
+DISCARD = 2
+DIAG_SHIFT = 1e-3
+
+
+class MLP(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        for _ in range(2):
+            x = nn.gelu(nn.Dense(256, param_dtype=float)(x))
+        return nn.Dense(1, param_dtype=float)(x)[..., 0]
+
+
+class CNN(nn.Module):
+    side: int = 6
+
+    @nn.compact
+    def __call__(self, x):
+        x = x.reshape(*x.shape[:-1], self.side, self.side, 1)
+        for _ in range(3):
+            x = nn.gelu(nn.Conv(16, (3, 3), padding="CIRCULAR", param_dtype=float)(x))
+        out = nn.Dense(2, param_dtype=float)(x).sum(axis=(-3, -2))
+        return out[..., 0] + 1j * out[..., 1]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`rate` is the learning rate that trains it; `holomorphic` is what NetKet has to be told."""
+
+    hamiltonian: Any
+    sampler: Any
+    model: Any
+    samples: int
+    rate: float
+    holomorphic: bool | None = None
+
+    def state(self, kind: Callable, **options: Any) -> Any:
+        """A fresh `kind`, which is NetKet's MCState or ours."""
+        return kind(self.sampler, self.model, n_samples=self.samples, n_discard_per_chain=DISCARD, seed=0, **options)
+
+
+def ising(model: Any, samples: int, rate: float, side: int = 10) -> Workload:
+    graph = nk.graph.Square(side)
+    hilbert = nk.hilbert.Spin(0.5, graph.n_nodes)
+    sampler = nk.sampler.MetropolisLocal(hilbert, n_chains=CHAINS)
+    return Workload(nk.operator.IsingJax(hilbert, graph, h=3.0, J=-1.0), sampler, model, samples, rate)
+
+
+def heisenberg(model: Any, samples: int, rate: float, j2: float = 0.0, size: tuple = (6, 6), **more: Any) -> Workload:
+    graph = nk.graph.Hypercube(size[0], len(size), max_neighbor_order=2 if j2 else 1)
+    hilbert = nk.hilbert.Spin(0.5, graph.n_nodes, total_sz=0)
+    couplings = {"J": [1.0, j2], "sign_rule": [True, False]} if j2 else {}
+    hamiltonian = nk.operator.Heisenberg(hilbert, graph, **couplings).to_jax_operator()
+    sampler = nk.sampler.MetropolisExchange(hilbert, graph=graph, n_chains=CHAINS)
+    return Workload(hamiltonian, sampler, model, samples, rate, **more)
+
+
+def our_cnn(side: int = 6, kind: type = models.CNN) -> Any:
+    """The same function as `CNN`, with the same parameters."""
+    return kind((side, side), channels=16, depth=3, residual=False, output_bias=True)
+
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "tfi": lambda: ising(nk.models.RBM(alpha=1), 4096, 0.003),
+    "j1j2": lambda: heisenberg(
+        nk.models.RBM(alpha=2, param_dtype=jnp.complex128), 4096, 0.005, 0.5, holomorphic=True
+    ),
+    "mlp": lambda: heisenberg(MLP(), 2048, 0.003),
+    "cnn": lambda: heisenberg(CNN(), 1024, 0.003, 0.5),
+    "cnn (ours)": lambda: heisenberg(our_cnn(), 1024, 0.003, 0.5),
+    "vit": lambda: heisenberg(models.ViT((6, 6), features=60, heads=10, depth=2), 512, 0.003, 0.5),
+}

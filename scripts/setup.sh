@@ -1,0 +1,25 @@
+#!/bin/bash
+# Make .venv, with vmcsr, an MPI of its own (the mpich wheel) and the test tools. A second call is quick.
+# PYTHON names the interpreter and VENV the folder, if the defaults do not suit.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+venv=${VENV:-.venv}
+python=${PYTHON:-python3}
+
+wanted=$(cat pyproject.toml constraints.txt scripts/setup.sh | cksum)
+[ "$(cat "$venv/.installed" 2> /dev/null)" = "$wanted" ] && exit
+
+"$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' || {
+    echo "vmcsr needs Python 3.11 or newer. Name one, as in: PYTHON=python3.12 $0" >&2
+    exit 1
+}
+echo "Installing vmcsr into $venv ..." >&2
+[ -x "$venv/bin/python" ] || "$python" -m venv "$venv"
+PATH=$(cd "$venv/bin" && pwd):$PATH
+install() { python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt "$@"; }
+
+install mpich --editable '.[mpi,dev]'
+# mpi4jax is compiled against the mpicc just installed. CUDA_PATH=/dev/null leaves out its CUDA part.
+CUDA_PATH=/dev/null install mpi4jax > "$venv/mpi4jax.log" 2>&1 ||
+    echo "mpi4jax did not build (it needs a C++ compiler; see $venv/mpi4jax.log). Using mpi4py alone." >&2
+echo "$wanted" > "$venv/.installed"

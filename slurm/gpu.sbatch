@@ -1,0 +1,18 @@
+#!/bin/bash
+# One rank per GPU. This script has not been run: vmcsr has not been tested on a GPU.
+#   sbatch slurm/gpu.sbatch job.toml [--set table.key=value] [--out DIR]
+# It needs JAX's CUDA build. Keep --ntasks-per-node equal to the number of GPUs per node.
+#SBATCH --job-name=vmcsr
+#SBATCH --nodes=1
+#SBATCH --ntasks-per-node=4
+#SBATCH --gres=gpu:4
+#SBATCH --cpus-per-task=4
+#SBATCH --time=01:00:00
+#SBATCH --signal=USR1@120
+
+export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
+launch=(srun --mpi="${SLURM_MPI_TYPE:-pmi2}" --wait=15)
+
+# Each rank takes the entry of CUDA_VISIBLE_DEVICES at its local rank; the doctor shows the outcome.
+"${launch[@]}" vmcsr doctor || exit
+"${launch[@]}" vmcsr run --out "runs/slurm-$SLURM_JOB_ID" "${@:-examples/heisenberg.toml}"

@@ -1,0 +1,92 @@
+"""The scripts in slurm/, on a real Slurm: scripts/with-slurm.sh python -m pytest tests/cluster/check_slurm.py"""
+
+import os
+import re
+import signal
+import subprocess
+
+import pytest
+
+from tests.jobs.running import SMALL_JOB, VMCSR, read_log, read_result, wait_for
+from tests.launching import PATH, ROOT
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    assert "SLURM_CONF" in os.environ, "run this through scripts/with-slurm.sh"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", PATH)
+    (tmp_path / "job.toml").write_text(SMALL_JOB)
+    yield
+    output("scancel", "--me")
+    for path in sorted(tmp_path.glob("slurm-*.out")):
+        print(path.name, path.read_text(), sep="\n")
+
+
+def output(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
+
+
+def submit(script, *options, arguments=()):
+    return output("sbatch", "--parsable", *options, ROOT / "slurm" / script, "job.toml", *arguments).strip()
+
+
+def field(job, name):
+    return re.findall(rf"\b{name}=(\S+)", output("scontrol", "show", "job", job))
+
+
+def exit_codes(job):
+    wait_for(lambda: not output("squeue", "--noheader", "--jobs", job))
+    return field(job, "ExitCode")
+
+
+def test_a_dead_rank_ends_the_job_and_the_next_one_goes_on(tmp_path):
+    folder = tmp_path / "run"
+    endless = ["--out", folder, "--set", "optimizer.steps=1000000", "output.checkpoint_every=5"]
+    job = submit("cpu.sbatch", arguments=endless)
+    wait_for(lambda: len(read_log(folder)) > 10)
+    rank_one = re.search(r"^(\d+) +\d+ +0 +1 +1\b", output("scontrol", "listpids", job), flags=re.M)
+    os.kill(int(rank_one[1]), signal.SIGKILL)
+    wait_for(lambda: field(job, "JobState") == ["FAILED"], seconds=30)
+
+    before = read_log(folder)
+    steps = len(before) + 5
+    assert exit_codes(
+        submit("cpu.sbatch", arguments=["--out", folder, f"--set=optimizer.steps={steps}"])
+    ) == ["0:0"]
+    assert read_log(folder)[:-5] == before
+    assert (read_result(folder)["ranks"], read_result(folder)["steps"]) == (2, steps)
+
+
+def test_a_time_limit_requeues_the_job_and_a_scan_runs_meanwhile(tmp_path, monkeypatch):
+    (tmp_path / "job.toml").write_text(SMALL_JOB.replace("steps = 60", "steps = 1000000"))
+    # Slurm looks at its limits every 30 s, so the signal comes 15 to 45 s after the start.
+    job = submit("requeue.sbatch", "--time=2", "--signal=USR1@75")
+    folder = tmp_path / "runs" / f"slurm-{job}"
+    monkeypatch.setenv("VALUES", "0.5 2")
+    monkeypatch.setenv("KEY", "system.J")
+    scan = submit("scan.sbatch", "--array=0-1", "--ntasks=1", arguments=["--set", "optimizer.steps=60"])
+
+    restarts = wait_for(
+        lambda: field(job, "JobState") == ["PENDING"] and read_log(folder) and field(job, "Restarts")
+    )
+    before = read_log(folder)
+    assert restarts != ["0"]
+    assert f"Stopped by SIGUSR1 after {len(before)} of" in (tmp_path / f"slurm-{job}.out").read_text()
+    (tmp_path / "job.toml").write_text(SMALL_JOB.replace("steps = 60", f"steps = {len(before) + 5}"))
+    assert exit_codes(job) == ["0:0"]
+    assert read_log(folder)[:-5] == before
+    assert [line["step"] for line in read_log(folder)] == list(range(len(before) + 5))
+    assert f"going on from step {len(before)}" in (tmp_path / f"slurm-{job}.out").read_text()
+
+    assert exit_codes(scan) == ["0:0", "0:0"]
+    energies = [read_result(tmp_path / "runs" / f"scan-{scan}" / f"J={J}")["energy"] for J in (0.5, 2)]
+    assert energies[1] == pytest.approx(4 * energies[0], rel=0.02)
+
+
+def test_the_doctor_explains_a_bare_srun():
+    done = subprocess.run(
+        ["srun", "-n2", *VMCSR, "doctor"], capture_output=True, text=True, check=False, timeout=60
+    )
+    assert done.returncode == 1
+    assert "srun --mpi=pmi2" in done.stdout

@@ -1,0 +1,219 @@
+"""Jobs from file to run folder, in this process."""
+
+import csv
+import json
+import shutil
+import warnings
+
+import netket as nk
+import numpy as np
+import pytest
+from netket.operator.spin import sigmax
+
+import vmcsr.jobs
+from tests.jobs.running import SMALL_JOB, read_log, read_result
+from tests.launching import ROOT
+from vmcsr.errors import InputError, VmcsrWarning
+from vmcsr.jobs import figure, report
+from vmcsr.jobs.check import check_job
+
+EXACT = -14.6043736357  # the 8-site Heisenberg ring; test_load_... diagonalises it
+OWN_JOB = """
+system.python = "own.py:system"
+ansatz.python = "own.py:ansatz"
+sampling = { samples = 256, chains = 16 }
+optimizer = { steps = 40, learning_rate = 0.05 }
+measure = { samples = 1024 }
+"""
+OWN_CODE = """
+import flax.linen as nn
+import netket as nk
+
+def system():
+    return nk.operator.Ising(nk.hilbert.Spin(0.5, 4), nk.graph.Chain(4), h=2.0, J=-1.0)
+
+class Net(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nk.nn.log_cosh(nn.Dense(4, param_dtype=float)(x / 4)).sum(axis=-1)
+
+def ansatz(hilbert):
+    return Net()
+"""
+
+
+def test_the_run_folder(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs" / "007").mkdir(parents=True)
+    folder = run("optimizer.diag_shift={start=1e-2,end=1e-4}", "measure.exact=auto", out=None).folder
+    assert str(folder) == "runs/008"
+
+    result = read_result(folder)
+    assert result["exact_energy"] == pytest.approx(EXACT)
+    assert result["energy"] == pytest.approx(EXACT, rel=1e-3)
+    assert result["relative_error"] == pytest.approx(1 - result["energy"] / EXACT, abs=1e-9)
+    assert result["energy_per_site"] == result["energy"] / 8
+    assert result["v_score"] == pytest.approx(8 * result["variance"] / result["energy"] ** 2)
+    assert 0 < result["energy_error"] < 0.01 and abs(result["r_hat"] - 1) < 0.05
+    assert (result["steps"], result["ranks"], result["format"]) == (60, 1, 1)
+
+    log = [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
+    assert [line["step"] for line in log] == list(range(60))
+    np.testing.assert_allclose([line["diag_shift"] for line in log], np.geomspace(1e-2, 1e-4, 60))
+    assert all(0 < line["acceptance"] <= 1 and line["residual"] <= 1e-5 for line in log)
+    assert set(log[0]["seconds"]) == {"sample", "local_energies", "solve"}
+    assert json.loads((folder / "job.json").read_text())["ansatz"]["dtype"] == "float64"
+    assert json.loads((folder / "versions.json").read_text())["netket"] == nk.__version__
+
+
+def test_stopping_and_extending_give_the_uninterrupted_run(run, tmp_path):
+    whole = run("optimizer.steps=12", out="whole")
+    stopped = run("optimizer.steps=8", max_time=1e-9)
+    assert (stopped.step, stopped.stopped_by, stopped.result) == (1, "--max-time", None)
+    run("optimizer.steps=8")
+    with (stopped.folder / "log.jsonl").open("a") as log:  # what a kill leaves beyond the checkpoint
+        log.write('{"step": 8, "energy": 0.0}\n{"step": 9, "ener')
+    run("optimizer.steps=12", max_time=1e-9)
+    assert not (stopped.folder / "result.json").exists()
+
+    newest = max((stopped.folder / "checkpoints").glob("*.ckpt"))
+    newest.write_bytes(newest.read_bytes()[:-1])
+    with pytest.warns(VmcsrWarning, match="damaged"):
+        assert run("optimizer.steps=12").result == whole.result
+    assert run("optimizer.steps=12").result == whole.result
+    assert read_log(stopped.folder) == read_log(whole.folder)
+
+    changed = run(
+        "optimizer.steps=13", "optimizer.learning_rate={start=0.1,end=0.01}", "optimizer.diag_shift=0.5"
+    )
+    assert read_log(changed.folder)[-1]["diag_shift"] == 0.5
+
+
+def test_a_job_that_does_not_fit_is_refused_and_changes_nothing(run, tmp_path):
+    folder = run("optimizer.steps=3").folder
+
+    def contents():
+        return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    before = contents()
+    for override, message in [
+        ("system.J2=-0.1", "system.J2 was 0.0 and is now -0.1"),
+        ("ansatz.alpha=1", "ansatz.alpha was 2.0 and is now 1.0"),
+        ("sampling.seed=1", "sampling.seed was 0 and is now 1"),
+        ("optimizer.steps=2", "is at step 3 already"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            run(override)
+    assert contents() == before
+
+    shutil.rmtree(folder / "checkpoints")
+    with pytest.raises(InputError, match="finished run but no checkpoint"):
+        run()
+    (folder / "job.json").write_text('{"format": 99}')
+    with pytest.raises(InputError, match="format 99"):
+        run()
+    (folder / "job.json").unlink()
+    with pytest.raises(InputError, match="not a run folder"):
+        run()
+    with pytest.raises(InputError, match="too many for this machine"):
+        run("ansatz.alpha=1024", "system.size=20000")
+
+
+def test_load_gives_the_state_in_the_physical_basis(run):
+    folder = run().folder
+    state = vmcsr.jobs.load(folder)
+    hamiltonian = nk.operator.Heisenberg(state.hilbert, nk.graph.Chain(8), sign_rule=False)
+    energies, vectors = np.linalg.eigh(hamiltonian.to_dense())
+    assert energies[0] == pytest.approx(EXACT)
+    assert abs(vectors[:, 0] @ np.asarray(state.to_array())) > 0.999
+    state.n_samples = 4096
+    assert state.expect(sigmax(state.hilbert, 0) @ sigmax(state.hilbert, 1)).mean.real == pytest.approx(
+        EXACT / 24, abs=0.1
+    )
+    with np.load(folder / "parameters.npz") as arrays:
+        np.testing.assert_array_equal(arrays["params/Dense/kernel"], state.parameters["Dense"]["kernel"])
+
+
+def test_a_folder_of_format_1_opens_and_goes_on(run, tmp_path):
+    """tests/jobs/format1 was written by version 0.1.0 on two ranks. Never write it again."""
+    folder = shutil.copytree(ROOT / "tests/jobs/format1", tmp_path / "run")
+    text, before = (folder / "job.toml").read_text(), read_log(folder)
+    with np.load(folder / "parameters.npz") as arrays:
+        kernel = vmcsr.jobs.load(folder).parameters["Dense"]["kernel"]
+        np.testing.assert_array_equal(arrays["params/Dense/kernel"], kernel)
+    assert "finished, 60 of 60 steps" in report.summarise([report.read_run(folder)])
+    assert run("optimizer.steps=62", text=text).result["energy"] == pytest.approx(EXACT, rel=1e-3)
+    assert read_log(folder)[:-2] == before
+
+
+def test_the_users_own_system_and_ansatz(run, tmp_path):
+    outcome = run(text=OWN_JOB, files={"own.py": OWN_CODE})
+    assert outcome.result["exact_energy"] == pytest.approx(-2 * sum((5 + s * 8**0.5) ** 0.5 for s in (1, -1)))
+    assert abs(outcome.result["relative_error"]) < 3e-3
+    with pytest.raises(InputError, match=r"the code of system\.python has changed"):
+        run(text=OWN_JOB, files={"own.py": OWN_CODE.replace("h=2.0", "h=2.5")})
+    run("measure.exact=false", text=OWN_JOB, files={"own.py": "# a remark\n" + OWN_CODE})
+    (tmp_path / "own.py").unlink()
+    assert vmcsr.jobs.load(outcome.folder).n_parameters == 20
+
+
+@pytest.mark.parametrize(
+    ("ansatz", "parameters"),
+    [
+        ('kind = "jastrow"', 28),
+        ('kind = "mlp"\nfeatures = "16, 4"', None),
+        ('alpha = 1\nsymmetry = "full"\ndtype = "complex128"', None),
+        ('kind = "cnn"\nchannels = 4\ndepth = 2', None),
+        ('kind = "vit"\nfeatures = 4\nheads = 2\ndepth = 1', None),
+        ('kind = "plaquette"\nshape = 3\nsymmetry = "translation"', 8),
+        ('kind = "rnn"\nfeatures = 4', None),
+    ],
+    ids=["jastrow", "mlp", "symmetric", "cnn", "vit", "plaquette", "rnn"],
+)
+def test_every_kind_of_ansatz_learns(run, ansatz, parameters):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", VmcsrWarning)
+        outcome = run(
+            "optimizer.momentum=0", "measure.samples=256", text=SMALL_JOB.replace("alpha = 2", ansatz)
+        )
+    assert outcome.result["energy"] == pytest.approx(EXACT, rel=0.06)
+    if parameters:
+        with np.load(outcome.folder / "parameters.npz") as arrays:
+            assert sum(arrays[name].size for name in arrays if name != "format") == parameters
+    if "rnn" in ansatz:
+        state = vmcsr.jobs.load(outcome.folder)
+        physical = nk.operator.Heisenberg(state.hilbert, nk.graph.Chain(8), sign_rule=False)
+        assert state.sampler.is_exact
+        assert state.expect(physical).mean.real == pytest.approx(EXACT, rel=0.06)
+
+
+def test_report(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    finished = run("optimizer.steps=4", "measure.exact=-14.6", out="=a")
+    run("optimizer.steps=4", "measure.exact=-14.6", "system.J=2", out="b", max_time=1e-9)
+    runs = [report.read_run(path.relative_to(tmp_path)) for path in (tmp_path / "=a", tmp_path / "b")]
+    assert "b: not finished, 1 of 4 steps\nsystem.J = 2.0" in report.summarise(runs)
+
+    report.write_csv(runs, tmp_path / "scan.csv")
+    rows = list(csv.DictReader((tmp_path / "scan.csv").read_text().splitlines()))
+    assert [(row["run"], row["system.J"], row["steps"]) for row in rows] == [
+        ("'=a", "1.0", "4"),
+        ("b", "2.0", "1"),
+    ]
+    assert (float(rows[0]["energy"]), rows[1]["energy"]) == (finished.result["energy"], "")
+
+    figure.draw(runs, tmp_path / "runs.svg")
+    assert all(text in (tmp_path / "runs.svg").read_text() for text in ("exact", "=a", "seconds per step"))
+    with pytest.raises(InputError, match="not a run folder"):
+        report.read_run(tmp_path)
+
+
+def test_check_finds_a_wrong_derivative_and_a_missing_conjugate(job_from):
+    assert check_job(job_from(OWN_JOB, files={"own.py": OWN_CODE})).ok
+    code = "import jax\n" + OWN_CODE.replace(
+        "J=-1.0)", "J=-1.0) + nk.operator.spin.sigmap(nk.hilbert.Spin(0.5, 4), 2)"
+    )
+    code = code.replace("nk.nn.log_cosh(", "(lambda y: y * jax.lax.stop_gradient(y))(")
+    found = check_job(job_from(OWN_JOB, files={"own.py": code}))
+    assert "Dense_0/kernel" in found.faulty_leaves
+    assert [finding.status for finding in found.findings if finding.check == "hermitian"] == ["failed"]
