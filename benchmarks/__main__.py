@@ -14,15 +14,19 @@ SECTIONS = {
     "steps": lambda names, rounds: steps.main(names or WORKLOADS, rounds),
     "methods": lambda names, rounds: methods.main(names or WORKLOADS[:3], min(rounds, 3)),
     "shortcuts": lambda _, rounds: in_new_process("benchmarks.shortcuts:main", rounds),
-    "auto": lambda _, rounds: in_new_process("benchmarks.auto:main", rounds),
+    "auto": lambda *_: in_new_process("benchmarks.auto:main"),
     "ranks": lambda names, rounds: ranks.main(names or WORKLOADS, rounds),
     "quantax": lambda names, rounds: against_quantax.main(names or WORKLOADS, rounds),
 }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; default: all")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; default: all"
+    )
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS)
     parser.add_argument("--rounds", type=int, default=5, help="timed steps on each side")
     arguments = parser.parse_args()

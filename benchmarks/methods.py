@@ -19,7 +19,7 @@ def _against_netket(name: str, method: str, rounds: int) -> list[str]:
     ours, theirs = [], []
     with Worker(OURS, name, {"method": method, "solver": "cg"}) as worker, Worker(scan.PEER, name) as peer:
         for _ in range(1 + rounds):
-            step = worker.call("step")
+            step = worker.call("steps")
             best = scan.best_configuration(name, step)
             candidates = [entry for entry in best["tried"] if entry[0].get("qgt") == COUNTERPARTS[method]]
             solver, _ = min(reversed(candidates), key=lambda e: e[1] if isinstance(e[1], float) else np.inf)
@@ -28,7 +28,14 @@ def _against_netket(name: str, method: str, rounds: int) -> list[str]:
             ours.append(step["seconds"]["solve"])
             theirs.append(peer.call("solve", solver))
     times = [figure(median(side[1:])) for side in (ours, theirs)]
-    return [f"`{name}`", f"`{method}`", times[0], scan.describe(solver), times[1], ratio(theirs[1:], ours[1:])]
+    return [
+        f"`{name}`",
+        f"`{method}`",
+        times[0],
+        scan.describe(solver),
+        times[1],
+        ratio(theirs[1:], ours[1:]),
+    ]
 
 
 def chunked_product(n_samples: int) -> list[Any]:

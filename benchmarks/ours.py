@@ -15,6 +15,7 @@ from benchmarks.workers import CACHE
 from benchmarks.workloads import DIAG_SHIFT, WORKLOADS, Workload
 
 TRAINING_STEPS = 100
+ROUND_SECONDS = 1.0
 
 logging.getLogger("vmcsr").setLevel(logging.WARNING)
 
@@ -22,7 +23,9 @@ logging.getLogger("vmcsr").setLevel(logging.WARNING)
 def driver_for(workload: Workload, unique: Any = "auto", **options: Any) -> Any:
     state = workload.state(vnk.MCState, unique=unique)
     optimizer = optax.sgd(workload.rate)
-    return vnk.VMC_SR(workload.hamiltonian, optimizer, variational_state=state, diag_shift=DIAG_SHIFT, **options)
+    return vnk.VMC_SR(
+        workload.hamiltonian, optimizer, variational_state=state, diag_shift=DIAG_SHIFT, **options
+    )
 
 
 def train(name: str) -> None:
@@ -33,7 +36,7 @@ def train(name: str) -> None:
 
 class Ours:
     def __init__(self, name: str, options: dict[str, Any] | None = None) -> None:
-        self.workload = WORKLOADS[name]()
+        self.workload, self.is_compiled = WORKLOADS[name](), False
         self.driver = driver_for(self.workload, **options or {})
         if not self.driver.restore(CACHE / name.split()[0]):
             raise RuntimeError(f"{name} has not been trained")
@@ -41,6 +44,15 @@ class Ours:
     def step(self) -> dict[str, Any]:
         """One real step: its times, and what the peer needs to take the same one."""
         return take_step(self.driver, self.workload.rate)
+
+    def steps(self) -> dict[str, Any]:
+        """The last of a few steps, with the mean times of all: what is done now and then must count too."""
+        steps = [self.step()]
+        while sum(step["seconds"]["step"] for step in steps) < ROUND_SECONDS and self.is_compiled:
+            steps.append(self.step())
+        self.is_compiled = True
+        mean = {phase: np.mean([step["seconds"][phase] for step in steps]) for phase in steps[0]["seconds"]}
+        return {**steps[-1], "seconds": mean}
 
 
 def take_step(driver: Any, rate: float) -> dict[str, Any]:

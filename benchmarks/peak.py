@@ -44,13 +44,18 @@ def print_shares(measured: dict[str, tuple[dict[str, float], list[Any]]]) -> Non
         samples = np.asarray(workload.hamiltonian.hilbert.random_state(jax.random.key(0), 256))
         targets, elements = workload.hamiltonian.get_conn_padded(samples)
         moves = np.sum((elements != 0) & (targets != samples[:, None]).any(axis=-1)) / len(samples)
-        ratios = {"sample": (workload.samples + DISCARD * CHAINS) * sites, "local_energies": workload.samples * moves}
+        ratios = {
+            "sample": (workload.samples + DISCARD * CHAINS) * sites,
+            "local_energies": workload.samples * moves,
+        }
         shares = [count * FLOPS_PER_RATIO[name] / seconds[phase] / double for phase, count in ratios.items()]
 
         model = trace_model(private.apply_function(state), state.parameters, {}, samples[0])
         problem = Problem(model.plan(infos[-1].mode, factored=True), (workload.samples,), True, False)
         flops = problem.flops(infos[-1].solver, math.ceil(median(info.iterations for info in infos)))
-        rows.append([f"`{name}`", *(f"{share:.0%}" for share in [*shares, flops / seconds["solve"] / single])])
+        rows.append(
+            [f"`{name}`", *(f"{share:.0%}" for share in [*shares, flops / seconds["solve"] / single])]
+        )
     table(
         f"Share of the matrix-product peak: {double / 1e9:.0f} GFLOP/s in double precision, and for the solve "
         f"{single / 1e9:.0f} in single.",

@@ -40,7 +40,15 @@ def main(names: Sequence[str], rounds: int) -> None:
             ours = [*here, "vmcsr", variant, rounds]
             one = _seconds(["taskset", "-c", cores[0], *ours])
             two = _seconds(["taskset", "-c", ",".join(map(str, cores)), "mpirun", "-n", 2, *ours])
-            rows.append([f"`{variant}`", figure(median(one)), figure(median(two)), ratio(one, two), figure(median(netket))])
+            rows.append(
+                [
+                    f"`{variant}`",
+                    figure(median(one)),
+                    figure(median(two)),
+                    ratio(one, two),
+                    figure(median(netket)),
+                ]
+            )
     table(
         "Seconds for a whole step, with one core for each process.",
         ["workload", "1 rank", "2 ranks", "gain", "NetKet, 2 processes"],

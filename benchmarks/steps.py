@@ -52,7 +52,7 @@ def compare(name: str, rounds: int) -> Comparison:
         workers = {variant: stack.enter_context(Worker(OURS, variant)) for variant in ours}
         peer, judge = (stack.enter_context(Worker(scan.PEER, name)) for _ in range(2))
         for _ in range(1 + rounds):
-            steps = {variant: worker.call("step") for variant, worker in workers.items()}
+            steps = {variant: worker.call("steps") for variant, worker in workers.items()}
             for variant, side in ours.items():
                 side.rounds.append(steps[variant]["seconds"])
                 side.infos.append(steps[variant]["info"])

@@ -48,7 +48,9 @@ class Workload:
 
     def state(self, kind: Callable, **options: Any) -> Any:
         """A fresh `kind`, which is NetKet's MCState or ours."""
-        return kind(self.sampler, self.model, n_samples=self.samples, n_discard_per_chain=DISCARD, seed=0, **options)
+        return kind(
+            self.sampler, self.model, n_samples=self.samples, n_discard_per_chain=DISCARD, seed=0, **options
+        )
 
 
 def ising(model: Any, samples: int, rate: float, side: int = 10) -> Workload:
@@ -58,7 +60,9 @@ def ising(model: Any, samples: int, rate: float, side: int = 10) -> Workload:
     return Workload(nk.operator.IsingJax(hilbert, graph, h=3.0, J=-1.0), sampler, model, samples, rate)
 
 
-def heisenberg(model: Any, samples: int, rate: float, j2: float = 0.0, size: tuple = (6, 6), **more: Any) -> Workload:
+def heisenberg(
+    model: Any, samples: int, rate: float, j2: float = 0.0, size: tuple = (6, 6), **more: Any
+) -> Workload:
     graph = nk.graph.Hypercube(size[0], len(size), max_neighbor_order=2 if j2 else 1)
     hilbert = nk.hilbert.Spin(0.5, graph.n_nodes, total_sz=0)
     couplings = {"J": [1.0, j2], "sign_rule": [True, False]} if j2 else {}

@@ -7,8 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from vmcsr.diagnostics import check_ansatz
     from vmcsr.errors import InputError, LaunchError, NonFiniteError, VmcsrWarning
-    from vmcsr.optim import NaturalGradient
+    from vmcsr.jobs import load
+    from vmcsr.optim import NaturalGradient, StepControl
     from vmcsr.parallel import prepare_process
     from vmcsr.solve import GeometricTensor, SolveInfo, geometric_tensor
 
@@ -19,8 +21,11 @@ __all__ = [
     "NaturalGradient",
     "NonFiniteError",
     "SolveInfo",
+    "StepControl",
     "VmcsrWarning",
+    "check_ansatz",
     "geometric_tensor",
+    "load",
     "prepare_process",
 ]
 
@@ -31,8 +36,11 @@ _HOMES = {
     "NaturalGradient": "optim",
     "NonFiniteError": "errors",
     "SolveInfo": "solve",
+    "StepControl": "optim",
     "VmcsrWarning": "errors",
+    "check_ansatz": "diagnostics",
     "geometric_tensor": "solve",
+    "load": "jobs",
     "prepare_process": "parallel",
 }
 

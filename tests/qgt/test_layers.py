@@ -105,7 +105,10 @@ MODELS = {
     "rbm": (nk.models.RBM(param_dtype=complex), (1, 0, 0)),
     "mod_phase": (nk.models.RBMModPhase(), (2, 0, 0)),
     "jastrow": (nk.models.Jastrow(), (0, 0, 0)),
-    "dense_symm": (nk.models.RBMSymm(symmetries=CHAIN.space_group(), alpha=4, param_dtype=complex), (0, 0, 1)),
+    "dense_symm": (
+        nk.models.RBMSymm(symmetries=CHAIN.space_group(), alpha=4, param_dtype=complex),
+        (0, 0, 1),
+    ),
     "remat": (module(lambda _, x: jnp.tanh(nn.remat(nn.Dense)(3, param_dtype=float)(x))), (1, 0, 0)),
     "tied": (module(tied), (0, 0, 0)),
     "reused": (module(reused), (0, 0, 0)),
@@ -121,7 +124,9 @@ MODELS = {
 
 
 def check(apply_fun, params, method="factored", model_state=None):
-    S = vmcsr.geometric_tensor(apply_fun, params, SAMPLES, model_state=model_state, method=method, diag_shift=1e-3)
+    S = vmcsr.geometric_tensor(
+        apply_fun, params, SAMPLES, model_state=model_state, method=method, diag_shift=1e-3
+    )
     rows = ref.jacobian(apply_fun, params, SAMPLES, S.mode, model_state)
     exact = ref.regularised(ref.tensor_and_force(rows, S.mode)[0], 1e-3)
     v = ref.random_like(params)

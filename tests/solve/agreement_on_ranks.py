@@ -46,5 +46,7 @@ with pytest.raises(vmcsr.NonFiniteError):
 with pytest.raises(vmcsr.InputError, match="not negative"):
     vmcsr.geometric_tensor(case.apply_fun, case.params, samples[mine], weights=weights[mine] - 10 * last)
 with pytest.raises(vmcsr.InputError, match="differ in the parameters"):
-    vmcsr.geometric_tensor(case.apply_fun, ref.random_like(case.params, seed=comm.rank), samples[mine], **options)
+    vmcsr.geometric_tensor(
+        case.apply_fun, ref.random_like(case.params, seed=comm.rank), samples[mine], **options
+    )
 print("checked")

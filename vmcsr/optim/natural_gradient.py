@@ -1,5 +1,7 @@
 """Stochastic reconfiguration: from samples and local energies to the natural-gradient direction."""
 
+import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,18 +9,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vmcsr.errors import NonFiniteError
-from vmcsr.optim.state import Hints, State
+from vmcsr.errors import InputError, NonFiniteError
+from vmcsr.optim import control as controls
+from vmcsr.optim.control import Control, Observation, StepControl
+from vmcsr.optim.regulariser import next_spread, with_frozen, with_march
+from vmcsr.optim.state import State
 from vmcsr.parallel import announce, get_communicator
+from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.solve import SolveInfo, geometric_tensor
+from vmcsr.solve.choice import Experience
 from vmcsr.solve.dispatch import Request, warn_about
 from vmcsr.solve.options import check_solver_options, check_tensor_options, checked_number
-from vmcsr.solve.tensor import force_columns, from_columns, solve_columns, system_of, to_columns
+from vmcsr.solve.tensor import adjoint_times, energy_rows, from_columns, solve_of, system_of, to_columns
 
-Schedule = float | Callable[[Any], Any]
+Schedule = float | str | Callable[[Any], Any]
 
-# After single precision has failed, it is left out for this many steps.
-_STEPS_IN_DOUBLE = 20
+
+class _Unset(float):
+    """A default that step control replaces by "auto"."""
+
+
+_SHIFT, _MOMENTUM = _Unset(1e-3), _Unset(0.0)
 
 
 class NaturalGradient:
@@ -27,43 +38,77 @@ class NaturalGradient:
         (X†X + D) d = F + μ D d_previous,    D = diag_shift·I + diag_scale·diag(X†X),    F = X†e
 
     Hand d to any optax optimizer. `diag_shift`, `diag_scale` and `momentum` take a number or a function of
-    the step. The other arguments are those of `geometric_tensor` and `GeometricTensor.solve`.
+    the step. `diag_shift="auto"` adapts; `momentum="auto"` is 0.9 if the shift adapts, and else 0.
+
+    step_control: True or a `StepControl`, to get finished steps instead. `diag_shift` and `momentum` are
+        then "auto" unless they are given.
+    march: MARCH, with this decay of its running mean.
+    snr: drop the eigenmodes of S whose force has a signal-to-noise ratio below about this.
+    freeze: hold still the parameters whose S_kk is below this share of the largest.
+    clip: bring local energies to within so many mean absolute deviations of their mean.
+
+    The other arguments are those of `geometric_tensor` and `GeometricTensor.solve`.
     """
 
     def __init__(
         self,
         apply_fun: Callable,
         *,
-        diag_shift: Schedule = 1e-3,
+        diag_shift: Schedule = _SHIFT,
         diag_scale: Schedule = 0.0,
-        momentum: Schedule = 0.0,
+        momentum: Schedule = _MOMENTUM,
+        step_control: StepControl | bool | None = None,
+        march: float | None = None,
+        snr: float | None = None,
+        freeze: float | None = None,
+        clip: float | None = None,
         method: str = "auto",
         mode: str = "auto",
         solver: str = "auto",
         tol: float = 1e-5,
         maxiter: int | None = None,
+        preconditioner: str = "auto",
         chunk_size: int | None = None,
         memory_gb: float | None = None,
         comm: Any = None,
     ) -> None:
         check_tensor_options(method, mode, chunk_size, memory_gb)
-        check_solver_options(solver, tol, maxiter)
+        check_solver_options(solver, tol, maxiter, preconditioner)
+        if not isinstance(step_control, StepControl | bool | None):
+            raise InputError(f"step_control is {step_control!r}. Give True, a vmcsr.StepControl, or None.")
+        for name, value, below in (
+            ("march", march, 1),
+            ("freeze", freeze, 1),
+            ("snr", snr, math.inf),
+            ("clip", clip, math.inf),
+        ):
+            if value is not None and not checked_number(name, value, below):
+                raise InputError(f"{name} is 0. Make it positive, or None to do without.")
+        if snr and solver not in ("auto", "pinv"):
+            raise InputError(f"snr needs the eigenmodes of S, which solver={solver!r} lacks. Use 'pinv'.")
         self._apply_fun = apply_fun
+        self._step_control = StepControl() if step_control is True else step_control or None
         self._schedules = {"diag_shift": diag_shift, "diag_scale": diag_scale, "momentum": momentum}
-        self._scheduled(0, {})
+        if self._step_control:
+            self._schedules |= {
+                name: "auto" for name, value in self._schedules.items() if isinstance(value, _Unset)
+            }
+        self._scheduled(0, Control(), {})
+        self._march, self._snr, self._freeze, self._clip = march, snr, freeze, clip
         self._comm = get_communicator(comm)
-        self._tensor_options = {
+        self._tensor_options: dict[str, Any] = {
             "method": method,
             "mode": mode,
             "chunk_size": chunk_size,
             "memory_gb": memory_gb,
         }
-        self._solver_options = (solver, tol, maxiter)
+        self._request = Request("pinv" if snr else solver, tol, maxiter, preconditioner)
         self._said: set[str] = set()
 
     def init(self, params: Any) -> State:
         """The state before the first step: an opaque pytree."""
-        return State(np.int32(0), jax.tree.map(jnp.zeros_like, params), Hints())
+        spread = jax.tree.map(lambda leaf: jnp.ones_like(jnp.real(leaf)), params) if self._march else None
+        return State(np.int32(0), jax.tree.map(jnp.zeros_like, params), spread, Control(), Experience())
 
     def update(
         self,
@@ -74,73 +119,129 @@ class NaturalGradient:
         *,
         weights: Any = None,
         model_state: Any = None,
-        diag_shift: float | None = None,
-        momentum: float | None = None,
     ) -> tuple[Any, State, SolveInfo]:
-        """The direction, the next state, and how the solve went. Collective; call it outside `jit`.
+        """The direction or step, the next state, and how the solve went. Collective; call it outside `jit`.
 
         samples (..., n_sites), local_energies (...) and weights (...) are this rank's.
-        diag_shift, momentum: values for this step alone.
         Raises NonFiniteError on all ranks if a local energy or the direction is NaN or infinite.
         """
-        step = int(state.step)
-        shift, scale, mu = self._scheduled(step, {"diag_shift": diag_shift, "momentum": momentum})
+        steps = self._step_control and self._step_control.steps
+        data = (params, samples, local_energies, weights, model_state)
+        return self._update(state, *data, overrides={}, progress=int(state.step) / steps if steps else 0.0)
+
+    def _update(
+        self,
+        state: State,
+        params: Any,
+        samples: Any,
+        local_energies: Any,
+        weights: Any,
+        model_state: Any,
+        *,
+        overrides: dict[str, Schedule],
+        progress: float,
+        n_samples: float | None = None,
+    ) -> tuple[Any, State, SolveInfo]:
+        """For the plugin's driver, which knows this step's settings and how many samples its rows stand for."""
+        step, control = int(state.step), Control(*map(float, state.control))
+        shift, scale, mu, shift_adapts = self._scheduled(step, control, overrides)
+        rows = {"model_state": model_state, "weights": weights, "comm": self._comm}
         tensor = geometric_tensor(
             self._apply_fun,
             params,
             samples,
-            model_state=model_state,
-            weights=weights,
             diag_shift=shift,
             diag_scale=scale,
-            comm=self._comm,
-            **self._tensor_options,  # type: ignore[arg-type]
+            **rows,
+            **self._tensor_options,
         )
         system = system_of(tensor)
-        plan = system.jacobian.plan
-        previous = to_columns(plan, state.previous)
-        b = _with_momentum(force_columns(tensor, local_energies), mu, system.regulariser, previous)
-        request = Request(
-            *self._solver_options,
-            cg_iterations=int(state.hints.cg_iterations),
-            try_single_precision=step >= int(state.hints.double_until),
-            warm_start=previous,
+        jacobian, plan = system.jacobian, system.jacobian.plan
+        if self._march:
+            system = with_march(system, shift, state.spread)
+        e = energy_rows(tensor, local_energies, self._clip)
+        force, previous = adjoint_times(jacobian, e), to_columns(plan, state.previous)
+        b = _with_momentum(force, mu, system.regulariser, previous)
+        if self._freeze:
+            system, frozen = with_frozen(system, self._freeze)
+
+        request = dataclasses.replace(
+            self._request, experience=state.experience, step=step, warm_start=previous
         )
-        x, info = solve_columns(tensor, b, None, request)
-        direction = from_columns(plan, x)
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(direction)):
+        solve = solve_of(tensor, system, request)
+        x, info = solve.filtered(b, e, self._snr, n_samples) if self._snr else solve(b, None)
+        x = jnp.where(frozen, 0, x) if self._freeze else x
+        if not np.isfinite(x).all():
             raise NonFiniteError("The direction is NaN or infinite, so no update was made. Raise diag_shift.")
         self._report(info)
-        return direction, State(np.int32(step + 1), direction, _next_hints(state.hints, step, info)), info
 
-    def _scheduled(self, step: int, overrides: dict[str, float | None]) -> list[float]:
-        values = []
-        for name, schedule in self._schedules.items():
-            value = overrides.get(name)
-            if value is None:
-                value = schedule(step) if callable(schedule) else schedule
-            values.append(checked_number(name, value, below=1 if name == "momentum" else np.inf))
-        return values
+        result = direction = from_columns(plan, x)
+        if shift_adapts or (self._step_control and self._step_control.learning_rate == "auto"):
+            seen = Observation(*map(float, np.asarray(_observe(jacobian, x, previous, force))))
+            control = controls.adapt(control, seen, progress)
+            control = control if shift_adapts else control._replace(shift=state.control.shift)
+        if self._step_control:
+            rate = self._rate(self._step_control, step, control, progress, np.asarray(x))
+            result, info = _scaled(direction, rate), dataclasses.replace(info, learning_rate=rate)
+        spread = next_spread(state.spread, direction, state.previous, self._march) if self._march else None
+        return result, State(np.int32(step + 1), direction, spread, control, solve.experience), info
+
+    def _scheduled(
+        self, step: int, control: Control, overrides: dict[str, Schedule]
+    ) -> tuple[float, float, float, bool]:
+        """diag_shift, diag_scale and momentum at this step, and whether the shift adapts."""
+        settings = {
+            name: value(step) if callable(value) else value
+            for name, value in (self._schedules | overrides).items()
+        }
+        automatic = {name for name, value in settings.items() if isinstance(value, str) and value == "auto"}
+        adapts = "diag_shift" in automatic
+        chosen = {"diag_shift": control.shift, "momentum": controls.MOMENTUM * adapts}
+        settings |= {name: value for name, value in chosen.items() if name in automatic}
+        shift, scale, mu = (
+            checked_number(name, value, 1 if name == "momentum" else math.inf)
+            for name, value in settings.items()
+        )
+        return shift, scale, mu, adapts
+
+    @staticmethod
+    def _rate(
+        asked: StepControl, step: int, control: Control, progress: float, direction: np.ndarray
+    ) -> float:
+        given = asked.learning_rate
+        if given == "auto":
+            rate = controls.bounded_rate(control, progress)
+        else:
+            rate = checked_number("learning_rate", given(step) if callable(given) else given)
+        square = float(np.sum(direction.real**2 + direction.imag**2))
+        return (
+            min(rate, math.sqrt(asked.norm_constraint / square)) if asked.norm_constraint and square else rate
+        )
 
     def _report(self, info: SolveInfo) -> None:
         warn_about(info, self._comm, self._said)
         choice = f"method {info.method}, mode {info.mode}, solver {info.solver}"
-        is_auto = "auto" in (self._solver_options[0], *self._tensor_options.values())
+        choice += " with a Nyström preconditioner" * (info.preconditioner == "nystrom")
+        is_auto = "auto" in (self._request.solver, *self._tensor_options.values())
         if is_auto and choice not in self._said:
             self._said.add(choice)
             announce(f"using {choice}")
 
 
-def _next_hints(hints: Hints, step: int, info: SolveInfo) -> Hints:
-    if info.solver == "cg" and not info.fallbacks:
-        # A running mean, so that one odd step does not change the solver.
-        seen = int(hints.cg_iterations)
-        return hints._replace(
-            cg_iterations=np.int32((2 * seen + info.iterations) // 3 if seen else info.iterations)
-        )
-    return hints._replace(double_until=np.int32(step + 1 + _STEPS_IN_DOUBLE)) if info.fallbacks else hints
-
-
 @jax.jit
 def _with_momentum(force: jax.Array, mu: float, regulariser: jax.Array, previous: jax.Array) -> jax.Array:
     return force + mu * regulariser * previous
+
+
+@jax.jit
+def _observe(jacobian: Jacobian, direction: jax.Array, previous: jax.Array, force: jax.Array) -> jax.Array:
+    """An `Observation`, the same on all ranks."""
+    squares = jax.lax.map(lambda v: (abs(jacobian.times(v)) ** 2).sum(), jnp.stack([direction, previous]))
+    slope = jnp.vdot(force, previous).real * (jacobian.comm.rank == 0)
+    squares, slope = jacobian.comm.sum((squares, slope))
+    return jnp.append(jnp.sqrt(squares), slope)
+
+
+@jax.jit
+def _scaled(tree: Any, factor: float) -> Any:
+    return jax.tree.map(lambda leaf: factor * leaf, tree)

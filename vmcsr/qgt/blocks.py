@@ -31,10 +31,14 @@ class DenseBlock(struct.PyTreeNode):
 
 
 class OuterBlock(struct.PyTreeNode):
-    """Rows Σ_t a[t] ⊗ g[t] over positions t, from inputs a (n, T, in) and gradients g (n, c, T, out)."""
+    """Rows Σ_t a[t] ⊗ g[t] over positions t, from inputs a (n, T, in) and gradients g (n, c, T, out).
+
+    `adjoint` is a† as (in, n·T), if it is worth keeping: XLA is slow to multiply by a transpose.
+    """
 
     a: jax.Array
     g: jax.Array
+    adjoint: jax.Array | None = None
 
     @property
     def width(self) -> int:
@@ -47,8 +51,12 @@ class OuterBlock(struct.PyTreeNode):
 
     def adjoint_times(self, w: jax.Array) -> jax.Array:
         h = sum(self.g[:, part].conj() * w[:, part, None, None] for part in range(w.shape[1]))
-        a = self.a.reshape(-1, self.a.shape[2])
-        return matmul(a.conj().T, jnp.reshape(h, (len(a), -1))).ravel()
+        adjoint = self.with_adjoint().adjoint if self.adjoint is None else self.adjoint
+        assert adjoint is not None
+        return matmul(adjoint, jnp.reshape(h, (adjoint.shape[1], -1))).ravel()
+
+    def with_adjoint(self) -> "OuterBlock":
+        return self.replace(adjoint=self.a.reshape(-1, self.a.shape[2]).conj().T)
 
     def rows(self) -> jax.Array:
         return outer_rows(self.a[:, None], self.g).reshape(*self.g.shape[:2], self.width)

@@ -7,7 +7,7 @@ feeds exactly one matrix product, convolution or table lookup. Any other leaf is
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -50,18 +50,42 @@ class Lookup:
 
 def find_layer(program: Program, leaf: int) -> Linear | Lookup | None:
     """The layer that `leaf` is the weight of, if that is certain."""
+    use = _only_use(program, leaf)
+    if use is None or use.op.name not in _READERS:
+        return None
+    return _READERS[use.op.name](program, leaf, use.op, use.side, use.entries)
+
+
+def find_bias(program: Program, leaf: int, layer: Linear) -> np.ndarray | None:
+    """If `leaf` is the bias of `layer`, for each output of the layer its place in the flattened leaf."""
+    users, shape = program.users[layer.target], program.types[layer.target].shape
+    if layer.target == program.output or [op.name for op in users] != ["add"]:
+        return None
+    use = _only_use(program, leaf)
+    if use is None or use.op is not users[0] or program.types[use.op.outputs[0]].shape != shape:
+        return None
+    first, *others = np.asarray(layer.gradients(jnp.broadcast_to(use.entries, shape)))[0]
+    is_bias = all((other == first).all() for other in others) and _each_once(first, program.types[leaf].size)
+    return first if is_bias else None
+
+
+class _Use(NamedTuple):
+    """The leaf is input `side` of `op`. `entries` are the places of that input's elements in the leaf."""
+
+    op: Operation
+    side: int
+    entries: np.ndarray
+
+
+def _only_use(program: Program, leaf: int) -> _Use | None:
+    """Where a leaf first meets the sample, if up to there it is used once and only moved about."""
     value, moves = leaf, []
     while value != program.output and len(program.users[value]) == 1:
         (op,) = program.users[value]
         others = [k for k in op.inputs if k != value]
         if program.from_sample.intersection(others):
-            reader = _READERS.get(op.name)
-            entries = _entries(program, leaf, moves) if reader else None
-            return (
-                reader(program, leaf, op, op.inputs.index(value), entries)
-                if reader and entries is not None
-                else None
-            )
+            entries = _entries(program, leaf, moves)
+            return None if entries is None else _Use(op, op.inputs.index(value), entries)
         kinds = program.types[value].dtype.kind + program.types[op.outputs[0]].dtype.kind
         is_move = op.name in _MOVES | _CASTS and op.inputs[0] == value and kinds in ("ff", "fc", "cc")
         if not is_move or program.from_arguments.intersection(others):

@@ -11,7 +11,7 @@ import numpy as np
 
 from vmcsr.qgt.arithmetic import to_precision
 from vmcsr.qgt.blocks import Block, DenseBlock, OuterBlock, SparseBlock, outer_rows
-from vmcsr.qgt.layers import Linear, Lookup, find_layer
+from vmcsr.qgt.layers import Linear, Lookup, find_bias, find_layer
 from vmcsr.qgt.layout import Layout
 from vmcsr.qgt.program import Program
 
@@ -64,6 +64,15 @@ class Plan:
         self.sparse = [layer for layer in found if isinstance(layer, Lookup) and self._is_sparse(layer)]
         self.layers: list[Linear | Lookup] = [*self.outer, *self.sparse, *self.formed]
         self.rest = [leaf for leaf in leaves if all(layer.leaf != leaf for layer in self.layers)]
+        # A bias is one more row of its layer's kernel, for an input of 1. By kernel: the leaf and its entries.
+        self.biases: dict[int, tuple[int, np.ndarray]] = {}
+        for layer in self.outer:
+            for leaf in self.rest:
+                alike = self.layout.is_split(leaf) == self.layout.is_split(layer.leaf)
+                if alike and (entries := find_bias(model.program, leaf, layer)) is not None:
+                    self.biases[layer.leaf] = leaf, entries
+                    self.rest.remove(leaf)
+                    break
 
     def _factors_are_smaller(self, layer: Linear) -> bool:
         groups, n_in, n_out = layer.entries.shape
@@ -83,9 +92,10 @@ class Plan:
 
         dense = [places(leaf) for leaf in self.rest]
         dense += [places(layer.leaf, layer.entries.ravel()) for layer in self.formed]
-        columns = [
-            np.concatenate(places(layer.leaf, layer.entries[0]), axis=1).ravel() for layer in self.outer
-        ]
+        columns = []
+        for layer in self.outer:
+            columns.append(np.concatenate(places(layer.leaf, layer.entries[0]), axis=1).ravel())
+            columns += places(*self.biases[layer.leaf]) if layer.leaf in self.biases else []
         columns += [np.concatenate(places(layer.leaf)) for layer in self.sparse]
         columns += [pair[0] for pair in dense] + [pair[1] for pair in dense if len(pair) == 2]
         order = np.concatenate(columns).astype(np.int32)
@@ -172,6 +182,8 @@ class Plan:
 
     def _outer_block(self, leaf: int, a: jax.Array, g: jax.Array) -> OuterBlock:
         a, g = a[0], g[:, 0]
+        if leaf in self.biases:
+            a = jnp.pad(a, ((0, 0), (0, 1)), constant_values=1)
         if jnp.iscomplexobj(a) and not self.layout.holomorphic:
             # a ⊗ g = Re a ⊗ g + Im a ⊗ ig: twice the positions, with real inputs.
             a, g = jnp.concatenate([a.real, a.imag]), jnp.concatenate([g, 1j * g], axis=1)

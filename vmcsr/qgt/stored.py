@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmcsr.parallel import Communicator
-from vmcsr.qgt.blocks import Block
+from vmcsr.qgt.arithmetic import to_precision
+from vmcsr.qgt.blocks import Block, OuterBlock
 from vmcsr.qgt.chunks import map_chunks, sum_chunks
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.plan import Plan
@@ -38,6 +39,15 @@ class StoredJacobian(Jacobian):
 
         size = max(at_least, _ROW_CHUNK_BYTES // (self.mean.size * self.mean.dtype.itemsize))
         return sum_chunks(of_chunk, self.blocks, self.weights, size)
+
+
+@jax.jit
+def in_single_precision(jacobian: StoredJacobian) -> StoredJacobian:
+    """A copy for many products, each about twice as fast. It is no longer fit for anything else."""
+    rough = jax.tree.map(lambda x: to_precision(x, np.float32) if x.dtype.kind in "fc" else x, jacobian)
+    return rough.replace(
+        blocks=tuple(b.with_adjoint() if isinstance(b, OuterBlock) else b for b in rough.blocks)
+    )
 
 
 @partial(jax.jit, static_argnames=("plan", "comm", "counts", "center", "chunk_size"))

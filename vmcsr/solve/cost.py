@@ -1,12 +1,15 @@
-"""What `auto` chooses: estimates of each solver's seconds and bytes per rank.
+"""Estimates of each solver's seconds and bytes per rank.
 
 They use shapes, ranks and counters only, never a clock or free memory, so that all ranks agree and a resumed
-run repeats itself. The rates are those of two AVX-512 cores; only their ratios matter.
+run repeats itself. The rates were fitted on two AVX-512 cores; only their ratios matter.
+`python -m benchmarks auto` measures how good the choices are.
 """
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
-import numpy as np
+import jax
 
 from vmcsr.qgt.blocks import OuterBlock
 from vmcsr.qgt.gram import stays_factored
@@ -15,18 +18,16 @@ from vmcsr.solve.panels import panel_edges
 
 DEFAULT_MEMORY_GB = 4.0
 
-_LARGE_FLOPS = 170e9  # float32, large matrix products
-_THIN_FLOPS = 70e9  # float64, products with one layer's kernel
-_MEMORY_RATE = 15e9  # bytes a second
-_NETWORK_RATE = 2e9
+_FLOPS = 230e9  # of single-precision matrix products
+_COMPLEX_PENALTY = 1.4  # for splitting and joining real and imaginary parts
+# Seconds per byte, in single precision:
+_STREAMING = 0.05e-9  # of rows that a product reads twice
+_ELEMENTWISE = 0.2e-9  # of a layer's gradients in a product
+_COPYING = 1.5e-9  # of a matrix that is formed and rearranged
+_NETWORK = 0.5e-9
 _LATENCY = 50e-6  # of a collective, per doubling of the ranks
-_REFINEMENTS = 4
-
-
-@dataclass(frozen=True)
-class Estimate:
-    seconds: float
-    bytes: float
+_REFINEMENTS = 3
+_LARGEST_SKETCH = 384
 
 
 @dataclass(frozen=True)
@@ -42,75 +43,119 @@ class Problem:
     def jacobian_bytes(self) -> int:
         return self.stored * max(self.counts) * self.plan.bytes_per_sample
 
-    def estimates(self, shift: float, cg_iterations: int) -> dict[str, Estimate]:
-        """Per solver. `cg_iterations` is what CG last took, or 0 if it has not run."""
-        plan, ranks, n = self.plan, len(self.counts), max(self.counts)
-        P, M = plan.layout.size, sum(self.counts) * plan.parts
-        complex_ = 2 if plan.layout.holomorphic else 1
-        word, fma = 4 * complex_, 2 * complex_**2  # bytes of a single-precision entry; flops of a product
-        product = self._product_seconds() + self._network(2 * word * P)
-        if not cg_iterations:
-            # Trained spin models take about 350 iterations at a shift of 1e-3.
-            cg_iterations = min(int(350 * (1e-3 / max(shift, 1e-9)) ** 0.4), 3 * min(M, P))
-
-        def factorisation(size: int) -> Estimate:
-            triangle = word * size**2 / 2
-            seconds = (
-                fma * size**3 / 5 / _LARGE_FLOPS / ranks + (6 + 2 * _REFINEMENTS) * triangle / _MEMORY_RATE
-            )
-            network = self._network(2 * triangle, 2 * len(panel_edges(size)))
-            # Room for the factor, its workspace, and a second try in double precision.
-            return Estimate(seconds + network, 4 * triangle)
-
-        kept = [block for block in plan.shapes if stays_factored(block) and not self.scaled]
-        factors = sum(b.a.shape[1] * (b.a.shape[2] + b.g.shape[3]) for b in kept if isinstance(b, OuterBlock))
-        work = sum(
-            b.a.shape[1] ** 2 * (b.a.shape[2] + b.g.shape[3] + 64) for b in kept if isinstance(b, OuterBlock)
-        )
-        formed = word * n * plan.parts * (P - sum(block.width for block in kept))
-        gram = fma * 0.55 * M * (M * work / ranks + formed / word) / _LARGE_FLOPS + 6 * formed / _MEMORY_RATE
-        gram += self._network(formed + word * M * factors)
-        rows = word * n * plan.parts * P
-        covariance = fma * 0.55 * P * rows / word / _LARGE_FLOPS + 8 * rows / _MEMORY_RATE
-        chunk = rows * min(1, 2048 / n)
-        in_samples, in_parameters = factorisation(M), factorisation(P)
-        return {
-            "cg": Estimate(cg_iterations * product, 16 * word * P),
-            "minsr": Estimate(
-                gram + in_samples.seconds + 2 * _REFINEMENTS * product,
-                in_samples.bytes + (2 if self.stored else 4) * formed + 2 * word * M * factors,
-            ),
-            "cholesky": Estimate(
-                covariance + in_parameters.seconds + _REFINEMENTS * product,
-                1.5 * in_parameters.bytes + 3 * chunk,
-            ),
-            "pinv": Estimate(2 * covariance + 30 * fma * P**3 / _LARGE_FLOPS, 8 * word * P**2 + 3 * chunk),
+    def bytes(self, solver: str) -> float:
+        """The most that is held during a solve, the Jacobian included."""
+        P, M, word = self._columns, self._rows, self._word
+        chunk = 3 * word * P * self.plan.parts * min(max(self.counts), 2048)
+        factors = sum(b.a.shape[1] * (b.a.shape[2] + b.g.shape[3]) for b in self._factored)
+        # A factorisation needs its triangle about four times over, and so does a second try in double.
+        extra = {
+            "cg": 24 * word * P,
+            "minsr": 2.2 * word * M**2 + (3 if self.stored else 5) * self._formed + 2 * word * M * factors,
+            "cholesky": 3 * word * P**2 + chunk,
+            "pinv": 8 * word * P**2 + chunk,
         }
+        return self.jacobian_bytes + extra[solver]
 
-    def _product_seconds(self) -> float:
-        """Of X†X v on this rank."""
-        plan, n = self.plan, max(self.counts)
-        if not self.stored:
-            traffic = 2 * plan.model.program.bytes_per_sample
-            return 20e-6 + n * (4 * plan.parts * plan.layout.size / _THIN_FLOPS + traffic / _MEMORY_RATE)
-        flops = sum(
-            4 * b.a.shape[1] * b.width * b.a.dtype.itemsize * b.g.dtype.itemsize / 64
-            for b in plan.shapes
-            if isinstance(b, OuterBlock)
+    def flops(self, solver: str, iterations: int) -> float:
+        """The arithmetic of a solve on this rank, with so many iterations of CG or of refinement."""
+        P, M, ranks = self._columns, self._rows, len(self.counts)
+        fma = 8 if self.plan.layout.holomorphic else 2
+        depth = sum(b.a.shape[1] ** 2 * (b.a.shape[2] + b.g.shape[3]) for b in self._factored)
+        direct = {
+            "cg": 0,
+            "minsr": M * (M * depth / ranks + self._formed / self._word) / 2 + M**3 / 6 / ranks,
+            "cholesky": (P**2 * M / 2 + P**3 / 6) / ranks,
+        }
+        return fma * direct[solver] + iterations * self._product_flops
+
+    def direct_seconds(self, solver: str) -> float:
+        """Of "minsr" or "cholesky"."""
+        size = self._rows if solver == "minsr" else self._columns
+        triangle = self._word * size**2 / 2
+        rows = (
+            self._formed if solver == "minsr" else self._word * self._rows * self._columns / len(self.counts)
         )
-        return 20e-6 + n * (flops / _THIN_FLOPS + 2 * plan.bytes_per_sample / _MEMORY_RATE)
+        # Panels overlap the diagonal, which adds about a fifth.
+        arithmetic = 1.2 * self.flops(solver, 0) / _FLOPS * (_COMPLEX_PENALTY if self._word == 8 else 1)
+        network = self._network(2 * triangle + rows * (solver == "minsr"), 2 * len(panel_edges(size)))
+        refinement = (1 + _REFINEMENTS * (1 + (solver == "minsr"))) * self.product_seconds(rough=False)
+        return arithmetic + _COPYING * (triangle + rows) + network + refinement
+
+    def product_seconds(self, *, rough: bool) -> float:
+        """Of X†X v with its collective; `rough` is for single precision."""
+        plan, n = self.plan, max(self.counts)
+        precision = 1 if rough and self.stored else plan.layout.real_dtype.itemsize / 4
+        if self.stored:
+            entries = [
+                _ELEMENTWISE * _single_bytes(b.g)
+                if isinstance(b, OuterBlock)
+                else _STREAMING * _single_bytes(b)
+                for b in plan.shapes
+            ]
+        else:
+            entries = [_STREAMING * plan.model.program.bytes_per_sample]
+        seconds = precision * (self._product_flops / _FLOPS + n * sum(entries))
+        vectors = 20 * _STREAMING * self._word * self._columns
+        return 30e-6 + seconds + vectors + self._network(precision * self._word * self._columns)
+
+    def sketch_rank(self, budget: float) -> int:
+        """The rank of a Nyström sketch that fits in what `budget` leaves."""
+        room = (budget - self.bytes("cg")) / (16 * self._word * self._columns)
+        return max(0, int(min(_LARGEST_SKETCH, self._columns / 2, self._rows / 2, room)))
+
+    def sketch_seconds(self, rank: int) -> tuple[float, float]:
+        """Of making a Nyström preconditioner, and of applying it once."""
+        basis, rows = (
+            self._word * rank * self._columns,
+            self._word * self._rows * self._columns / len(self.counts),
+        )
+        flops = (rows * rank + 3 * basis * rank) * self._word / 4
+        return flops / _FLOPS + _COPYING * (rows + 10 * basis) + self._network(
+            2 * basis, 2
+        ), 2 * _STREAMING * basis
+
+    @property
+    def _columns(self) -> int:
+        return self.plan.layout.size
+
+    @property
+    def _rows(self) -> int:
+        return sum(self.counts) * self.plan.parts
+
+    @property
+    def _word(self) -> int:
+        """The bytes of an entry of X in single precision."""
+        return 8 if self.plan.layout.holomorphic else 4
+
+    @cached_property
+    def _factored(self) -> list[OuterBlock]:
+        """The blocks whose Gram matrix comes from their factors."""
+        blocks = [] if self.scaled else self.plan.shapes
+        return [block for block in blocks if isinstance(block, OuterBlock) and stays_factored(block)]
+
+    @property
+    def _formed(self) -> float:
+        """The bytes of the rows that this rank forms for the Gram matrix."""
+        width = self._columns - sum(block.width for block in self._factored)
+        return self._word * max(self.counts) * self.plan.parts * width
+
+    @property
+    def _product_flops(self) -> float:
+        if not self.stored:
+            return self._word * max(self.counts) * self.plan.parts * self._columns
+        per_sample = sum(
+            _single_bytes(b.a) * _single_bytes(b.g) / (4 * b.g.shape[1] * b.g.shape[2])
+            if isinstance(b, OuterBlock)
+            else _single_bytes(b) * self._word / 4
+            for b in self.plan.shapes
+        )
+        return max(self.counts) * per_sample
 
     def _network(self, n_bytes: float, collectives: int = 1) -> float:
         ranks = len(self.counts)
-        return (ranks > 1) * (collectives * _LATENCY * float(np.log2(ranks)) + n_bytes / _NETWORK_RATE)
+        return (ranks > 1) * (collectives * _LATENCY * math.log2(ranks) + _NETWORK * n_bytes)
 
 
-def choose_solver(problem: Problem, shift: float, cg_iterations: int, budget: float) -> str:
-    """The fastest solver that fits in `budget` bytes. CG needs next to none, and works without a shift."""
-    if shift == 0 and not problem.scaled:
-        return "cg"
-    estimates = problem.estimates(shift, cg_iterations)
-    # The direct solvers form rows, which someone who holds none has no room for or has chosen against.
-    direct = ("minsr", "cholesky") if problem.stored else ()
-    fitting = [name for name in direct if problem.jacobian_bytes + estimates[name].bytes <= budget]
-    return min(["cg", *fitting], key=lambda name: estimates[name].seconds)
+def _single_bytes(tree: object) -> int:
+    return sum(leaf.size * (8 if leaf.dtype.kind == "c" else 4) for leaf in jax.tree.leaves(tree))

@@ -13,10 +13,15 @@ from jax.tree_util import Partial
 from threadpoolctl import ThreadpoolController
 
 from vmcsr.errors import InputError, NonFiniteError, VmcsrWarning
+from vmcsr.qgt.stored import in_single_precision
+from vmcsr.solve import choice
 from vmcsr.solve.cg import Outcome, Preconditioner, by_regulariser, conjugate_gradients
+from vmcsr.solve.choice import Choice, Experience, SketchCosts
 from vmcsr.solve.cholesky import factorise_in_parameter_space
-from vmcsr.solve.cost import DEFAULT_MEMORY_GB, Problem, choose_solver
+from vmcsr.solve.cost import DEFAULT_MEMORY_GB, Problem
+from vmcsr.solve.filtered import solve_filtered
 from vmcsr.solve.minsr import factorise_in_sample_space
+from vmcsr.solve.nystrom import sketch
 from vmcsr.solve.pinv import solve_by_pseudo_inverse
 from vmcsr.solve.system import System
 
@@ -26,6 +31,8 @@ _FACTORISERS: dict[str, Callable] = {
 }
 # A factorisation that needs more refinement than this is redone in higher precision.
 _MOST_REFINEMENTS = 30
+# A smaller sketch is not worth making.
+_LEAST_RANK = 64
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,8 @@ class SolveInfo:
     residual: the true ‖b − Sx‖ / ‖b‖.
     converged: the residual reached `tol`, or the least that the parameters' precision allows.
     fallbacks: what was tried after a factorisation failed: "float64", then "pinv" or "cg".
+    preconditioner: of CG: "none", "nystrom" or "given".
+    learning_rate: the factor that step control gave the direction; None without step control.
     """
 
     solver: str
@@ -47,79 +56,142 @@ class SolveInfo:
     mode: str
     diag_shift: float
     fallbacks: tuple[str, ...] = ()
+    preconditioner: str = "none"
+    learning_rate: float | None = None
 
 
 @dataclass(frozen=True)
 class Request:
-    """The options of one solve. The last three come from earlier solves; only CG gains by `warm_start`."""
+    """The options of one solve. The last three are for a series of solves; only CG gains by `warm_start`."""
 
     solver: str
     tol: float
     maxiter: int | None
-    preconditioner: Preconditioner | None = None
-    cg_iterations: int = 0
-    try_single_precision: bool = True
+    preconditioner: Preconditioner | str = "auto"
+    experience: Experience = Experience()  # noqa: RUF009 (it is immutable)
+    step: int = 0
     warm_start: jax.Array | None = None
 
 
-def solve_system(
-    system: System,
-    b: jax.Array,
-    x0: jax.Array | None,
-    request: Request,
-    *,
-    method: str,
-    shift: float,
-    memory_gb: float | None,
-) -> tuple[jax.Array, SolveInfo]:
-    """Solve for flat vectors in the Jacobian's column order. Collective; every choice is the same on all ranks."""
-    plan = system.jacobian.plan
-    if not _all_finite((b, x0, system.jacobian.mean)):
-        raise NonFiniteError(
-            "The right-hand side, the starting point or the model's gradient is NaN or infinite, so nothing "
-            "was solved. Look for overflow in the model, and for samples where ψ = 0."
-        )
-    problem = Problem(plan, system.jacobian.counts, method != "matrix_free", system.is_scaled)
-    budget = 1e9 * (DEFAULT_MEMORY_GB if memory_gb is None else memory_gb)
-    solver = _checked_solver(request, problem, shift, budget, is_limit=memory_gb is not None)
-    eps = float(np.finfo(plan.layout.real_dtype).eps)
-    tol = max(float(request.tol), 10 * eps)
-    maxiter = max(1000, 10 * len(b)) if request.maxiter is None else int(request.maxiter)
-    fallbacks: list[str] = []
+class Solve:
+    """One solve, for flat vectors in the Jacobian's column order. Every choice is the same on all ranks."""
 
-    def report(outcome: Outcome) -> tuple[jax.Array, SolveInfo]:
-        residual = float(outcome.residual)
-        converged = residual <= tol or (bool(outcome.stalled) and residual <= 3 * eps**0.5)
-        return outcome.x, SolveInfo(
-            solver, int(outcome.iterations), residual, converged, method, plan.mode, shift, tuple(fallbacks)
+    def __init__(
+        self, system: System, request: Request, *, method: str, shift: float, memory_gb: float | None
+    ) -> None:
+        self.system, self.request, self.method, self.shift = system, request, method, shift
+        self.plan = system.jacobian.plan
+        self.problem = Problem(self.plan, system.jacobian.counts, method != "matrix_free", system.is_scaled)
+        self.budget = 1e9 * (DEFAULT_MEMORY_GB if memory_gb is None else memory_gb)
+        self.choice = checked_choice(request, self.problem, shift, memory_gb)
+        self.eps = float(np.finfo(self.plan.layout.real_dtype).eps)
+        self.tol = max(float(request.tol), 10 * self.eps)
+        self.maxiter = (
+            max(1000, 10 * self.plan.layout.size) if request.maxiter is None else int(request.maxiter)
         )
+        self.experience = choice.next_step(request.experience)
+        self.fallbacks: list[str] = []
 
-    if solver in _FACTORISERS:
-        is_regular = shift > 0 or system.is_scaled
+    def __call__(self, b: jax.Array, x0: jax.Array | None) -> tuple[jax.Array, SolveInfo]:
+        """Collective. Afterwards `experience` includes this solve."""
+        self._require_finite(b, x0)
+        solver, reserve, patience = self.choice
+        if solver == "cg":
+            x, info = self._by_cg(b, x0, int(min(self.maxiter, patience)))
+            if info.converged or reserve is None or info.iterations == self.request.maxiter:
+                return x, info
+            self.experience = choice.after_plain_cg(
+                self.experience._replace(iterations=0), 2 * patience, self.shift
+            )
+            solver = reserve
+        if solver in _FACTORISERS:
+            found = self._by_factorisation(solver, b, x0)
+            self.experience = choice.after_direct(self.experience, fell_back=bool(self.fallbacks))
+            if found is not None:
+                return found
+            solver = "pinv" if self.problem.bytes("pinv") <= self.budget else "cg"
+            self.fallbacks.append(solver)
+        if solver == "pinv":
+            return self._report("pinv", solve_by_pseudo_inverse(self.system, b))
+        return self._by_cg(b, x0, self.maxiter)
+
+    def filtered(
+        self, b: jax.Array, e: Any, threshold: float, n_samples: float | None
+    ) -> tuple[jax.Array, SolveInfo]:
+        """Without the modes whose force is noise. By default the weights say how many samples there are."""
+        self._require_finite(b, None)
+        jacobian = self.system.jacobian
+        n_samples = n_samples or 1 / sum(
+            jacobian.comm.host_gather(float(np.sum(np.square(jacobian.weights))))
+        )
+        return self._report("pinv", solve_filtered(self.system, b, e, threshold, n_samples))
+
+    def _require_finite(self, b: jax.Array, x0: jax.Array | None) -> None:
+        if not _all_finite((b, x0, self.system.jacobian.mean)):
+            raise NonFiniteError(
+                "The right-hand side, the starting point or the model's gradient is NaN or infinite, so "
+                "nothing was solved. Look for overflow in the model, and for samples where ψ = 0."
+            )
+
+    def _by_cg(self, b: jax.Array, x0: jax.Array | None, maxiter: int) -> tuple[jax.Array, SolveInfo]:
+        system, asked, rough = self.system, self.request.preconditioner, None
+        if choice.is_rough(self.problem, self.budget) and not self.fallbacks:
+            rough = system.replace(jacobian=in_single_precision(system.jacobian))
+        costs = SketchCosts.of(self.problem, self.shift, self.experience, self.budget)
+        rank = self.problem.sketch_rank(self.budget)
+        # `auto` first sees what plain CG takes.
+        pays = self.experience.iterations and not self.experience.rest_sketch and costs.is_promising
+        if callable(asked):
+            name, preconditioner = "given", asked
+        elif asked == "nystrom" or (asked == "auto" and pays and rank >= _LEAST_RANK and self.shift > 0):
+            name, preconditioner = "nystrom", self._sketch(rough or system, max(rank, 1))
+        else:
+            name, preconditioner = "none", Partial(by_regulariser)
+        start = self.request.warm_start if x0 is None else x0
+        outcome = conjugate_gradients(system, preconditioner, b, start, self.tol, maxiter, rough)
+        if name == "nystrom":
+            self.experience = choice.after_sketched_cg(self.experience, outcome.iterations, costs)
+        elif name == "none":
+            plain = self.experience._replace(sketch=None, age=0)
+            self.experience = choice.after_plain_cg(plain, outcome.iterations, self.shift)
+        return self._report("cg", outcome, name)
+
+    def _sketch(self, system: System, rank: int) -> Preconditioner:
+        kept = self.experience.sketch
+        if kept is None or kept.basis.shape != (rank, self.plan.layout.size):
+            with _one_blas_thread():
+                kept = jax.block_until_ready(sketch(system, self.request.step, rank=rank))
+            self.experience = self.experience._replace(sketch=kept, age=0)
+        return kept
+
+    def _by_factorisation(
+        self, solver: str, b: jax.Array, x0: jax.Array | None
+    ) -> tuple[jax.Array, SolveInfo] | None:
+        """In single precision and then in double. None if both fail."""
+        system, is_regular = self.system, self.shift > 0 or self.system.is_scaled
         highest = np.dtype(jnp.result_type(float))
-        first = np.dtype(np.float32) if request.try_single_precision and is_regular else highest
+        first = np.dtype(np.float32) if is_regular and not self.experience.rest_single else highest
         for precision in dict.fromkeys([first, highest]):
-            fallbacks += [precision.name] if precision != first else []
-            # XLA's threads do the large products; BLAS threads would only spin beside them.
-            with _thread_pools().limit(limits=1, user_api="blas"):
+            self.fallbacks += [precision.name] if precision != first else []
+            with _one_blas_thread():
                 inverse = _FACTORISERS[solver](system, precision)
                 pivot = float(inverse.factor.smallest_pivot)
             # Without a shift, a pivot at the level of rounding means that S is singular.
-            if system.jacobian.comm.any(not pivot > (0 if is_regular else 100 * len(b) * eps)):
+            if system.jacobian.comm.any(not pivot > (0 if is_regular else 100 * len(b) * self.eps)):
                 continue
-            x, info = report(
-                conjugate_gradients(system, inverse, b, x0, tol, min(maxiter, _MOST_REFINEMENTS))
-            )
-            if info.converged or info.iterations == request.maxiter:
+            maxiter = min(self.maxiter, _MOST_REFINEMENTS)
+            x, info = self._report(solver, conjugate_gradients(system, inverse, b, x0, self.tol, maxiter))
+            if info.converged or info.iterations == self.request.maxiter:
                 return x, info
-        fits = problem.jacobian_bytes + problem.estimates(shift, 0)["pinv"].bytes <= budget
-        solver = "pinv" if fits else "cg"
-        fallbacks.append(solver)
-    if solver == "pinv":
-        return report(solve_by_pseudo_inverse(system, b))
-    preconditioner = request.preconditioner or Partial(by_regulariser)
-    start = request.warm_start if x0 is None else x0
-    return report(conjugate_gradients(system, preconditioner, b, start, tol, maxiter))
+        return None
+
+    def _report(
+        self, solver: str, outcome: Outcome, preconditioner: str = "none"
+    ) -> tuple[jax.Array, SolveInfo]:
+        x, iterations, residual, stalled = outcome
+        converged = residual <= self.tol or (stalled and residual <= 3 * self.eps**0.5)
+        used = (self.method, self.plan.mode, self.shift, tuple(self.fallbacks), preconditioner)
+        return x, SolveInfo(solver, iterations, residual, converged, *used)
 
 
 def warn_about(info: SolveInfo, comm: Any, said: set[str]) -> None:
@@ -141,32 +213,35 @@ def warn_about(info: SolveInfo, comm: Any, said: set[str]) -> None:
             warnings.warn(messages[kind], VmcsrWarning, stacklevel=3)
 
 
-def _checked_solver(
-    request: Request, problem: Problem, shift: float, budget: float, *, is_limit: bool
-) -> str:
-    solver = request.solver
-    if request.preconditioner is not None:
+def checked_choice(request: Request, problem: Problem, shift: float, memory_gb: float | None) -> Choice:
+    """The solver for a request. One that is forced, and cannot do what is asked, is refused."""
+    solver, budget = request.solver, 1e9 * (DEFAULT_MEMORY_GB if memory_gb is None else memory_gb)
+    if callable(request.preconditioner) or request.preconditioner == "nystrom":
         if solver not in ("auto", "cg"):
             raise InputError(f"solver={solver!r} takes no preconditioner. Use solver='cg', or drop it.")
-        return "cg"
+        return Choice("cg")
     if solver == "auto":
-        return choose_solver(problem, shift, request.cg_iterations, budget)
+        return choice.choose_solver(problem, shift, request.experience, budget)
     if solver == "minsr" and shift == 0 and not problem.scaled:
         raise InputError(
             "solver='minsr' needs diag_shift or diag_scale above 0. Set one, or use 'pinv' or 'cg'."
         )
-    needed = problem.jacobian_bytes + problem.estimates(shift, 0)[solver].bytes
-    if is_limit and solver != "cg" and needed > budget:
+    if memory_gb is not None and solver != "cg" and problem.bytes(solver) > budget:
         raise InputError(
-            f"solver={solver!r} needs about {needed / 1e9:.2g} GB per rank, and memory_gb is {budget / 1e9:g}. "
-            "Raise memory_gb, or use solver='auto'."
+            f"solver={solver!r} needs about {problem.bytes(solver) / 1e9:.2g} GB per rank, and memory_gb is "
+            f"{memory_gb:g}. Raise memory_gb, or use solver='auto'."
         )
-    return solver
+    return Choice(solver)
 
 
 @jax.jit
 def _all_finite(tree: Any) -> jax.Array:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+
+
+def _one_blas_thread() -> Any:
+    """XLA's threads do the large products; BLAS threads would only spin beside them."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 @cache

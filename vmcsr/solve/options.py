@@ -10,6 +10,7 @@ from vmcsr.errors import InputError
 METHODS = ("auto", "matrix_free", "dense", "factored")
 MODES = ("auto", "real", "complex", "holomorphic")
 SOLVERS = ("auto", "cg", "minsr", "cholesky", "pinv")
+PRECONDITIONERS = ("auto", "none", "nystrom")
 
 
 def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
@@ -44,7 +45,8 @@ def check_tensor_options(method: str, mode: str, chunk_size: int | None, memory_
         checked_number("memory_gb", memory_gb)
 
 
-def check_solver_options(solver: str, tol: float, maxiter: int | None) -> None:
+def check_solver_options(solver: str, tol: float, maxiter: int | None, preconditioner: str) -> None:
     check_choice("solver", solver, SOLVERS)
+    check_choice("preconditioner", preconditioner, PRECONDITIONERS)
     checked_number("tol", tol, below=1)
     check_count("maxiter", maxiter, least=0)

@@ -15,7 +15,7 @@ from vmcsr.qgt.batch import centred_energies, on_host
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.layout import Layout
 from vmcsr.qgt.plan import Plan
-from vmcsr.solve.dispatch import Request, SolveInfo, solve_system, warn_about
+from vmcsr.solve.dispatch import Request, Solve, SolveInfo, warn_about
 from vmcsr.solve.options import check_solver_options, checked_number
 from vmcsr.solve.system import System
 
@@ -77,39 +77,34 @@ class GeometricTensor(struct.PyTreeNode):
         tol: float = 1e-5,
         maxiter: int | None = None,
         x0: Any = None,
-        preconditioner: Callable[[Any], Any] | None = None,
+        preconditioner: str | Callable[[Any], Any] = "auto",
     ) -> tuple[Any, SolveInfo]:
         """x with ‖b − Sx‖ ≤ tol ‖b‖, and how the solve went.
 
         solver: "cg", "minsr", "cholesky", "pinv", or "auto" for the fastest that fits in memory.
         maxiter, x0: for CG, and for the refinement of "minsr" and "cholesky".
-        preconditioner: for CG, a JAX function of a pytree that is close to S⁻¹ and positive definite. A new
-            function is compiled anew: give it changing arrays through `jax.tree_util.Partial`.
+        preconditioner: for CG: "none", "nystrom", or a JAX function of a pytree that is close to S⁻¹ and
+            positive definite. A new function is compiled anew: give it changing arrays through
+            `jax.tree_util.Partial`. "auto" takes none for a single solve.
         """
         plan, comm = self._jacobian.plan, self._jacobian.comm
 
+        named = "auto" if callable(preconditioner) else preconditioner
+
         def prepare() -> tuple[Any, Any]:
-            check_solver_options(solver, tol, maxiter)
+            check_solver_options(solver, tol, maxiter, named)
             vectors = [None if v is None else to_columns(plan, v) for v in (b, x0)]
             on_host(vectors[0], "b")
-            options = (
-                solver,
-                tol,
-                maxiter,
-                preconditioner is None,
-                checked_number("diag_shift", self.diag_shift),
-            )
+            shift = checked_number("diag_shift", self.diag_shift)
+            options = (solver, tol, maxiter, named, callable(preconditioner), shift)
             return vectors, (options, comm.size > 1 and fingerprint(vectors))
 
         (flat_b, flat_x0), shared = comm.gather_or_raise(prepare)
         require_equal("b, x0 or the options of solve", shared)
-        hook = None
-        if preconditioner is not None:
-            hook = Partial(
-                _on_pytrees,
-                preconditioner if isinstance(preconditioner, Partial) else Partial(preconditioner),
-            )
-        x, info = solve_columns(self, flat_b, flat_x0, Request(solver, tol, maxiter, hook))
+        hook: Any = preconditioner
+        if callable(hook):
+            hook = Partial(_on_pytrees, hook if isinstance(hook, Partial) else Partial(hook))
+        x, info = solve_of(self, system_of(self), Request(solver, tol, maxiter, hook))(flat_b, flat_x0)
         warn_about(info, comm, set())
         return from_columns(plan, x), info
 
@@ -122,18 +117,21 @@ def system_of(tensor: GeometricTensor) -> System:
 
 
 def force_columns(tensor: GeometricTensor, local_energies: Any) -> jax.Array:
+    return adjoint_times(tensor._jacobian, energy_rows(tensor, local_energies))
+
+
+def energy_rows(tensor: GeometricTensor, local_energies: Any, clip: float | None = None) -> np.ndarray:
+    """e, with an entry for each of this rank's rows of X: (n, c). Collective."""
     jacobian = tensor._jacobian
-    e = centred_energies(local_energies, jacobian.weights, tensor._sample_shape, jacobian.comm)
+    e = centred_energies(local_energies, jacobian.weights, tensor._sample_shape, jacobian.comm, clip)
     parts = [e] if tensor.mode == "holomorphic" else [e.real, e.imag][: jacobian.plan.parts]
-    return _adjoint_times(jacobian, np.stack(parts, axis=1).astype(tensor.layout.dtype))
+    return np.stack(parts, axis=1).astype(tensor.layout.dtype)
 
 
-def solve_columns(
-    tensor: GeometricTensor, b: jax.Array, x0: jax.Array | None, request: Request
-) -> tuple[jax.Array, SolveInfo]:
-    shift = float(tensor.diag_shift)
-    return solve_system(
-        system_of(tensor), b, x0, request, method=tensor.method, shift=shift, memory_gb=tensor._memory_gb
+def solve_of(tensor: GeometricTensor, system: System, request: Request) -> Solve:
+    """`system` is the tensor's, perhaps with another regulariser."""
+    return Solve(
+        system, request, method=tensor.method, shift=float(tensor.diag_shift), memory_gb=tensor._memory_gb
     )
 
 
@@ -179,5 +177,6 @@ def _diagonal(tensor: GeometricTensor) -> jax.Array:
 
 
 @jax.jit
-def _adjoint_times(jacobian: Jacobian, w: jax.Array) -> jax.Array:
+def adjoint_times(jacobian: Jacobian, w: jax.Array) -> jax.Array:
+    """X†w over all ranks."""
     return jacobian.comm.sum(jacobian.adjoint_times(w))

@@ -1,0 +1,114 @@
+"""`auto` against the best forced method and solver, over a grid of N and P.
+
+Each contender solves the same few steps of a trained state, and the later ones are timed. A contender is left
+out if its arithmetic alone, at this machine's peak rate, would outlast `auto`; if its first iterations show
+that CG would take twice as long as `auto`; or if it needs more than the default memory budget.
+"""
+
+from benchmarks.ours import TRAINING_STEPS, driver_for, train
+
+# isort: split
+import itertools
+import sys
+import warnings
+from statistics import mean
+from typing import Any
+
+import jax
+import netket as nk
+import numpy as np
+
+import vmcsr
+from benchmarks.peak import matmul_rate
+from benchmarks.tables import figure, table
+from benchmarks.workers import CACHE, timed
+from benchmarks.workloads import DIAG_SHIFT, WORKLOADS, ising
+from vmcsr.netket import private
+from vmcsr.qgt.plan import trace_model
+from vmcsr.solve.cost import DEFAULT_MEMORY_GB, Problem
+
+GRID = {
+    "small": (512, 4096, 40960),
+    "j1j2": (512, 4096, 40960),
+    "tfi": (512, 4096, 40960),
+    "mlp": (512, 4096),
+    "cnn (ours)": (1024,),
+}
+CONTENDERS = [
+    *itertools.product(("factored", "dense"), ("cg", "cg+nystrom", "minsr", "cholesky")),
+    ("matrix_free", "cg"),
+]
+UNTIMED, TIMED, PROBE = 2, 3, 10
+
+
+def _steps(name: str, n_samples: int) -> tuple[Any, list[tuple]]:
+    """The model, and the parameters, samples and local energies of consecutive steps."""
+    workload = ising(nk.models.RBM(alpha=1), 1024, 0.005, side=5) if name == "small" else WORKLOADS[name]()
+    driver = driver_for(workload, unique=False)
+    if name == "small":
+        driver.run(TRAINING_STEPS, show_progress=False)
+    else:
+        train(name)
+        driver.restore(CACHE / name.split()[0])
+    state, steps = driver.state, []
+    for _ in range(UNTIMED + TIMED):
+        state.n_samples = n_samples
+        steps.append((state.parameters, state.samples, state.local_estimators(workload.hamiltonian).data))
+        state.n_samples = workload.samples
+        driver.run(1, show_progress=False)
+    return private.apply_function(state), steps
+
+
+def _solve(apply_fun: Any, steps: list[tuple], **options: Any) -> tuple[list[float], list[Any]]:
+    sr = vmcsr.NaturalGradient(apply_fun, diag_shift=DIAG_SHIFT, **options)
+    state, seconds, infos = sr.init(steps[0][0]), [], []
+    for step in steps:
+        took, (_, state, info) = timed(lambda state=state, step=step: sr.update(state, *step))
+        seconds.append(took)
+        infos.append(info)
+    return seconds, infos
+
+
+def _label(info: Any) -> str:
+    return f"{info.method}, {info.solver}" + " with Nyström" * (info.preconditioner == "nystrom")
+
+
+def _row(name: str, n_samples: int, peak: float) -> list[str]:
+    apply_fun, steps = _steps(name, n_samples)
+    seconds, infos = _solve(apply_fun, steps)
+    auto, found = mean(seconds[UNTIMED:]), []
+    model = trace_model(apply_fun, steps[0][0], {}, np.asarray(steps[0][1])[0, 0])
+    iterations: dict[str, int] = {}
+    for method, contender in CONTENDERS:
+        solver, _, preconditioner = contender.partition("+")
+        plan = model.plan(infos[-1].mode, factored=method == "factored")
+        problem = Problem(plan, (n_samples,), method != "matrix_free", False)
+        needed = iterations.get(contender, 1) if solver == "cg" else 1
+        if problem.bytes(solver) > 1e9 * DEFAULT_MEMORY_GB or problem.flops(solver, needed) / peak > auto:
+            continue
+        options = {"method": method, "solver": solver, "preconditioner": preconditioner or "none"}
+        if contender in iterations:
+            short, longer = (_solve(apply_fun, steps[:2], maxiter=k, **options)[0][1] for k in (1, 1 + PROBE))
+            if short + (longer - short) * needed / PROBE > 2 * auto:
+                continue
+        seconds, forced = _solve(apply_fun, steps[UNTIMED - 1 : UNTIMED + 1], **options)
+        if solver == "cg":
+            iterations.setdefault(contender, forced[-1].iterations)
+        if seconds[-1] < 1.5 * auto or (preconditioner and seconds[-1] < 3 * auto):
+            seconds = [mean(_solve(apply_fun, steps, **options)[0][UNTIMED:])]
+        found.append((seconds[-1], _label(forced[-1])))
+        print(f"{name}, {n_samples}: {found[-1]}, {forced[-1].iterations} iterations", file=sys.stderr)
+    best, label = min(found)
+    jax.clear_caches()
+    sizes = [f"{n_samples:,}", f"{sum(leaf.size for leaf in jax.tree.leaves(steps[0][0])):,}"]
+    return [f"`{name}`", *sizes, _label(infos[-1]), figure(auto), label, figure(best), f"{auto / best:.2f}"]
+
+
+def main() -> None:
+    warnings.simplefilter("ignore", vmcsr.VmcsrWarning)  # the probes stop early
+    peak = matmul_rate(np.float32)
+    table(
+        "Seconds for a solve: `auto` against the best forced choice.",
+        ["model", "N", "P", "`auto` took", "seconds", "best forced", "seconds", "ratio"],
+        [_row(name, n_samples, peak) for name, sizes in GRID.items() for n_samples in sizes],
+    )

@@ -1,0 +1,105 @@
+"""Step control: the rate and the shift adapt to what the last step achieved, as fresh samples see it.
+
+With ‖v‖² = v†X†Xv the Fubini-Study metric of the new samples, d the last direction and d' the new one:
+
+- slope = F'†d / (‖d‖ ‖d'‖) is the energy's slope at the end of the last step, as a cosine. It is positive if
+  the step could have been longer, and negative if it overshot. The rate follows it to a small negative value,
+  which is where the stiffest modes are about to become unstable.
+- overfit = ‖d‖² on the new samples over ‖d‖² on those that d was fitted to. It is near 1 unless the shift is
+  so small that d follows the noise of its samples. The shift follows it to a value a little above 1.
+
+Both are ratios, so no scale of energy or of system size enters, and both are averaged over tens of steps by
+the small gains. The step is bounded by a radius in the same metric, which follows the length of recent steps.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from vmcsr.errors import InputError
+from vmcsr.solve.options import check_count, checked_number
+
+# Chosen by experiment on the systems that `python -m benchmarks.control` calls "tuning".
+SLOPE_TARGET, RATE_GAIN = -0.1, 0.2
+OVERFIT_TARGET, SHIFT_GAIN = 1.15, 0.5
+FIRST_SHIFT, LEAST_SHIFT, LARGEST_SHIFT = 1e-2, 1e-6, 1.0
+FIRST_RADIUS, LARGEST_RADIUS = 0.1, 0.5
+RADIUS_OVER_RECENT = 1.5
+ANNEALED_PART, LAST_RATE = 0.4, 0.05
+MOMENTUM = 0.9
+
+
+@dataclass(frozen=True)
+class StepControl:
+    """Makes `NaturalGradient` return finished steps: θ ← θ − step.
+
+    steps: the length of the run. The rate is annealed towards its end; with None it is not.
+    learning_rate: "auto", or a number or a function of the step, which is then used exactly as it is.
+    norm_constraint: SPRING's bound C on the squared Euclidean norm of a step.
+    """
+
+    steps: int | None = None
+    learning_rate: str | float | Callable[[Any], Any] = "auto"
+    norm_constraint: float | None = None
+
+    def __post_init__(self) -> None:
+        check_count("steps", self.steps)
+        if self.learning_rate != "auto" and not callable(self.learning_rate):
+            checked_number("learning_rate", self.learning_rate)
+        if self.norm_constraint is not None and not checked_number("norm_constraint", self.norm_constraint):
+            raise InputError("norm_constraint is 0, which allows no step. Make it positive, or None.")
+
+
+class Control(NamedTuple):
+    """What step control carries from step to step. 0 stands for not yet known.
+
+    length: ‖d‖ of the last direction on its own samples. recent: a running mean of that.
+    """
+
+    rate: Any = 0.0
+    shift: Any = FIRST_SHIFT
+    length: Any = 0.0
+    recent: Any = 0.0
+
+
+class Observation(NamedTuple):
+    """On the new samples: ‖d'‖, ‖d‖ and F'†d."""
+
+    length: float
+    last_length: float
+    slope: float
+
+
+def adapt(control: Control, seen: Observation, progress: float) -> Control:
+    """The control after a solve. `progress` runs from 0 to 1 over the run."""
+    rate, shift = control.rate, control.shift
+    if control.length and seen.last_length and seen.length:
+        overfit = (seen.last_length / control.length) ** 2
+        # One outlier among the samples must not move the shift far.
+        shift *= math.exp(SHIFT_GAIN * min(max(math.log(overfit / OVERFIT_TARGET), -0.3), 0.6))
+        cosine = min(max(seen.slope / (seen.last_length * seen.length), -1), 1)
+        # While it anneals, short steps would only ask for a larger rate.
+        if annealing(progress) == 1 or cosine < SLOPE_TARGET:
+            rate *= math.exp(RATE_GAIN * (cosine - SLOPE_TARGET) * (1 if cosine > 3 * SLOPE_TARGET else 2))
+    length = min(seen.length, RADIUS_OVER_RECENT * control.recent) if control.recent else seen.length
+    recent = 0.7 * control.recent + 0.3 * length if control.recent else length
+    if recent:
+        rate = min(rate or FIRST_RADIUS / recent, LARGEST_RADIUS / recent)
+    return Control(rate, min(max(shift, LEAST_SHIFT), LARGEST_SHIFT), seen.length, recent)
+
+
+def radius(control: Control) -> float:
+    """The longest step that is trusted, in the Fubini-Study metric."""
+    return min(RADIUS_OVER_RECENT * control.rate * control.recent, LARGEST_RADIUS)
+
+
+def bounded_rate(control: Control, progress: float) -> float:
+    """The factor for the direction that `adapt` has just seen."""
+    rate = min(control.rate, radius(control) / control.length) if control.length else 0.0
+    return rate * annealing(progress)
+
+
+def annealing(progress: float) -> float:
+    """1 for most of the run, then a straight fall."""
+    return min(1.0, max(LAST_RATE, (1 - progress) / ANNEALED_PART))

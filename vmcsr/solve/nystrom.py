@@ -1,0 +1,79 @@
+"""A randomized Nyström preconditioner for CG (Frangella, Tropp and Udell, arXiv:2110.02820).
+
+A sketch Y = AΩ gives the largest eigenpairs A ≈ U†ΛU, and with the shift λ
+
+    M⁻¹ = I + U† [(Λ_last + λ) / (Λ + λ) − 1] U
+
+brings them all down to the smallest of them. A is X†X; with diag_scale it is D^−½ X†X D^−½, and λ is 1.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from vmcsr.qgt.arithmetic import matmul, real_matmul, to_precision, with_precision
+from vmcsr.solve.system import System
+
+# U is orthonormal to single precision only, so a larger cut could leave M⁻¹ indefinite.
+_DEEPEST_CUT = 1e-5
+
+
+class Nystrom(struct.PyTreeNode):
+    """basis: U, (rank, P), in single precision. values: Λ, rising. It serves nearby tensors too."""
+
+    basis: jax.Array
+    values: jax.Array
+
+    def __call__(self, system: System, r: jax.Array) -> jax.Array:
+        shift = 1 if system.is_scaled else system.regulariser
+        cut = jnp.maximum((self.values[0] + shift) / (self.values + shift), _DEEPEST_CUT)
+        r = _scale(system) * r
+        size = jnp.maximum(abs(r).max(), jnp.finfo(r.dtype).tiny)
+        along = real_matmul(self.basis, (r / size).astype(self.basis.dtype))
+        change = real_matmul(((cut - 1) * along).conj().astype(self.basis.dtype), self.basis).conj()
+        return _scale(system) * (r + size * change)
+
+
+def _scale(system: System) -> Any:
+    return jnp.sqrt(system.inverse_regulariser()) if system.is_scaled else 1
+
+
+def _orthonormal(seed: Any, size: int, rank: int) -> jax.Array:
+    """Ω, (size, rank). Cholesky's method is enough, since a tall random matrix is well conditioned.
+
+    A subsampled Hadamard matrix gives the same iterations and saves no time, since X is not held as rows.
+    """
+    signs = jax.random.rademacher(jax.random.key(seed), (size, rank), jnp.float32)
+    return real_matmul(signs, _inverse_root(real_matmul(signs.T, signs)))
+
+
+@partial(jax.jit, static_argnames="rank")
+def sketch(system: System, seed: int, *, rank: int) -> Nystrom:
+    """One pass over the rows of X, and two collectives."""
+    jacobian = system.jacobian
+    omega = _orthonormal(seed, jacobian.plan.layout.size, rank)
+
+    def of_rows(x: jax.Array) -> jax.Array:
+        x = to_precision(x, jnp.float32) * jnp.asarray(_scale(system), jnp.float32)
+        return matmul(matmul(x, omega).conj().T, x)
+
+    y = jacobian.comm.sum(jacobian.sum_over_rows(of_rows, 512))  # Y†
+    # A small shift keeps Ω†AΩ positive definite, and is taken off again below.
+    nudge = 4 * jnp.finfo(jnp.float32).eps * jnp.linalg.norm(y) + jnp.finfo(jnp.float32).tiny ** 0.25
+    y = (y + nudge * omega.T).astype(with_precision(y.dtype, jnp.result_type(float)))
+    b = matmul(_inverse_root(matmul(y, omega.astype(y.real.dtype))).conj().T, y)  # A ≈ B†B
+    values, vectors = jnp.linalg.eigh(matmul(b, b.conj().T))
+    basis = matmul((vectors / jnp.sqrt(values)).conj().T, b)
+    found = Nystrom(to_precision(basis, jnp.float32), jnp.maximum(values - nudge, 0))
+    # If rounding has defeated the sketch, this is the identity.
+    is_sound = jnp.isfinite(basis).all()
+    return system.from_rank_zero(jax.tree.map(lambda x: jnp.where(is_sound, x, 0), found))
+
+
+def _inverse_root(a: jax.Array) -> jax.Array:
+    """R with R†AR = I."""
+    lower = jnp.linalg.cholesky(a)
+    return jax.scipy.linalg.solve_triangular(lower, jnp.eye(len(a), dtype=a.dtype), lower=True).conj().T
