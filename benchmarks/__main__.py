@@ -6,7 +6,7 @@ benchmarks/cache/: remove that folder on another machine, or after an upgrade.
 
 import argparse
 
-from benchmarks import against_quantax, methods, ranks, steps
+from benchmarks import against_quantax, memory, methods, ranks, steps
 from benchmarks.workers import CACHE, in_new_process
 
 WORKLOADS = ["tfi", "j1j2", "mlp", "cnn", "vit"]
@@ -15,18 +15,15 @@ SECTIONS = {
     "methods": lambda names, rounds: methods.main(names or WORKLOADS[:3], min(rounds, 3)),
     "shortcuts": lambda _, rounds: in_new_process("benchmarks.shortcuts:main", rounds),
     "auto": lambda *_: in_new_process("benchmarks.auto:main"),
+    "memory": lambda names, _: memory.main(names or WORKLOADS),
     "ranks": lambda names, rounds: ranks.main(names or WORKLOADS, rounds),
     "quantax": lambda names, rounds: against_quantax.main(names or WORKLOADS, rounds),
 }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument(
-        "sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; default: all"
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; default: all")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS)
     parser.add_argument("--rounds", type=int, default=5, help="timed steps on each side")
     arguments = parser.parse_args()

@@ -38,9 +38,7 @@ def _row(name: str, rounds: int) -> list[str]:
     command = [_python(), Path(__file__).with_name("peer_quantax.py"), name, path, str(count)]
     seconds, solver, energy = json.loads(subprocess.check_output(command).splitlines()[-1])
     if abs(energy / steps[-1]["energy"].real - 1) > 0.01:
-        raise SystemExit(
-            f"{name}: Quantax finds {energy} and we {steps[-1]['energy']}: it is another problem"
-        )
+        raise SystemExit(f"{name}: Quantax finds {energy} and we {steps[-1]['energy']}: it is another problem")
     ours = median(step["seconds"]["step"] for step in steps[1:])
     return [f"`{name}`", figure(ours), figure(seconds), solver, f"**{seconds / ours:.1f}×**"]
 

@@ -23,9 +23,7 @@ logging.getLogger("vmcsr").setLevel(logging.WARNING)
 def driver_for(workload: Workload, unique: Any = "auto", **options: Any) -> Any:
     state = workload.state(vnk.MCState, unique=unique)
     optimizer = optax.sgd(workload.rate)
-    return vnk.VMC_SR(
-        workload.hamiltonian, optimizer, variational_state=state, diag_shift=DIAG_SHIFT, **options
-    )
+    return vnk.VMC_SR(workload.hamiltonian, optimizer, variational_state=state, diag_shift=DIAG_SHIFT, **options)
 
 
 def train(name: str) -> None:

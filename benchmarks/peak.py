@@ -31,8 +31,10 @@ FLOPS_PER_RATIO = {
 
 
 def matmul_rate(dtype: type) -> float:
-    a = np.ones((2048, 2048), dtype)
-    return 2 * 2048**3 / min(timeit.repeat(lambda: a @ a, number=1, repeat=5))
+    """The better of BLAS's and XLA's."""
+    a, b = np.ones((2048, 2048), dtype), jax.numpy.ones((2048, 2048), dtype)
+    products = (lambda: jax.block_until_ready(b @ b), lambda: a @ a)
+    return 2 * 2048**3 / min(min(timeit.repeat(product, number=1, repeat=4)) for product in products)
 
 
 def print_shares(measured: dict[str, tuple[dict[str, float], list[Any]]]) -> None:
@@ -53,9 +55,7 @@ def print_shares(measured: dict[str, tuple[dict[str, float], list[Any]]]) -> Non
         model = trace_model(private.apply_function(state), state.parameters, {}, samples[0])
         problem = Problem(model.plan(infos[-1].mode, factored=True), (workload.samples,), True, False)
         flops = problem.flops(infos[-1].solver, math.ceil(median(info.iterations for info in infos)))
-        rows.append(
-            [f"`{name}`", *(f"{share:.0%}" for share in [*shares, flops / seconds["solve"] / single])]
-        )
+        rows.append([f"`{name}`", *(f"{share:.0%}" for share in [*shares, flops / seconds["solve"] / single])])
     table(
         f"Share of the matrix-product peak: {double / 1e9:.0f} GFLOP/s in double precision, and for the solve "
         f"{single / 1e9:.0f} in single.",

@@ -87,9 +87,7 @@ def main(name, parameters, n_samples):
         state = qtx.state.Variational(Layered(p, name == "j1j2"), max_parallel=4096)
     sites = qtx.get_sites().Nsites
     # Quantax runs one chain for each sample, so one sweep makes as many proposals as ours do.
-    sampler = moves(
-        state, int(n_samples), thermal_steps=(2 if name == "cnn" else 10) * sites, sweep_steps=sites
-    )
+    sampler = moves(state, int(n_samples), thermal_steps=(2 if name == "cnn" else 10) * sites, sweep_steps=sites)
 
     outcomes = []
     for solver in SOLVERS if name in ("tfi", "j1j2") else ["Cholesky"]:

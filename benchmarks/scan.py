@@ -42,9 +42,7 @@ def _scan(name: str, step: dict[str, Any]) -> dict[str, Any]:
         by_chunk: dict[Any, float] = {None: peer.call("local_energies", None)[0]}
         peer.call("take", {**step, "samples": step["samples"][:, :2]})  # chunks cost the same per sample
         for chunk in CHUNKS:
-            by_chunk[chunk] = (
-                _second(lambda c=chunk: peer.call("local_energies", c)[0]) * energies.shape[1] / 2
-            )
+            by_chunk[chunk] = _second(lambda c=chunk: peer.call("local_energies", c)[0]) * energies.shape[1] / 2
 
     tried: list[tuple[dict[str, Any], float | str]] = []
     for solver in [*filter(lambda solver: _fits(solver, step), SOLVERS), {}]:
@@ -62,9 +60,7 @@ def _scan(name: str, step: dict[str, Any]) -> dict[str, Any]:
     default = tried[-1][1]
     return {
         "chunk_size": min(by_chunk, key=by_chunk.__getitem__),
-        "solver": min((entry for entry in tried if isinstance(entry[1], float)), key=lambda entry: entry[1])[
-            0
-        ],
+        "solver": min((entry for entry in tried if isinstance(entry[1], float)), key=lambda entry: entry[1])[0],
         "default": sampling + by_chunk[None] + default if isinstance(default, float) else default,
         "tried": [*tried, *(({"local energies": chunk}, seconds) for chunk, seconds in by_chunk.items())],
     }

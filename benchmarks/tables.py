@@ -17,7 +17,5 @@ def figure(value: float) -> str:
 def ratio(slow: Sequence[float], fast: Sequence[float]) -> str:
     """The median over the rounds, and the range."""
     ratios = [a / b for a, b in zip(slow, fast, strict=True)]
-    low, middle, high = (
-        f"{x:.1f}" if x < 20 else f"{x:.0f}" for x in (min(ratios), median(ratios), max(ratios))
-    )
+    low, middle, high = (f"{x:.1f}" if x < 20 else f"{x:.0f}" for x in (min(ratios), median(ratios), max(ratios)))
     return f"**{middle}×** ({low}–{high})"

@@ -48,9 +48,7 @@ class Workload:
 
     def state(self, kind: Callable, **options: Any) -> Any:
         """A fresh `kind`, which is NetKet's MCState or ours."""
-        return kind(
-            self.sampler, self.model, n_samples=self.samples, n_discard_per_chain=DISCARD, seed=0, **options
-        )
+        return kind(self.sampler, self.model, n_samples=self.samples, n_discard_per_chain=DISCARD, seed=0, **options)
 
 
 def ising(model: Any, samples: int, rate: float, side: int = 10) -> Workload:
@@ -60,9 +58,7 @@ def ising(model: Any, samples: int, rate: float, side: int = 10) -> Workload:
     return Workload(nk.operator.IsingJax(hilbert, graph, h=3.0, J=-1.0), sampler, model, samples, rate)
 
 
-def heisenberg(
-    model: Any, samples: int, rate: float, j2: float = 0.0, size: tuple = (6, 6), **more: Any
-) -> Workload:
+def heisenberg(model: Any, samples: int, rate: float, j2: float = 0.0, size: tuple = (6, 6), **more: Any) -> Workload:
     graph = nk.graph.Hypercube(size[0], len(size), max_neighbor_order=2 if j2 else 1)
     hilbert = nk.hilbert.Spin(0.5, graph.n_nodes, total_sz=0)
     couplings = {"J": [1.0, j2], "sign_rule": [True, False]} if j2 else {}
@@ -78,9 +74,7 @@ def our_cnn(side: int = 6, kind: type = models.CNN) -> Any:
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "tfi": lambda: ising(nk.models.RBM(alpha=1), 4096, 0.003),
-    "j1j2": lambda: heisenberg(
-        nk.models.RBM(alpha=2, param_dtype=jnp.complex128), 4096, 0.005, 0.5, holomorphic=True
-    ),
+    "j1j2": lambda: heisenberg(nk.models.RBM(alpha=2, param_dtype=jnp.complex128), 4096, 0.005, 0.5, holomorphic=True),
     "mlp": lambda: heisenberg(MLP(), 2048, 0.003),
     "cnn": lambda: heisenberg(CNN(), 1024, 0.003, 0.5),
     "cnn (ours)": lambda: heisenberg(our_cnn(), 1024, 0.003, 0.5),

@@ -229,9 +229,7 @@ def run_with_faults(folder: Path, steps: int, kills: int, expected: list[dict], 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--short", action="store_true", help="the form that CI runs")
     parser.add_argument("--seed", type=int, default=0, help="of the moments and victims")
     arguments = parser.parse_args()
@@ -242,9 +240,7 @@ def main() -> None:
         Path(scratch, "job.toml").write_text(JOB)
         plain = run_undisturbed(calm, steps)
         expected = read_log(calm)
-        require(
-            [line["step"] for line in expected] == list(range(steps)), "the log does not have each step once"
-        )
+        require([line["step"] for line in expected] == list(range(steps)), "the log does not have each step once")
         saving = run_with_faults(broken, steps, kills, expected, random.Random(arguments.seed))
         require(read_log(broken) == expected, "the final log differs from that of the undisturbed run")
         results = [(folder / "result.json").read_text() for folder in (calm, broken)]

@@ -47,7 +47,11 @@ def signed_network(variables, x):
 
 def network_params(w1, b1, w2, v):
     shapes = {"w1": ((SITES, 4), w1), "b1": ((4,), b1), "w2": ((4, 3), w2), "v": ((SITES,), v)}
-    return random_like({name: np.zeros(*kind) for name, kind in shapes.items()}, seed=2, scale=0.25)
+    return random_like(
+        {name: np.zeros(*kind) for name, kind in shapes.items()},
+        seed=2,
+        scale=0.25 if w1 in (np.float32, np.float64) else 0.15,
+    )
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,13 @@ def jacobian(apply_fun, params, samples, mode, model_state=None):
         log_psi = apply_fun({"params": structure.unflatten(moved), **(model_state or {})}, samples)
         return jnp.stack([log_psi.real, log_psi.imag])
 
-    blocks = jax.jit(jax.jacrev(parts))([jnp.zeros((2, *leaf.shape)) for leaf in leaves])
+    @jax.jit
+    def by_rows(zeros):
+        out, pull = jax.vjp(parts, zeros)
+        (rows,) = jax.lax.map(pull, jnp.eye(out.size, dtype=out.dtype).reshape(-1, *out.shape))
+        return [row.reshape(*out.shape, *row.shape[1:]) for row in rows]
+
+    blocks = by_rows([np.zeros((2, *leaf.shape)) for leaf in leaves])
     blocks = [np.asarray(b[0] + 1j * b[1]).reshape(len(samples), 2, -1) for b in map(np.asarray, blocks)]
     columns = [block[:, 0] for block in blocks]
     if mode != "holomorphic":

@@ -6,6 +6,7 @@ Everything heavy is imported inside the commands, so that `--help` and mistakes 
 import argparse
 import shlex
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import vmcsr
@@ -47,10 +48,14 @@ def _run(arguments: argparse.Namespace) -> int:
     from vmcsr.jobs.cache import use_compilation_cache
 
     use_compilation_cache(prune=comm.rank == 0)
+    from vmcsr.jobs.profile import Profile
     from vmcsr.jobs.run import run_job
 
-    outcome = run_job(job, arguments.out, comm, stop, progress=not arguments.no_progress)
+    with Profile() if arguments.profile else nullcontext() as profile:
+        outcome = run_job(job, arguments.out, comm, stop, progress=not arguments.no_progress)
     ignore_signals()
+    if profile is not None and comm.rank == 0:
+        console.say(profile.describe(outcome.folder))
     if outcome.result is not None:
         console.say(console.describe_result(outcome.result) + f"\nSaved in {outcome.folder}")
         return FINISHED
@@ -113,6 +118,20 @@ def _check(arguments: argparse.Namespace) -> int:
     return FINISHED if report.ok else FAILED
 
 
+def _plan(arguments: argparse.Namespace) -> int:
+    from vmcsr.jobs.jobfile import read_job
+
+    job = read_job(*_job_and_overrides(arguments))
+    if not 1 <= arguments.ranks <= 10**6:
+        raise InputError(f"--ranks {arguments.ranks}: expected 1 to 1000000")
+    from vmcsr.jobs.plan import plan_alone
+
+    plan = plan_alone(job, arguments.ranks)
+    console.say(str(plan))
+    plan.require_room(1)
+    return FINISHED
+
+
 def _report(arguments: argparse.Namespace) -> int:
     from vmcsr.jobs import figure, report
 
@@ -165,6 +184,11 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--plot", type=Path, metavar="FILE", help="draw a histogram of the relative errors")
     check.set_defaults(command=_check)
 
+    plan = commands.add_parser("plan", help="show a job's parameters, solver and memory, without running it")
+    _add_job_arguments(plan)
+    plan.add_argument("--ranks", type=int, default=1, metavar="R", help="the ranks that will run it; default: 1")
+    plan.set_defaults(command=_plan)
+
     run = commands.add_parser("run", help="optimise a job, or go on with one that stopped")
     _add_job_arguments(run)
     run.add_argument(
@@ -180,6 +204,7 @@ def _parser() -> argparse.ArgumentParser:
         help="checkpoint and exit 75 after this long, as in 90 (seconds), 45m, 1.5h or 11:50:00",
     )
     run.add_argument("--no-progress", action="store_true", help="show no progress bar")
+    run.add_argument("--profile", action="store_true", help="report time per phase, and the live arrays")
     run.set_defaults(command=_run)
 
     report = commands.add_parser("report", help="summarise and plot runs, finished or not")

@@ -36,9 +36,7 @@ def on_hosts(library, *arguments):
 
 
 def bytes_sent_by_hosts():
-    links = json.loads(
-        subprocess.run(["ip", "-json", "-stats", "link"], capture_output=True, check=True).stdout
-    )
+    links = json.loads(subprocess.run(["ip", "-json", "-stats", "link"], capture_output=True, check=True).stdout)
     return [link["stats64"]["rx"]["bytes"] for link in links if link["ifname"].startswith("port")]
 
 
@@ -57,9 +55,7 @@ def test_the_ranks_are_on_four_hosts_and_talk_over_the_network(library):
     report = on_hosts(library, "doctor")
     assert f"MPI library  {library}" in report
     assert HOSTS.replace(",", ", ") in report
-    assert [after - sent > 4 * 2**20 for sent, after in zip(before, bytes_sent_by_hosts(), strict=True)] == [
-        True
-    ] * 4
+    assert [after - sent > 4 * 2**20 for sent, after in zip(before, bytes_sent_by_hosts(), strict=True)] == [True] * 4
 
 
 @pytest.mark.parametrize("library", ["MPICH", "Open MPI"])

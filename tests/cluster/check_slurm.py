@@ -51,9 +51,7 @@ def test_a_dead_rank_ends_the_job_and_the_next_one_goes_on(tmp_path):
 
     before = read_log(folder)
     steps = len(before) + 5
-    assert exit_codes(
-        submit("cpu.sbatch", arguments=["--out", folder, f"--set=optimizer.steps={steps}"])
-    ) == ["0:0"]
+    assert exit_codes(submit("cpu.sbatch", arguments=["--out", folder, f"--set=optimizer.steps={steps}"])) == ["0:0"]
     assert read_log(folder)[:-5] == before
     assert (read_result(folder)["ranks"], read_result(folder)["steps"]) == (2, steps)
 
@@ -67,9 +65,7 @@ def test_a_time_limit_requeues_the_job_and_a_scan_runs_meanwhile(tmp_path, monke
     monkeypatch.setenv("KEY", "system.J")
     scan = submit("scan.sbatch", "--array=0-1", "--ntasks=1", arguments=["--set", "optimizer.steps=60"])
 
-    restarts = wait_for(
-        lambda: field(job, "JobState") == ["PENDING"] and read_log(folder) and field(job, "Restarts")
-    )
+    restarts = wait_for(lambda: field(job, "JobState") == ["PENDING"] and read_log(folder) and field(job, "Restarts"))
     before = read_log(folder)
     assert restarts != ["0"]
     assert f"Stopped by SIGUSR1 after {len(before)} of" in (tmp_path / f"slurm-{job}.out").read_text()
@@ -85,8 +81,6 @@ def test_a_time_limit_requeues_the_job_and_a_scan_runs_meanwhile(tmp_path, monke
 
 
 def test_the_doctor_explains_a_bare_srun():
-    done = subprocess.run(
-        ["srun", "-n2", *VMCSR, "doctor"], capture_output=True, text=True, check=False, timeout=60
-    )
+    done = subprocess.run(["srun", "-n2", *VMCSR, "doctor"], capture_output=True, text=True, check=False, timeout=60)
     assert done.returncode == 1
     assert "srun --mpi=pmi2" in done.stdout

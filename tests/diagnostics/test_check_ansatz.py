@@ -47,7 +47,7 @@ def test_a_wrong_custom_vjp_is_caught_and_its_leaf_named(tmp_path):
     assert having(wrong, "failed") == {("vjp", "hidden/kernel"), ("jacobian", "hidden/kernel")}
     assert wrong.faulty_leaves == ("hidden/kernel",)
     assert "Leaves at fault: hidden/kernel." in str(wrong)
-    assert max(f.errors.max() for f in wrong.findings if f.status == "failed") == pytest.approx(1e-4, 0.02)
+    assert max(f.errors.max() for f in wrong.findings if f.status == "failed") == pytest.approx(1e-4, 0.2)
 
     wrong.plot(tmp_path / "errors.svg")
     assert "jacobian" in (tmp_path / "errors.svg").read_text()

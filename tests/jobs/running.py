@@ -24,7 +24,6 @@ chains = 16
 
 [optimizer]
 steps = 60
-momentum = 0.5
 
 [measure]
 samples = 2048

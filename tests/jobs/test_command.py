@@ -104,9 +104,7 @@ def test_the_doctor_on_two_ranks():
     report = vmcsr(2, "doctor", backend="mpi4py").stdout
     assert re.search(r"^back end +mpi4py$", report, flags=re.M)
     assert len(re.findall(r"^rank \d .*cores .*threads \d+, devices", report, flags=re.M)) == 2
-    assert all(
-        float(figure) > 0 for figure in re.search(r"latency (\S+) µs, bandwidth (\S+)", report).groups()
-    )
+    assert all(float(figure) > 0 for figure in re.search(r"latency (\S+) µs, bandwidth (\S+)", report).groups())
 
 
 def test_the_doctor_names_each_problem(monkeypatch):

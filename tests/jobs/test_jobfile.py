@@ -105,7 +105,9 @@ def test_set_takes_toml_values_and_bare_words(job_from):
         ("optimizer.diag_shift=-1e-3", "optimizer.diag_shift = -0.001: expected a number >= 0"),
         ("optimizer.diag_shift={start=0.1}", "or a schedule { start = ..., end = ... }"),
         ("optimizer.diag_shift={start=0.1,end=0}", "two above 0"),
-        ("optimizer.learning_rate=auto", "no step control"),
+        ("optimizer.diag_scale=auto", "optimizer.diag_scale"),
+        ("ansatz.wave_vector=1,1", "ansatz.symmetry"),
+        ("measure.observables=corelations", "Did you mean correlations?"),
         ("optimizer.momentum=1", "< 1"),
         ("sampling.samples=100.5", "a whole number"),
         ("sampling.samples=4,096", "could mark decimals or thousands"),
@@ -169,10 +171,9 @@ def test_a_job_survives_its_record(job_from):
     assert Job.from_record(json.loads(json.dumps(job.to_record()))) == job
 
 
-def test_the_default_learning_rate_follows_the_unit_of_energy(job_from):
-    text = '[system]\nmodel = "heisenberg"\nlattice = "chain"\nsize = 8'
-    rates = [job_from(text, f"system.J={J}")["optimizer"]["learning_rate"] for J in (1, 100)]
-    assert rates[0] == pytest.approx(100 * rates[1])
+def test_step_control_is_the_default(job_from):
+    optimizer = job_from(CLEAN.partition("[optimizer]")[0])["optimizer"]
+    assert optimizer["learning_rate"] == optimizer["diag_shift"] == "auto"
 
 
 def test_the_template_is_valid_with_its_comments_switched_on(job_from):

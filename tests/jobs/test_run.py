@@ -1,6 +1,7 @@
 """Jobs from file to run folder, in this process."""
 
 import csv
+import functools
 import json
 import shutil
 import warnings
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from netket.operator.spin import sigmax
 
-import vmcsr.jobs
+import vmcsr
 from tests.jobs.running import SMALL_JOB, read_log, read_result
 from tests.launching import ROOT
 from vmcsr.errors import InputError, VmcsrWarning
@@ -67,6 +68,7 @@ def test_the_run_folder(run, tmp_path, monkeypatch):
 
 
 def test_stopping_and_extending_give_the_uninterrupted_run(run, tmp_path):
+    run = functools.partial(run, "optimizer.learning_rate=0.02")  # an automatic one would anneal twice
     whole = run("optimizer.steps=12", out="whole")
     stopped = run("optimizer.steps=8", max_time=1e-9)
     assert (stopped.step, stopped.stopped_by, stopped.result) == (1, "--max-time", None)
@@ -83,9 +85,7 @@ def test_stopping_and_extending_give_the_uninterrupted_run(run, tmp_path):
     assert run("optimizer.steps=12").result == whole.result
     assert read_log(stopped.folder) == read_log(whole.folder)
 
-    changed = run(
-        "optimizer.steps=13", "optimizer.learning_rate={start=0.1,end=0.01}", "optimizer.diag_shift=0.5"
-    )
+    changed = run("optimizer.steps=13", "optimizer.learning_rate={start=0.1,end=0.01}", "optimizer.diag_shift=0.5")
     assert read_log(changed.folder)[-1]["diag_shift"] == 0.5
 
 
@@ -121,7 +121,7 @@ def test_a_job_that_does_not_fit_is_refused_and_changes_nothing(run, tmp_path):
 
 def test_load_gives_the_state_in_the_physical_basis(run):
     folder = run().folder
-    state = vmcsr.jobs.load(folder)
+    state = vmcsr.load(folder)
     hamiltonian = nk.operator.Heisenberg(state.hilbert, nk.graph.Chain(8), sign_rule=False)
     energies, vectors = np.linalg.eigh(hamiltonian.to_dense())
     assert energies[0] == pytest.approx(EXACT)
@@ -139,7 +139,7 @@ def test_a_folder_of_format_1_opens_and_goes_on(run, tmp_path):
     folder = shutil.copytree(ROOT / "tests/jobs/format1", tmp_path / "run")
     text, before = (folder / "job.toml").read_text(), read_log(folder)
     with np.load(folder / "parameters.npz") as arrays:
-        kernel = vmcsr.jobs.load(folder).parameters["Dense"]["kernel"]
+        kernel = vmcsr.load(folder).parameters["Dense"]["kernel"]
         np.testing.assert_array_equal(arrays["params/Dense/kernel"], kernel)
     assert "finished, 60 of 60 steps" in report.summarise([report.read_run(folder)])
     assert run("optimizer.steps=62", text=text).result["energy"] == pytest.approx(EXACT, rel=1e-3)
@@ -154,7 +154,7 @@ def test_the_users_own_system_and_ansatz(run, tmp_path):
         run(text=OWN_JOB, files={"own.py": OWN_CODE.replace("h=2.0", "h=2.5")})
     run("measure.exact=false", text=OWN_JOB, files={"own.py": "# a remark\n" + OWN_CODE})
     (tmp_path / "own.py").unlink()
-    assert vmcsr.jobs.load(outcome.folder).n_parameters == 20
+    assert vmcsr.load(outcome.folder).n_parameters == 20
 
 
 @pytest.mark.parametrize(
@@ -173,15 +173,13 @@ def test_the_users_own_system_and_ansatz(run, tmp_path):
 def test_every_kind_of_ansatz_learns(run, ansatz, parameters):
     with warnings.catch_warnings():
         warnings.simplefilter("error", VmcsrWarning)
-        outcome = run(
-            "optimizer.momentum=0", "measure.samples=256", text=SMALL_JOB.replace("alpha = 2", ansatz)
-        )
+        outcome = run("measure.samples=256", text=SMALL_JOB.replace("alpha = 2", ansatz))
     assert outcome.result["energy"] == pytest.approx(EXACT, rel=0.06)
     if parameters:
         with np.load(outcome.folder / "parameters.npz") as arrays:
             assert sum(arrays[name].size for name in arrays if name != "format") == parameters
     if "rnn" in ansatz:
-        state = vmcsr.jobs.load(outcome.folder)
+        state = vmcsr.load(outcome.folder)
         physical = nk.operator.Heisenberg(state.hilbert, nk.graph.Chain(8), sign_rule=False)
         assert state.sampler.is_exact
         assert state.expect(physical).mean.real == pytest.approx(EXACT, rel=0.06)
@@ -210,9 +208,7 @@ def test_report(run, tmp_path, monkeypatch):
 
 def test_check_finds_a_wrong_derivative_and_a_missing_conjugate(job_from):
     assert check_job(job_from(OWN_JOB, files={"own.py": OWN_CODE})).ok
-    code = "import jax\n" + OWN_CODE.replace(
-        "J=-1.0)", "J=-1.0) + nk.operator.spin.sigmap(nk.hilbert.Spin(0.5, 4), 2)"
-    )
+    code = "import jax\n" + OWN_CODE.replace("J=-1.0)", "J=-1.0) + nk.operator.spin.sigmap(nk.hilbert.Spin(0.5, 4), 2)")
     code = code.replace("nk.nn.log_cosh(", "(lambda y: y * jax.lax.stop_gradient(y))(")
     found = check_job(job_from(OWN_JOB, files={"own.py": code}))
     assert "Dense_0/kernel" in found.faulty_leaves

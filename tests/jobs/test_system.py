@@ -9,13 +9,12 @@ import pytest
 import scipy.sparse as sparse
 
 from vmcsr.errors import InputError, VmcsrWarning
-from vmcsr.jobs.ansatz import symmetry_sector, with_dtype
+from vmcsr.jobs.ansatz import with_dtype
 from vmcsr.jobs.lattice import Lattice
+from vmcsr.jobs.sector import symmetry_sector
 from vmcsr.jobs.system import build_hamiltonian, build_sampler
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::netket.errors.InitializePeriodicLatticeOnSmallLatticeWarning"
-)
+pytestmark = pytest.mark.filterwarnings("ignore::netket.errors.InitializePeriodicLatticeOnSmallLatticeWarning")
 
 X, Y, Z = np.array([[0, 1], [1, 0]]), np.array([[0, -1j], [1j, 0]]), np.diag([1, -1])
 GRAPHS = {
@@ -25,9 +24,7 @@ GRAPHS = {
 
 
 def product(n, factors):
-    return functools.reduce(
-        sparse.kron, [sparse.csr_array(factors.get(i, np.eye(2))) for i in range(n)]
-    ).tocsr()
+    return functools.reduce(sparse.kron, [sparse.csr_array(factors.get(i, np.eye(2))) for i in range(n)]).tocsr()
 
 
 def heisenberg(n, bonds, delta=1.0):
@@ -36,9 +33,7 @@ def heisenberg(n, bonds, delta=1.0):
 
 
 def ising(n, bonds, h):
-    return -sum(J * product(n, {i: Z, j: Z}) for i, j, J in bonds) - h * sum(
-        product(n, {i: X}) for i in range(n)
-    )
+    return -sum(J * product(n, {i: Z, j: Z}) for i, j, J in bonds) - h * sum(product(n, {i: X}) for i in range(n))
 
 
 def basis(hilbert):

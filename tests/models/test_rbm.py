@@ -25,9 +25,7 @@ def test_formula_and_sector(momentum, spin_flip, dtype):
     characters = np.exp(2j * np.pi * momentum * np.arange(5) / 5)
     model = SymmetricRBM(SHIFTS, characters, spin_flip, alpha=1.4, param_dtype=dtype, init_scale=0.3)
     params, psi = amplitudes(model)
-    weights, hidden, visible = (
-        np.asarray(params[name]) for name in ("kernel", "hidden_bias", "visible_bias")
-    )
+    weights, hidden, visible = (np.asarray(params[name]) for name in ("kernel", "hidden_bias", "visible_bias"))
 
     def rbm(x):
         return np.exp(x @ visible) * np.cosh(x @ weights + hidden).prod(axis=-1)
@@ -51,9 +49,7 @@ def test_a_space_group_of_netket():
 
 
 def test_equal_settings_share_compiled_code():
-    assert (
-        len({SymmetricRBM(SHIFTS), SymmetricRBM(SHIFTS.tolist(), np.ones(5)), SymmetricRBM(SHIFTS[:1])}) == 2
-    )
+    assert len({SymmetricRBM(SHIFTS), SymmetricRBM(SHIFTS.tolist(), np.ones(5)), SymmetricRBM(SHIFTS[:1])}) == 2
 
 
 def test_bad_settings_are_refused():

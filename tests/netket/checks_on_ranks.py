@@ -127,7 +127,7 @@ def netkets_own_code_sees_all_chains(folder):
 def batch_statistics_are_those_of_all_ranks(folder):
     state = make_state(Normalised())
     reference, before = replay(state), flat(state.model_state)
-    results = [each.expect_and_grad(ISING, mutable=["batch_stats"])[1] for each in (state, reference)]
+    results = [each.expect_and_grad(ISING, mutable="batch_stats")[1] for each in (state, reference)]
     assert_close(*results)
     assert_close(state.model_state, reference.model_state)
     assert not np.allclose(flat(state.model_state), before)
@@ -180,9 +180,7 @@ def only_rank_zero_writes(folder):
     nk.driver.VMC(ISING, SGD, variational_state=make_state()).run(2, out=loggers, **QUIET)
     memory.serialize(own / "memory.json")
     written = {path.name for path in own.rglob("*.*")}
-    assert written == (
-        {"ours.log", "ours.mpack", "memory.json", "0.mpack", "1.mpack"} if RANK == 0 else set()
-    )
+    assert written == ({"ours.log", "ours.mpack", "memory.json", "0.mpack", "1.mpack"} if RANK == 0 else set())
     assert calls == ([0, 1] if RANK == 0 else [])
     assert_same_everywhere(memory["Energy"]["Mean"])
 
@@ -192,9 +190,7 @@ def one_rank_stops_all(folder):
         driver = build(make_state())
         driver.run(5, obs={"H": ISING}, callback=[lambda step, *_: step < 2] if LAST else None, **QUIET)
         assert driver.step_count == 2
-        (log,) = driver.run(
-            5, nk.logging.RuntimeLog(), callback=nk.callbacks.Timeout(1e-9 if LAST else 1e9), **QUIET
-        )
+        (log,) = driver.run(5, nk.logging.RuntimeLog(), callback=nk.callbacks.Timeout(1e-9 if LAST else 1e9), **QUIET)
         assert len(log["Energy"]) == 1
         assert_same_everywhere(driver.state.parameters)
 
@@ -260,9 +256,7 @@ def checkpoints_pass_between_numbers_of_ranks(folder):
     ours, single = make_driver(make_state(), momentum=0.5), make_driver(alone(seed=5), momentum=0.5)
     ours.run(2, checkpoint=shared, **QUIET)
     assert single.restore(shared)
-    assert np.array_equal(
-        single.state.sampler_state.σ, np.concatenate(COMM.host_gather(ours.state.sampler_state.σ))
-    )
+    assert np.array_equal(single.state.sampler_state.σ, np.concatenate(COMM.host_gather(ours.state.sampler_state.σ)))
     single.run(3, checkpoint=own, **QUIET)
     ours.run(2, **QUIET)
     back = make_driver(make_state(seed=6), momentum=0.5)

@@ -38,12 +38,8 @@ def assert_follows_netket(state, ours, theirs, steps=3):
         reference.draws.append(state.samples)
         return True
 
-    (log,) = make_driver(state, **ours).run(
-        steps, nk.logging.RuntimeLog(), callback=record, show_progress=False
-    )
-    netket = nk.driver.VMC_SR(
-        ISING, optax.sgd(0.05), variational_state=reference, **{"diag_shift": 0.01, **theirs}
-    )
+    (log,) = make_driver(state, **ours).run(steps, nk.logging.RuntimeLog(), callback=record, show_progress=False)
+    netket = nk.driver.VMC_SR(ISING, optax.sgd(0.05), variational_state=reference, **{"diag_shift": 0.01, **theirs})
     (expected,) = netket.run(steps, nk.logging.RuntimeLog(), show_progress=False)
     assert_close(flat(state.parameters) - start, flat(reference.parameters) - start, 1e-7)
     assert_close(log["Energy"]["Mean"], expected["Energy"]["Mean"], 1e-8)
@@ -162,7 +158,7 @@ def test_options_take_effect(arguments, expected):
         ({"chunk_size": 8, "chunk_size_bwd": 16}, "chunk_size_bwd"),
         ({"linear_solver": solvers.pinv, "solver": "minsr"}, "linear_solver"),
         ({"linear_solver": jnp.linalg.solve, "maxiter": 3}, "maxiter"),
-        ({"optimizer": None}, "optax"),
+        ({"optimizer": 0.01}, "optax"),
         ({"solver": "magic"}, "magic"),
         ({"diag_shift": -1.0}, "diag_shift"),
         ({"hamiltonian": nk.operator.IsingJax(nk.hilbert.Spin(0.5, 7), nk.graph.Chain(7), h=1.0)}, "Hilbert"),

@@ -15,9 +15,7 @@ def test_state():
     private.cache_samples(state, samples, state.sampler_state)
     assert state.samples is samples
     assert private.linen_model(state) is REAL_RBM
-    assert np.allclose(
-        private.apply_function(state)(state.variables, samples[0]), state.log_value(samples[0])
-    )
+    assert np.allclose(private.apply_function(state)(state.variables, samples[0]), state.log_value(samples[0]))
     assert type(private.as_stock(make_state())) is nk.vqs.MCState
 
 

@@ -48,9 +48,7 @@ def test_complex_parameters_and_real_pairs_give_the_same_update():
     pairs = direction(from_pairs, jax.tree.map(lambda p: jnp.stack([p.real, p.imag]), case.params), "auto")
     expected = ref.flat(jax.tree.map(lambda p: p[0] + 1j * p[1], pairs), "holomorphic")
     for mode in ("holomorphic", "complex"):
-        assert (
-            ref.error(ref.flat(direction(case.apply_fun, case.params, mode), "holomorphic"), expected) < 1e-8
-        )
+        assert ref.error(ref.flat(direction(case.apply_fun, case.params, mode), "holomorphic"), expected) < 1e-8
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
@@ -68,9 +66,7 @@ def test_a_non_finite_energy_or_gradient_gives_no_update(bad):
 @pytest.mark.parametrize(("method", "solver"), [("matrix_free", "cg"), ("factored", "minsr")])
 def test_later_steps_compile_nothing_and_keep_nothing(method, solver):
     case = ref.case("mixed")
-    sr = vmcsr.NaturalGradient(
-        case.apply_fun, diag_shift=lambda k: 0.01 / (k + 1), method=method, solver=solver
-    )
+    sr = vmcsr.NaturalGradient(case.apply_fun, diag_shift=lambda k: 0.01 / (k + 1), method=method, solver=solver)
     state, compiled, alive = sr.init(case.params), [], []
 
     def listen(event, _seconds, **_):

@@ -18,9 +18,7 @@ def python(code):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_collectives(backend):
-    done = run_ranks(
-        3, [sys.executable, Path(__file__).with_name("collectives_on_ranks.py")], backend=backend
-    )
+    done = run_ranks(3, [sys.executable, Path(__file__).with_name("collectives_on_ranks.py")], backend=backend)
     assert done.stdout.count("checked") == 3, done.stderr
 
 

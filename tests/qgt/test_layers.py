@@ -95,6 +95,18 @@ def convolutional(self, x):
     return x[..., 0] + 1j * x[..., 1]
 
 
+def odd_biases(self, x):
+    """One differs between positions, one is shared by outputs, and one is passed by as well."""
+    z = x.reshape(-1, 2, 4) @ self.param("w1", nn.initializers.zeros, (4, 9), float)
+    h = jnp.tanh(z + self.param("by_position", nn.initializers.zeros, (2, 9), float)).reshape(len(x), -1)
+    h = jnp.tanh(
+        h @ self.param("w2", nn.initializers.zeros, (18, 3), float)
+        + self.param("shared", nn.initializers.zeros, (1,), float)
+    )
+    z = h @ self.param("w3", nn.initializers.zeros, (3, 3), float)
+    return jnp.tanh(z + self.param("passed_by", nn.initializers.zeros, (3,), float)) * z
+
+
 def lookup(self, x):
     codes = (x.reshape(-1, 2, 4) > 0) @ (2 ** jnp.arange(4))
     return jnp.tanh(nn.Embed(16, 2, param_dtype=complex)(codes)).conj()
@@ -102,7 +114,7 @@ def lookup(self, x):
 
 # The model, and how many of its leaves are found as (factors, sparse rows, rows formed from factors).
 MODELS = {
-    "rbm": (nk.models.RBM(param_dtype=complex), (1, 0, 0)),
+    "rbm": (nk.models.RBM(param_dtype=complex), (2, 0, 0)),
     "mod_phase": (nk.models.RBMModPhase(), (2, 0, 0)),
     "jastrow": (nk.models.Jastrow(), (0, 0, 0)),
     "dense_symm": (
@@ -119,14 +131,13 @@ MODELS = {
     "squared": (module(squared), (0, 0, 0)),
     "shared": (module(shared), (2, 0, 0)),
     "convolutional": (module(convolutional), (0, 0, 3)),
+    "odd_biases": (module(odd_biases), (3, 0, 0)),
     "lookup": (module(lookup), (0, 1, 0)),
 }
 
 
 def check(apply_fun, params, method="factored", model_state=None):
-    S = vmcsr.geometric_tensor(
-        apply_fun, params, SAMPLES, model_state=model_state, method=method, diag_shift=1e-3
-    )
+    S = vmcsr.geometric_tensor(apply_fun, params, SAMPLES, model_state=model_state, method=method, diag_shift=1e-3)
     rows = ref.jacobian(apply_fun, params, SAMPLES, S.mode, model_state)
     exact = ref.regularised(ref.tensor_and_force(rows, S.mode)[0], 1e-3)
     v = ref.random_like(params)

@@ -49,9 +49,7 @@ def test_other_layouts_and_surroundings():
 
     def surrounded(x):
         y = jax.nn.relu(jax.jit(convolve)(x))
-        return jax.lax.scan(lambda total, row: (total + jax.checkpoint(jax.nn.softplus)(row), None), y[0], y)[
-            0
-        ]
+        return jax.lax.scan(lambda total, row: (total + jax.checkpoint(jax.nn.softplus)(row), None), y[0], y)[0]
 
     compare(surrounded, x, rewritten=True)
     compare(lambda x: jax.lax.fori_loop(0, 2, lambda _, y: convolve(y), x), x, rewritten=False)

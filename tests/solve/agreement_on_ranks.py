@@ -11,6 +11,7 @@ import numpy as np  # noqa: E402
 import pytest  # noqa: E402
 
 from tests import reference as ref  # noqa: E402
+from tests.optim import formulas  # noqa: E402
 from vmcsr.parallel import get_communicator  # noqa: E402
 
 jax.config.update("jax_enable_x64", True)
@@ -21,7 +22,7 @@ mine = slice(edges[comm.rank], edges[comm.rank + 1])
 samples, energies = ref.spins(301), ref.energies_for(301)
 weights = np.random.default_rng(4).uniform(0, 7, 301)
 
-for combination in sys.argv[1:]:
+for combination in (word for word in sys.argv[1:] if ":" in word):
     name, method, scale = combination.split(":")
     case, scale = ref.case(name), float(scale)
     rows = ref.jacobian(case.apply_fun, case.params, samples, case.mode)
@@ -39,6 +40,10 @@ for combination in sys.argv[1:]:
         assert ref.error(ref.flat(x, S.mode), np.linalg.solve(exact, force)) < 1e-7
         comm.require_same("the solution", (x, info.residual, info.iterations))
 
+share = slice(*(edge * formulas.N // 301 for edge in (mine.start, mine.stop)))
+for check in filter(str.isidentifier, sys.argv[1:]):
+    getattr(formulas, check)(share, "pinv")
+
 # What is wrong on one rank is raised on all of them.
 last = comm.rank == comm.size - 1
 with pytest.raises(vmcsr.NonFiniteError):
@@ -46,7 +51,5 @@ with pytest.raises(vmcsr.NonFiniteError):
 with pytest.raises(vmcsr.InputError, match="not negative"):
     vmcsr.geometric_tensor(case.apply_fun, case.params, samples[mine], weights=weights[mine] - 10 * last)
 with pytest.raises(vmcsr.InputError, match="differ in the parameters"):
-    vmcsr.geometric_tensor(
-        case.apply_fun, ref.random_like(case.params, seed=comm.rank), samples[mine], **options
-    )
+    vmcsr.geometric_tensor(case.apply_fun, ref.random_like(case.params, seed=comm.rank), samples[mine], **options)
 print("checked")

@@ -23,9 +23,7 @@ def test_products_and_solves(name, method):
     exact = ref.regularised(bare, 1e-3)
     v = ref.random_like(case.params)
 
-    S = vmcsr.geometric_tensor(
-        case.apply_fun, case.params, SAMPLES, weights=WEIGHTS, method=method, diag_shift=1e-3
-    )
+    S = vmcsr.geometric_tensor(case.apply_fun, case.params, SAMPLES, weights=WEIGHTS, method=method, diag_shift=1e-3)
     assert (S.method, S.mode) == (method, case.mode)
     assert ref.error(S.log_psi, case.apply_fun({"params": case.params}, SAMPLES)) < 1e-13
     assert ref.error(S.to_dense(), exact) < 1e-10
@@ -122,9 +120,7 @@ def test_factorisations_of_several_panels(dtype):
     model, samples = nk.models.RBM(alpha=2, param_dtype=dtype), ref.spins(600, sites=16)
     params = ref.random_like(jax.eval_shape(model.init, jax.random.key(0), samples)["params"], scale=0.1)
     S = vmcsr.geometric_tensor(model.apply, params, samples, diag_shift=1e-3)
-    exact = ref.regularised(
-        ref.tensor_and_force(ref.jacobian(model.apply, params, samples, S.mode), S.mode)[0], 1e-3
-    )
+    exact = ref.regularised(ref.tensor_and_force(ref.jacobian(model.apply, params, samples, S.mode), S.mode)[0], 1e-3)
     v = ref.random_like(params)
     for solver in ("minsr", "cholesky"):
         x, info = S.solve(v, solver=solver, tol=1e-10)

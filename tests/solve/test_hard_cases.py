@@ -49,9 +49,7 @@ def test_a_preconditioner_takes_effect_with_auto_and_is_refused_elsewhere():
 def test_options_take_effect_with_auto():
     S, b = tensor(diag_scale=0.1, center=False, chunk_size=9)
     case = ref.case("mixed")
-    bare, _ = ref.tensor_and_force(
-        ref.jacobian(case.apply_fun, case.params, SAMPLES, S.mode), S.mode, center=False
-    )
+    bare, _ = ref.tensor_and_force(ref.jacobian(case.apply_fun, case.params, SAMPLES, S.mode), S.mode, center=False)
     x, _ = S.solve(b, tol=1e-12)
     exact = np.linalg.solve(ref.regularised(bare, 1e-3, 0.1), ref.flat(b, S.mode))
     assert ref.error(ref.flat(x, S.mode), exact) < 1e-9
@@ -79,9 +77,7 @@ def test_diag_scale_ignores_units_and_leaves_unused_parameters_alone(method):
         for unit in (1.0, 1e4):
             params = {"w": w / unit, "constant": jnp.asarray(0.1), "unused": jnp.ones(2)}
             state = {"unit": jnp.asarray(unit)}
-            S = vmcsr.geometric_tensor(
-                rescaled, params, SAMPLES, model_state=state, method=method, diag_scale=0.01
-            )
+            S = vmcsr.geometric_tensor(rescaled, params, SAMPLES, model_state=state, method=method, diag_scale=0.01)
             x, info = S.solve(S.force(energies), solver=solver, tol=1e-10)
             assert info.converged and x["constant"] == 0 and not x["unused"].any()
             steps.append(x["w"] * unit)

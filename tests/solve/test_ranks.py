@@ -1,3 +1,4 @@
+import json
 import sys
 from pathlib import Path
 
@@ -10,11 +11,41 @@ CASES = {
     2: ["mixed:factored:0", "real:matrix_free:0.01"],
     3: ["holomorphic:factored:0", "real:dense:0"],
 }
+VARIANTS = {
+    ("mpi4py", 2): ["march", "freezing", "norm_constraint"],
+    ("mpi4jax", 2): ["clipping", "signal_to_noise"],
+}
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_uneven_shares_agree_with_all_samples_on_one_rank(backend, ranks):
     script = Path(__file__).with_name("agreement_on_ranks.py")
-    done = run_ranks(ranks, [sys.executable, script, *CASES[ranks]], backend=backend, timeout=400)
+    done = run_ranks(
+        ranks,
+        [sys.executable, script, *CASES[ranks], *VARIANTS.get((backend, ranks), [])],
+        backend=backend,
+        timeout=400,
+    )
     assert done.stdout.count("checked") == ranks, done.stderr
+
+
+def test_collectives_and_bytes_are_as_documented_and_drift_is_mended():
+    """The table is in docs/clusters.md."""
+    done = run_ranks(2, [sys.executable, Path(__file__).with_name("traffic_on_ranks.py")], backend="mpi4py")
+    assert done.returncode == 0, done.stderr
+    P, N, factors = 300, 600, 12 + 25
+    panels = {"minsr": 3, "cholesky": 2}
+    expected = {
+        "cg": lambda k: (9 + k, 4 * P * k),
+        "cholesky": lambda k: (8 + 2 * panels["cholesky"] + k, 6 * P**2 + 8 * P * k),
+        "minsr": lambda k: (
+            11 + 2 * panels["minsr"] + 3 * k,
+            4 * N**2 + 2 * N * factors + (16 * P + 4 * N) * k,
+        ),
+        "pinv": lambda _: (9, 8 * P**2),
+    }
+    for solver, (iterations, collectives, n_bytes) in json.loads(done.stdout).items():
+        count, most = expected[solver](iterations)
+        assert collectives == count, solver
+        assert n_bytes <= most + 100 * P, solver

@@ -101,9 +101,7 @@ def check_ansatz(
 class _Slopes:
     """The derivatives along the directions, (directions, samples), by every route, and their comparison."""
 
-    def __init__(
-        self, subject: Subject, point: Leaves, directions: list[Direction], per_sample: ReverseMode
-    ) -> None:
+    def __init__(self, subject: Subject, point: Leaves, directions: list[Direction], per_sample: ReverseMode) -> None:
         f, x = subject.log_psi, subject.x
         self.directions, self.names, self.point = directions, subject.names, point
         self.owners = np.array([direction.leaf for direction in directions])
@@ -180,9 +178,7 @@ def _check_independence(subject: Subject, point: Leaves, precision: Precision) -
     return judge("batch", None, errors, precision.eps**0.5, fault)
 
 
-def _check_dead(
-    subject: Subject, point: Leaves, per_sample: ReverseMode, precision: Precision
-) -> list[Finding]:
+def _check_dead(subject: Subject, point: Leaves, per_sample: ReverseMode, precision: Precision) -> list[Finding]:
     """An entry is dead if its gradient is the same for all samples: it can at most rescale ψ."""
     rows = per_sample.rows(point)
     first = next(rows)

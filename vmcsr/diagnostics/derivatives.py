@@ -67,9 +67,7 @@ def _stencil(f: LogPsi, leaves: Leaves, x: jax.Array, direction: Direction, step
     """The change of log ψ at −2, −1, 1 and 2 steps: (4, samples)."""
     values, moved, start = [], list(leaves), np.asarray(leaves[direction.leaf])
     for multiple in 0, -2, -1, 1, 2:
-        moved[direction.leaf] = jax.device_put(
-            (start + multiple * step * direction.vector).astype(start.dtype)
-        )
+        moved[direction.leaf] = jax.device_put((start + multiple * step * direction.vector).astype(start.dtype))
         values.append(f(moved, x))
     return log_difference(values[1:], values[0])
 

@@ -69,9 +69,7 @@ class AnsatzReport:
             status = next(s for s in ("failed", "warning", "passed", "skipped") if s in statuses)
             errors = np.concatenate([finding.errors for finding in findings])
             largest = f"{errors.max():.1e}" if errors.size else ""
-            lines.append(
-                f"{check:<20}{status.upper() if status == 'failed' else status:<10}{largest}".rstrip()
-            )
+            lines.append(f"{check:<20}{status.upper() if status == 'failed' else status:<10}{largest}".rstrip())
             for detail in dict.fromkeys(finding.detail for finding in findings if finding.detail):
                 leaves = ", ".join(f.leaf for f in findings if f.detail == detail and f.leaf)
                 lines.append(f"    {leaves}: {detail}" if leaves else f"    {detail}")
@@ -84,10 +82,8 @@ class AnsatzReport:
 
     def plot(self, path: str | PathLike[str]) -> None:
         """Save a histogram of each check's relative errors; the suffix of `path` chooses the format."""
-        try:
-            from matplotlib.figure import Figure
-        except ImportError as error:
-            raise InputError("Plotting needs matplotlib: pip install matplotlib") from error
+        from matplotlib.figure import Figure
+
         figure = Figure(figsize=(7, 4), layout="constrained")
         axes = figure.subplots()
         bins = list(np.geomspace(_SMALLEST_SHOWN, 10, 55))

@@ -12,7 +12,9 @@ from flax import nnx
 
 from vmcsr import models
 from vmcsr.errors import InputError, VmcsrWarning
+from vmcsr.jobs.hubbard import free_orbitals
 from vmcsr.jobs.job import Job
+from vmcsr.jobs.sector import is_chosen, symmetry_sector
 from vmcsr.jobs.system import needs_phases
 from vmcsr.jobs.usercode import call_source
 
@@ -20,10 +22,11 @@ from vmcsr.jobs.usercode import call_source
 def with_dtype(job: Job, hamiltonian: Any, *, warn: bool) -> Job:
     """Fill in ansatz.dtype: real parameters make ψ positive, which is enough unless H is frustrated."""
     ansatz = job["ansatz"]
-    if "dtype" not in ansatz or str(ansatz["dtype"]).startswith("complex") or ansatz.get("complex_output"):
+    has_signs = ansatz.get("complex_output") or ansatz.get("kind") == "backflow"
+    if "dtype" not in ansatz or str(ansatz["dtype"]).startswith("complex") or has_signs:
         return job
-    phases = needs_phases(job, hamiltonian)
-    if phases and ansatz["dtype"] and warn:
+    phases = is_chosen(job) or needs_phases(job, hamiltonian)
+    if phases and ansatz["dtype"] and warn and not is_chosen(job):
         remedy = {"cnn": "complex_output = true", "vit": "complex_output = true", "rnn": "another kind"}
         warnings.warn(
             "this ansatz keeps ψ positive, but the ground state may change sign: "
@@ -39,11 +42,9 @@ def with_dtype(job: Job, hamiltonian: Any, *, warn: bool) -> Job:
 def build_model(job: Job, hilbert: Any) -> Any:
     ansatz = job["ansatz"]
     if "ansatz" not in job.sources:
-        settings = {key: value for key, value in ansatz.items() if key not in ("kind", "dtype")}
+        settings = {key: value for key, value in ansatz.items() if key not in ("kind", "dtype", "init")}
         try:
-            return _BUILDERS[ansatz["kind"]](
-                job, hilbert, param_dtype=np.dtype(ansatz["dtype"]).type, **settings
-            )
+            return _BUILDERS[ansatz["kind"]](job, hilbert, param_dtype=np.dtype(ansatz["dtype"]).type, **settings)
         except InputError as error:
             raise InputError(f"[ansatz]: {error}") from None
     model = call_source("ansatz", job.sources["ansatz"], hilbert)
@@ -54,26 +55,15 @@ def build_model(job: Job, hilbert: Any) -> Any:
     return model
 
 
-def _rbm(job: Job, hilbert: Any, symmetry: str, **settings: Any) -> nn.Module:
+def _rbm(job: Job, hilbert: Any, symmetry: str, wave_vector: Any, spin_flip: Any, **settings: Any) -> nn.Module:
     if symmetry == "none":
         return nk.models.RBM(**settings)
     permutations, characters, parity = symmetry_sector(job)
     return models.SymmetricRBM(permutations=permutations, characters=characters, spin_flip=parity, **settings)
 
 
-def symmetry_sector(job: Job) -> tuple[np.ndarray, np.ndarray, int]:
-    """Permutations, their characters and the spin-flip parity (0: none), in the basis of the solution.
-
-    The sector is that of Marshall's state, physically the same one whether the sign rule is on or off.
-    """
-    assert job.lattice is not None
-    full, total_sz = job["ansatz"]["symmetry"] == "full", job["system"].get("total_sz", 0)
-    permutations = job.lattice.space_group() if full else job.lattice.translations()
-    # The sites whose sign (−1)^(spins down) the ansatz has to supply itself.
-    signed = job.turned_sites ^ (False if job.sign_sites is None else job.sign_sites)
-    swaps = np.any(signed[permutations] != signed, axis=1)
-    characters = np.where(swaps, (-1.0) ** round(job.n_sites / 2 - total_sz), 1.0)
-    return permutations, characters, (-1) ** int(signed.sum()) if full and total_sz == 0 else 0
+def _backflow(job: Job, hilbert: Any, **settings: Any) -> nn.Module:
+    return models.Backflow(hilbert.n_fermions_per_spin, orbitals=free_orbitals(job), **settings)
 
 
 def _jastrow(job: Job, hilbert: Any, **settings: Any) -> nn.Module:
@@ -96,9 +86,7 @@ def _rnn(job: Job, hilbert: Any, depth: int, **settings: Any) -> nn.Module:
     from netket.experimental.models import FastLSTMNet
 
     if hilbert.constrained and "system" in job.sources:
-        raise InputError(
-            'ansatz.kind = "rnn" needs system.python to give a Hilbert space without constraints'
-        )
+        raise InputError('ansatz.kind = "rnn" needs system.python to give a Hilbert space without constraints')
     if "system" not in job.sources:
         hilbert = nk.hilbert.Spin(0.5, job.n_sites)  # within a sector it is sampled by Markov chains
         settings["graph"] = nk.graph.Graph([(i, j) for i, j, _ in job.first_bonds], n_nodes=job.n_sites)
@@ -113,4 +101,5 @@ _BUILDERS: dict[str, Callable[..., nn.Module]] = {
     "vit": _on_lattice(models.ViT),
     "rnn": _rnn,
     "plaquette": _on_lattice(models.Plaquette),
+    "backflow": _backflow,
 }

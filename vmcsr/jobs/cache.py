@@ -18,9 +18,9 @@ _FAILURE = r"Error (?:reading|writing) persistent compilation cache entry for '(
 
 def use_compilation_cache(*, prune: bool) -> None:
     """Call before anything is compiled. JAX's own cache settings take precedence."""
-    if not jax.config.jax_enable_compilation_cache:
+    if not jax.config.values["jax_enable_compilation_cache"]:
         return
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         try:
             home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
             folder = home / "vmcsr" / "jax" / _processor_tag()
@@ -32,7 +32,7 @@ def use_compilation_cache(*, prune: bool) -> None:
             _drop_oldest(folder)
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
-    _heal_on_failure(Path(jax.config.jax_compilation_cache_dir))
+    _heal_on_failure(Path(jax.config.values["jax_compilation_cache_dir"]))
 
 
 def _processor_tag() -> str:

@@ -114,4 +114,16 @@ def describe_result(result: dict[str, Any]) -> str:
     ):
         if result.get(key) is not None:
             rows.append((label, format(result[key], form)))
+    for key, label in (("lanczos", "Lanczos step"), ("zero_variance", "zero variance")):
+        if (entry := result.get(key)) and entry["energy"] is not None:
+            note = " (extrapolated, not variational)" * (key == "zero_variance")
+            rows.append((label, with_error(entry["energy"], entry["energy_error"]) + note))
+    scalars = {f"m, {name}": entry for name, entry in result.get("magnetisation", {}).items()}
+    for label, entry in (scalars | result.get("operators", {})).items():
+        rows.append(
+            (
+                label + " ",
+                with_error(entry["mean"] if entry["mean"] is not None else math.nan, entry["error"]),
+            )
+        )
     return "\n".join(f"{label:<17}{text}" for label, text in rows)

@@ -17,9 +17,7 @@ from vmcsr.parallel.resources import usable_cores
 
 _SLOW_LATENCY = 1e-3  # seconds; a solve by CG makes hundreds of sums
 _RANKS_SHOWN = 32
-_PROBE = (
-    "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; print(MPI.Get_library_version())"
-)
+_PROBE = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; print(MPI.Get_library_version())"
 
 
 class Rank(NamedTuple):
@@ -122,9 +120,7 @@ def _mpi_library() -> str | None:
     if "mpi4py.MPI" in sys.modules:
         text = sys.modules["mpi4py.MPI"].Get_library_version()
     else:  # in a process of its own, since a broken library can take the process with it
-        text = subprocess.run(
-            [sys.executable, "-c", _PROBE], capture_output=True, text=True, check=False
-        ).stdout
+        text = subprocess.run([sys.executable, "-c", _PROBE], capture_output=True, text=True, check=False).stdout
     return " ".join(text.partition("\n")[0].partition(",")[0].strip("\0").split()) or None
 
 

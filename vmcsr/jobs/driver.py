@@ -1,19 +1,23 @@
 """From a job to the plugin's state and driver."""
 
 import os
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
+import numpy as np
 
 import vmcsr.netket as vnk
 from vmcsr.errors import InputError
 from vmcsr.jobs.ansatz import build_model, with_dtype
+from vmcsr.jobs.folder import RunFolder
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.system import build_hamiltonian, build_sampler
+from vmcsr.netket import checkpoint
+from vmcsr.netket.leaves import from_arrays, to_arrays
+from vmcsr.optim import StepControl
 
 # Parameters, force, direction, previous direction and CG's vectors.
 _COPIES_OF_PARAMETERS = 8
@@ -50,6 +54,7 @@ def build_state(job: Job, sampler: Any, model: Any, comm: Any, **arguments: Any)
         n_discard_per_chain=0 if sampler.is_exact else sampling["discard"],
         seed=sampling["seed"],
         unique=sampling["unique"],
+        power=sampling["power"],
         memory_gb=job["resources"]["memory_gb"],
         comm=comm,
         **arguments,
@@ -58,22 +63,42 @@ def build_state(job: Job, sampler: Any, model: Any, comm: Any, **arguments: Any)
 
 def build_driver(job: Job, hamiltonian: Any, state: Any) -> Any:
     """Collective."""
-    optimizer = job["optimizer"]
-    rate = _schedule(optimizer["learning_rate"], optimizer["steps"])
-    return vnk.VMC_SR(
-        hamiltonian,
-        # Always a schedule: optax's state then has one form, and a restart may switch between the two.
-        optax.sgd(rate if callable(rate) else optax.constant_schedule(rate)),
-        variational_state=state,
-        diag_shift=_schedule(optimizer["diag_shift"], optimizer["steps"]),
-        diag_scale=_schedule(optimizer["diag_scale"], optimizer["steps"]),
-        momentum=optimizer["momentum"] or None,
-        memory_gb=job["resources"]["memory_gb"],
-        **{key: optimizer[key] for key in ("method", "mode", "solver", "tol", "maxiter", "chunk_size")},
-    )
+    settings = dict(job["optimizer"])
+    steps = settings.pop("steps")
+    settings |= {key: _schedule(settings[key], steps) for key in ("learning_rate", "diag_shift", "diag_scale")}
+    control = StepControl(learning_rate=settings.pop("learning_rate"), norm_constraint=settings.pop("norm_constraint"))
+    return vnk.VMC_SR(hamiltonian, control, variational_state=state, **settings)
 
 
-def _schedule(setting: float | dict[str, float], steps: int) -> float | Callable[[Any], Any]:
+def start_from_other_run(job: Job, state: Any) -> None:
+    """Give the state the parameters of the run in ansatz.init. Collective."""
+    folder = RunFolder(Path(job["ansatz"]["init"]))
+    try:
+        with state.comm.together():
+            other = folder.read_job()
+        content = checkpoint.read(folder.checkpoints, state.comm)
+        if content is None:
+            raise InputError(f"{folder.path} has no checkpoint yet")
+        if (
+            "model" in job["system"]
+            and "model" in other["system"]
+            and not np.array_equal(job.turned_sites, other.turned_sites)
+        ):
+            raise InputError(f"{folder.path} has another lattice or sign rule")
+        # Real parameters may start a complex ansatz, and either may change its precision.
+        wanted = to_arrays(state.variables)
+        arrays = {
+            name: array.astype(wanted[name].dtype)
+            if name in wanted and np.can_cast(array.dtype, wanted[name].dtype, "same_kind")
+            else array
+            for name, array in content["variables"].items()
+        }
+        state.variables = from_arrays(state.variables, arrays, "ansatz")
+    except InputError as error:
+        raise InputError(f"ansatz.init: {error}") from None
+
+
+def _schedule(setting: Any, steps: int) -> Any:
     """Geometric, from `start` at step 0 to `end` at the last step."""
     if not isinstance(setting, dict):
         return setting

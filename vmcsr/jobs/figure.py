@@ -16,10 +16,6 @@ _PHASES = {"sample": "sampling", "local_energies": "local energies", "solve": "s
 def check_can_plot(path: Path) -> None:
     if path.suffix.lower() not in _FORMATS:
         raise InputError(f"--plot {path}: the name must end in {', '.join(_FORMATS)}")
-    try:
-        import matplotlib  # noqa: F401
-    except ImportError:
-        raise InputError("--plot needs matplotlib: pip install matplotlib") from None
 
 
 def draw(runs: Sequence[Run], path: Path) -> None:
@@ -28,8 +24,11 @@ def draw(runs: Sequence[Run], path: Path) -> None:
     runs = [run for run in runs if run.log]
     if not runs:
         raise InputError("there is nothing to plot yet: no run has finished a step")
-    figure = Figure(figsize=(11, 6), layout="constrained")
-    panels = figure.subplot_mosaic([["energy", "variance", "iterations"], ["acceptance", "r_hat", "time"]])
+    layout: Any = [["energy", "variance", "iterations"], ["acceptance", "r_hat", "time"]]
+    if has_spectra := any("spectrum" in line for run in runs for line in run.log):
+        layout = [[*row, "spectrum"] for row in layout]
+    figure = Figure(figsize=(3.6 * len(layout[0]), 6), layout="constrained")
+    panels = figure.subplot_mosaic(layout)
     for number, run in enumerate(runs):
         _draw_run(panels, run, f"C{number % 10}")
     _zoom_in_on_the_end(panels["energy"], runs)
@@ -41,6 +40,8 @@ def draw(runs: Sequence[Run], path: Path) -> None:
     panels["acceptance"].set_ylim(0, 1.05)
     panels["iterations"].set_ylim(bottom=0)
     _draw_times(panels["time"], runs)
+    if has_spectra:
+        _draw_spectra(panels["spectrum"], runs)
     figure.legend(*panels["energy"].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     figure.savefig(path, dpi=130)
 
@@ -77,8 +78,15 @@ def _draw_times(panel: Any, runs: Sequence[Run]) -> None:
     width = 0.8 / len(runs)
     for number, run in enumerate(runs):
         seconds = [np.median([line["seconds"][phase] for line in run.log]) for phase in _PHASES]
-        panel.bar(
-            np.arange(len(_PHASES)) - 0.4 + (number + 0.5) * width, seconds, width, color=f"C{number % 10}"
-        )
+        panel.bar(np.arange(len(_PHASES)) - 0.4 + (number + 0.5) * width, seconds, width, color=f"C{number % 10}")
     panel.set_xticks(range(len(_PHASES)), _PHASES.values())
     panel.set_ylabel("seconds per step")
+
+
+def _draw_spectra(panel: Any, runs: Sequence[Run]) -> None:
+    for number, run in enumerate(runs):
+        spectra = [line["spectrum"] for line in run.log if "spectrum" in line]
+        for age, values in enumerate(spectra, 1):
+            shade = 0.15 + 0.85 * (age / len(spectra)) ** 3
+            panel.loglog(np.arange(1, len(values) + 1), values, color=f"C{number % 10}", alpha=shade, linewidth=1)
+    panel.set(xlabel="rank", ylabel="eigenvalue of the QGT (darker is later)")

@@ -92,9 +92,7 @@ class RunFolder:
         outputs = (self.log_file, self.result_file, self.parameters_file, self.versions_file)
         if not self.job_file.exists():
             for path in filter(Path.exists, (*outputs, self.checkpoints)):
-                raise InputError(
-                    f"{self.path} is not a run folder, but has a {path.name}: choose another --out"
-                )
+                raise InputError(f"{self.path} is not a run folder, but has a {path.name}: choose another --out")
             return []
         old = self.read_job()
         if not (any(self.read_log()) or self.result_file.exists() or any(self.checkpoints.glob("*[0-9]*"))):
@@ -103,8 +101,7 @@ class RunFolder:
         fatal = [text for key, text in changes.items() if key.startswith(_FIXED_TABLES) or key in _FIXED_KEYS]
         if fatal:
             raise InputError(
-                f"{self.path} holds another job: {'; '.join(fatal)}. "
-                "Undo that to go on, or choose another --out"
+                f"{self.path} holds another job: {'; '.join(fatal)}. Undo that to go on, or choose another --out"
             )
         return list(changes.values())
 
@@ -115,6 +112,8 @@ def to_json(record: dict[str, Any], indent: int | None = None) -> bytes:
     def strict(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: strict(entry) for key, entry in value.items()}
+        if isinstance(value, list):
+            return list(map(strict, value))
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
     return (json.dumps(strict(record), indent=indent, allow_nan=False) + "\n").encode()
@@ -127,9 +126,7 @@ def _read_json(path: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} was not written by vmcsr, or is damaged") from None
     if newer:
-        raise InputError(
-            f"{path} has format {record['format']}, but this vmcsr reads up to {FORMAT}: upgrade it"
-        )
+        raise InputError(f"{path} has format {record['format']}, but this vmcsr reads up to {FORMAT}: upgrade it")
     return record
 
 
@@ -139,12 +136,12 @@ def _differences(old: Job, new: Job) -> dict[str, str]:
     for name, table in new.tables.items():
         before = old.tables.get(name, {})
         for key, value in table.items():
-            is_file = key in ("python", "bonds")
+            is_file = key in ("python", "bonds", "init")
             selects = is_file or key in ("model", "lattice", "kind")
-            if (key not in before and selects) or (not is_file and before.get(key, value) != value):
-                changes[f"{name}.{key}"] = (
-                    f"{name}.{key} was {show(before.get(key))} and is now {show(value)}"
-                )
+            if (key not in before and selects and key != "init" and name in _FIXED_TABLES) or (
+                not is_file and before.get(key, value) != value
+            ):
+                changes[f"{name}.{key}"] = f"{name}.{key} was {show(before.get(key))} and is now {show(value)}"
     if old.bond_list and new.bond_list and old.bond_list != new.bond_list:
         i, j, _ = min(set(old.bond_list) ^ set(new.bond_list))
         changes["system.bonds"] = f"system.bonds differs at the bond of sites {i} and {j} (counted from 0)"

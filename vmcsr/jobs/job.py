@@ -26,7 +26,7 @@ class Job:
 
     tables: dict[str, Table]
     bond_list: list[Bond] | None = None
-    sources: dict[str, Source] = field(default_factory=dict)  # under "system" and "ansatz"
+    sources: dict[str, Source] = field(default_factory=dict)  # by the table that names them
 
     def __getitem__(self, table: str) -> Table:
         return self.tables[table]
@@ -45,8 +45,8 @@ class Job:
 
     @cached_property
     def first_bonds(self) -> list[Bond]:
-        """The bonds that J multiplies, with J in their couplings."""
-        J = self["system"]["J"]
+        """The bonds that J or t multiplies, with that in their couplings."""
+        J = self["system"]["t" if self["system"]["model"] == "hubbard" else "J"]
         if self.lattice:
             return [Bond(i, j, J) for i, j in self.lattice.pairs(1)]
         return [Bond(i, j, J * coupling) for i, j, coupling in self.bond_list or []]
@@ -63,12 +63,17 @@ class Job:
         """The mask of sites that the sign rule would turn by π about z; None where there is no rule."""
         if self["system"]["model"] == "ising":
             return np.full(self.n_sites, self["system"]["h"] < 0)
-        return marshall_sublattice(self.n_sites, self.first_bonds)
+        return None if self["system"]["model"] == "hubbard" else marshall_sublattice(self.n_sites, self.first_bonds)
+
+    @cached_property
+    def sublattice(self) -> np.ndarray | None:
+        """The mask of one of the two sublattices; None if the first bonds are not bipartite."""
+        return marshall_sublattice(self.n_sites, [Bond(i, j, abs(J)) for i, j, J in self.first_bonds])
 
     @cached_property
     def turned_sites(self) -> np.ndarray:
         """The mask of sites that are turned in the basis in which the job is solved."""
-        if self["system"]["sign_rule"] is False or self.sign_sites is None:
+        if self["system"].get("sign_rule") is False or self.sign_sites is None:
             return np.zeros(self.n_sites, bool)
         return self.sign_sites
 

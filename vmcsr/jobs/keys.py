@@ -24,19 +24,26 @@ _WIDTH = v.integer(1, 65_536)
 
 PYTHON: Keys = {"python": Key(v.function_name, REQUIRED)}
 
+_SIGN_RULE: Keys = {"sign_rule": Key(_SWITCH, "auto")}
+_FERMIONS = Key(v.integer(0, MAX_SITES), REQUIRED)
+
 MODELS: dict[str, Keys] = {
-    "ising": {"J": Key(v.number(), 1.0), "h": Key(v.number(), REQUIRED)},
+    "ising": {"J": Key(v.number(), 1.0), "h": Key(v.number(), REQUIRED), **_SIGN_RULE},
     "heisenberg": {
         "J": Key(v.number(), 1.0),
         "J2": Key(v.number(), 0.0),
         "delta": Key(v.number(), 1.0),
         "total_sz": Key(v.either(v.number(), v.choice("any"), expected='a number or "any"')),
+        **_SIGN_RULE,
+    },
+    "hubbard": {
+        "t": Key(v.number(), 1.0),
+        "U": Key(v.number(), REQUIRED),
+        "n_up": _FERMIONS,
+        "n_down": _FERMIONS,
     },
 }
-MODEL: Keys = {
-    "model": Key(v.choice(*MODELS), REQUIRED),
-    "sign_rule": Key(_SWITCH, "auto"),
-}
+MODEL: Keys = {"model": Key(v.choice(*MODELS), REQUIRED)}
 LATTICE: Keys = {
     "lattice": Key(v.choice(*UNIT_CELLS), REQUIRED),
     "size": Key(v.several(v.integer(1, MAX_SITES), 3), REQUIRED),
@@ -53,6 +60,8 @@ KINDS: dict[str, Keys] = {
     "rbm": {
         "alpha": Key(v.number(0, 1024, above=True), 2.0),
         "symmetry": Key(v.choice("none", "translation", "full"), "none"),
+        "wave_vector": Key(v.several(v.integer(-MAX_SITES, MAX_SITES), 3)),
+        "spin_flip": Key(v.either(v.choice("auto"), v.integer(-1, 1), expected='1, -1, 0 or "auto"'), "auto"),
         **_DTYPE,
     },
     "jastrow": {**_DTYPE},
@@ -79,8 +88,13 @@ KINDS: dict[str, Keys] = {
         "symmetry": Key(v.choice("none", "translation"), "none"),
         **_DTYPE,
     },
+    "backflow": {"features": Key(v.several(_WIDTH, 64), [64]), **_REAL_DTYPE},
 }
 KIND: Keys = {"kind": Key(v.choice(*KINDS), "rbm")}
+INIT: Keys = {"init": Key(v.file_name)}
+
+_OBSERVABLES = {name: name for name in ("magnetisation", "correlations", "structure_factor")}
+_FRACTION = v.number(0, 1, above=True, below=True)
 
 SETTINGS: dict[str, Keys] = {
     "sampling": {
@@ -89,25 +103,46 @@ SETTINGS: dict[str, Keys] = {
         "seed": Key(v.integer(0, 2**32 - 1), 0),
         "discard": Key(v.integer(0, 10**6), 2),
         "unique": Key(_SWITCH, "auto"),
+        "power": Key(v.number(0, 4, above=True), 2.0),
     },
     "optimizer": {
         "steps": Key(v.integer(0, 10**9), 300),
-        "learning_rate": Key(v.schedule(_POSITIVE)),
-        "diag_shift": Key(v.schedule(_NOT_NEGATIVE), 1e-3),
+        "learning_rate": Key(v.schedule(_POSITIVE, adaptive=True), "auto"),
+        "diag_shift": Key(v.schedule(_NOT_NEGATIVE, adaptive=True), "auto"),
         "diag_scale": Key(v.schedule(_NOT_NEGATIVE), 0.0),
-        "momentum": Key(v.number(0, 1, below=True), 0.0),
+        "momentum": Key(
+            v.either(v.choice("auto"), v.number(0, 1, below=True), expected='a number >= 0 and < 1, or "auto"'),
+            "auto",
+        ),
+        "norm_constraint": Key(_POSITIVE),
+        "march": Key(_FRACTION),
+        "snr": Key(_POSITIVE),
+        "freeze": Key(_FRACTION),
+        "clip": Key(_POSITIVE),
+        "average": Key(_COUNT),
+        "converged": Key(_FRACTION),
         "method": Key(v.choice("auto", "matrix_free", "dense", "factored"), "auto"),
         "mode": Key(v.choice("auto", "real", "complex", "holomorphic"), "auto"),
         "solver": Key(v.choice("auto", "cg", "minsr", "cholesky", "pinv"), "auto"),
-        "tol": Key(v.number(0, 1, above=True, below=True), 1e-5),
+        "preconditioner": Key(v.choice("auto", "none", "nystrom"), "auto"),
+        "tol": Key(_FRACTION, 1e-5),
         "maxiter": Key(_COUNT),
         "chunk_size": Key(_COUNT),
     },
     "measure": {
         "samples": Key(v.integer(32, 10**9)),
         "exact": Key(v.either(v.number(), _SWITCH, expected='a number, "auto", true or false'), "auto"),
+        "observables": Key(v.names(_OBSERVABLES | {"magnetization": "magnetisation"}), []),
+        "python": Key(v.function_name),
+        "lanczos": Key(
+            v.either(v.integer(32, 10**9), v.boolean, expected="true, false, or at least 32 samples"), False
+        ),
     },
-    "output": {"checkpoint_every": Key(_COUNT), "checkpoint_seconds": Key(_POSITIVE, 600.0)},
+    "output": {
+        "spectrum_every": Key(_COUNT),
+        "checkpoint_every": Key(_COUNT),
+        "checkpoint_seconds": Key(_POSITIVE, 600.0),
+    },
     "resources": {"memory_gb": Key(v.number(0, 1e6, above=True))},
 }
 
@@ -119,6 +154,6 @@ def _merged(*groups: Keys) -> Keys:
 # Whatever a table can hold, for any model or kind.
 ALL_KEYS: dict[str, Keys] = {
     "system": _merged(MODEL, LATTICE, BOND_LIST, PYTHON, *MODELS.values()),
-    "ansatz": _merged(KIND, PYTHON, *KINDS.values()),
+    "ansatz": _merged(KIND, PYTHON, INIT, *KINDS.values()),
     **SETTINGS,
 }

@@ -59,17 +59,24 @@ class Lattice:
             pairs.update((i, j) for i, j in ends.T.tolist() if i != j)
         return sorted(pairs)
 
+    def cell_of_sites(self) -> np.ndarray:
+        """(n_sites, dimension): the unit cell of each site."""
+        return np.repeat(self._cells(), self.sites_per_cell, axis=0)
+
+    def positions(self) -> np.ndarray:
+        """(n_sites, dimension), in units of the primitive vectors."""
+        return (self._cells()[:, None] + UNIT_CELLS[self.name].offsets).reshape(self.n_sites, -1)
+
     def translations(self) -> np.ndarray:
         """(translations, n_sites): the image of each site under each shift along the periodic axes."""
-        cells = np.repeat(self._cells(), self.sites_per_cell, axis=0)
+        cells = self.cell_of_sites()
         within = np.arange(self.n_sites) % self.sites_per_cell
         ranges = [range(n if wraps else 1) for n, wraps in zip(self.size, self.periodic, strict=True)]
         return np.array([self._site(cells + shift, within) for shift in itertools.product(*ranges)])
 
     def space_group(self) -> np.ndarray:
         """(elements, n_sites): translations times the rotations and reflections that keep the bonds."""
-        basis, offsets = UNIT_CELLS[self.name]
-        positions = (self._cells()[:, None] + offsets).reshape(self.n_sites, -1)
+        basis, positions = UNIT_CELLS[self.name].basis, self.positions()
         period = np.where(self.periodic, self.size, 4 * max(self.size)) * 6
 
         def keys(points: np.ndarray) -> list[tuple[int, ...]]:  # all offsets are multiples of 1/6
@@ -84,9 +91,7 @@ class Lattice:
             moved += np.where(self.periodic, 0, positions.mean(axis=0) - moved.mean(axis=0))
             image = [site_at.get(key, -1) for key in keys(moved)]
             if sorted(image) == list(range(self.n_sites)) and all(
-                (min(image[i], image[j]), max(image[i], image[j])) in shell
-                for shell in shells
-                for i, j in shell
+                (min(image[i], image[j]), max(image[i], image[j])) in shell for shell in shells for i, j in shell
             ):
                 point_group.append(image)
         return np.unique(self.translations()[:, point_group].reshape(-1, self.n_sites), axis=0)

@@ -46,6 +46,7 @@ class StepLog:
             "method": info.method,
             **data["info"],
             "seconds": data["seconds"],
+            **({"spectrum": data["spectrum"]} if "spectrum" in data else {}),
         }
         self._append(to_json(entry), sync=False)
         if self._progress:

@@ -1,55 +1,43 @@
-"""The final measurement, and its distance from the exact energy."""
+"""The final measurement, on fresh samples with a random stream of their own."""
 
 import math
 from typing import Any
 
-import numpy as np
-from scipy.sparse.linalg import eigsh
-
-from vmcsr.errors import InputError
 from vmcsr.jobs.job import Job
+from vmcsr.jobs.lanczos import lanczos_step
+from vmcsr.jobs.observables import measure_observables
 
-AUTO_EXACT_STATES = 2**14
-MAX_EXACT_STATES = 2**20
+# The last step moved the parameters, perhaps to their average, so the chains first settle again.
+SETTLING_SWEEPS = 16
 
 
 def measure(job: Job, state: Any, hamiltonian: Any) -> dict[str, Any]:
     """Collective. The chains of `state` stay as they are, so that an extended run is an uninterrupted one."""
     fresh = state.fork(n_samples=job["measure"]["samples"])
+    fresh.power = 2
+    if not fresh.sampler.is_exact:
+        fresh.n_discard_per_chain = max(fresh.n_discard_per_chain, SETTLING_SWEEPS)
     stats = fresh.expect(hamiltonian)
-    energy, variance, n_sites = float(stats.mean.real), float(stats.variance), hamiltonian.hilbert.size
-    return {
+    energy, variance = float(stats.mean.real), float(stats.variance)
+    system = job["system"]
+    n_sites = job.n_sites if "model" in system else hamiltonian.hilbert.size
+    # VarBench's V-score counts particles, and measures the energy from that at infinite temperature.
+    particles, gain = n_sites, energy
+    if system.get("model") == "hubbard":
+        particles = system["n_up"] + system["n_down"]
+        gain -= system["U"] * system["n_up"] * system["n_down"] / n_sites
+    result = {
         "energy": energy,
         "energy_error": float(stats.error_of_mean),
         "energy_per_site": energy / n_sites,
         "variance": variance,
-        "v_score": n_sites * variance / energy**2 if energy**2 else math.nan,
+        "v_score": particles * variance / gain**2 if gain**2 else math.nan,
         "r_hat": float(stats.R_hat),
+        "tau": float(stats.tau_corr),
         "samples": int(fresh.n_samples),
     }
-
-
-def wants_diagonalisation(job: Job, hilbert: Any) -> bool:
-    setting = job["measure"]["exact"]
-    limit = MAX_EXACT_STATES if setting is True else AUTO_EXACT_STATES
-    small = hilbert.size <= 64 and hilbert.is_indexable and hilbert.n_states <= limit
-    if setting is True and not small:
-        raise InputError(
-            f"measure.exact = true: the system has more than {limit} states. Give the energy as a number"
-        )
-    return small and setting in (True, "auto") and not isinstance(setting, float)
-
-
-def compare_with_exact(job: Job, hamiltonian: Any, energy: float) -> dict[str, float]:
-    """The exact energy and the relative error, or nothing where it is unknown."""
-    exact = job["measure"]["exact"]
-    if wants_diagonalisation(job, hamiltonian.hilbert):
-        matrix = hamiltonian.to_sparse()
-        if matrix.shape[0] <= 256:
-            exact = float(np.linalg.eigvalsh(matrix.toarray())[0])
-        else:
-            start = np.random.default_rng(0).normal(size=matrix.shape[0])
-            exact = float(eigsh(matrix, k=1, which="SA", v0=start, return_eigenvectors=False)[0])
-    if not isinstance(exact, float):
-        return {}
-    return {"exact_energy": exact, "relative_error": (energy - exact) / abs(exact) if exact else math.nan}
+    result |= measure_observables(job, fresh)
+    if job["measure"]["lanczos"]:
+        fresh.n_samples = job["measure"]["lanczos"]
+        result |= lanczos_step(fresh, hamiltonian, energy)
+    return result

@@ -56,9 +56,7 @@ def _summary(run: Run, varied: dict[str, Any]) -> str:
         lines.append(describe_result(run.result))
     if run.log:
         last, recent = run.log[-1], run.log[-_RECENT_STEPS:]
-        phases = {
-            phase: statistics.median(line["seconds"][phase] for line in recent) for phase in last["seconds"]
-        }
+        phases = {phase: statistics.median(line["seconds"][phase] for line in recent) for phase in last["seconds"]}
         rows = {
             "last step": with_error(last["energy"], last["energy_error"]),
             "acceptance": f"{last['acceptance']:.2f}",

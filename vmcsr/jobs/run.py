@@ -8,15 +8,19 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 
 from vmcsr.errors import InputError, NonFiniteError
-from vmcsr.jobs.driver import build_driver, build_problem, build_state
+from vmcsr.jobs.driver import build_driver, build_problem, build_state, start_from_other_run
+from vmcsr.jobs.exact import compare_with_exact, wants_diagonalisation
 from vmcsr.jobs.folder import FORMAT, RunFolder, to_json
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.log import StepLog
-from vmcsr.jobs.measure import compare_with_exact, measure, wants_diagonalisation
+from vmcsr.jobs.measure import measure
+from vmcsr.jobs.observables import own_operators
+from vmcsr.jobs.plan import plan_job
+from vmcsr.jobs.spectrum import record_spectrum
 from vmcsr.jobs.stopping import StopRequest
 from vmcsr.jobs.versions import package_versions
 from vmcsr.netket.store import locked, write_durably
-from vmcsr.parallel import Communicator, announce
+from vmcsr.parallel import Communicator, announce, launched
 
 
 class Outcome(NamedTuple):
@@ -35,8 +39,13 @@ def run_job(job: Job, out: Path | None, comm: Communicator, stop: StopRequest, *
         raise InputError("the ranks read different jobs: keep the job file on a file system that they share")
     with comm.together():
         job, hamiltonian, model, sampler = build_problem(job, warn=root)
-        wants_diagonalisation(job, hamiltonian.hilbert)  # refuses now what it would refuse at the end
-    driver = build_driver(job, hamiltonian, build_state(job, sampler, model, comm))
+        # These refuse now what they would refuse at the end.
+        wants_diagonalisation(job, hamiltonian.hilbert)
+        own_operators(job, hamiltonian.hilbert)
+    state = build_state(job, sampler, model, comm)
+    with comm.together():
+        plan_job(job, state, comm.size).require_room(launch.local_size if (launch := launched()) else 1)
+    driver = build_driver(job, hamiltonian, state)
 
     with comm.together():
         if root and out is None:
@@ -56,6 +65,8 @@ def _resume(job: Job, folder: RunFolder, driver: Any, comm: Communicator) -> Non
     with comm.together():
         changes = folder.admit(job) if comm.rank == 0 else []
     restored = driver.restore(folder.checkpoints)
+    if not restored and job["ansatz"]["init"]:
+        start_from_other_run(job, driver.state)
     if driver.step_count > steps:
         raise InputError(
             f"optimizer.steps = {steps}, but {folder.path} is at step {driver.step_count} already: "
@@ -64,10 +75,8 @@ def _resume(job: Job, folder: RunFolder, driver: Any, comm: Communicator) -> Non
     with comm.together():
         if comm.rank == 0:
             if not restored and (folder.read_result() or {}).get("steps"):
-                raise InputError(
-                    f"{folder.path} holds a finished run but no checkpoint of it: choose another --out"
-                )
-            if driver.step_count < steps:
+                raise InputError(f"{folder.path} holds a finished run but no checkpoint of it: choose another --out")
+            if driver.step_count < driver.course.towards(steps, driver.step_count).end:
                 folder.result_file.unlink(missing_ok=True)
                 folder.parameters_file.unlink(missing_ok=True)
             write_durably(folder.job_file, to_json({"format": FORMAT, **job.to_record()}, indent=1))
@@ -97,6 +106,7 @@ def _optimise(
             steps,
             out=[log] if log else [],
             show_progress=False,
+            callback=[record_spectrum(every)] if (every := job["output"]["spectrum_every"]) else [],
             checkpoint=folder.checkpoints,
             checkpoint_every=job["output"]["checkpoint_every"],
             checkpoint_seconds=job["output"]["checkpoint_seconds"],

@@ -9,28 +9,28 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from vmcsr.errors import InputError
+from vmcsr.jobs.hubbard import hubbard_hamiltonian
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.usercode import call_source
 
-_X = np.array([[0.0, 1.0], [1.0, 0.0]])
-_ZZ = np.diag([1.0, -1.0, -1.0, 1.0])
-_XX_PLUS_YY = np.fliplr(np.diag([0.0, 2.0, 2.0, 0.0]))
+X = np.array([[0.0, 1.0], [1.0, 0.0]])
+ZZ = np.diag([1.0, -1.0, -1.0, 1.0])
+XX_PLUS_YY = np.fliplr(np.diag([0.0, 2.0, 2.0, 0.0]))
 
 
 def build_hamiltonian(job: Job, *, physical: bool = False) -> Any:
     """H in the basis in which the job is solved; with `physical`, before the sign rule turns any spin."""
     if "system" in job.sources:
         return _from_python(job)
+    if job["system"]["model"] == "hubbard":
+        return hubbard_hamiltonian(job)
     system, n = job["system"], job.n_sites
     turned = np.zeros(n, bool) if physical else job.turned_sites
     pairs = [[i, j] for i, j, _ in job.bonds]
     if system["model"] == "heisenberg":
-        hilbert = nk.hilbert.Spin(
-            0.5, n, total_sz=None if system["total_sz"] == "any" else system["total_sz"]
-        )
+        hilbert = nk.hilbert.Spin(0.5, n, total_sz=None if system["total_sz"] == "any" else system["total_sz"])
         terms = [
-            J * (system["delta"] * _ZZ + (-1 if turned[i] != turned[j] else 1) * _XX_PLUS_YY)
-            for i, j, J in job.bonds
+            J * (system["delta"] * ZZ + (-1 if turned[i] != turned[j] else 1) * XX_PLUS_YY) for i, j, J in job.bonds
         ]
         return nk.operator.LocalOperator(hilbert, terms, pairs)
 
@@ -39,7 +39,7 @@ def build_hamiltonian(job: Job, *, physical: bool = False) -> Any:
     couplings = [bond.coupling for bond in job.bonds]
     if len(set(couplings)) == 1:
         return nk.operator.Ising(hilbert, np.array(pairs), h=h, J=-couplings[0])  # NetKet's sign of J
-    terms = [-J * _ZZ for J in couplings] + [-h * _X] * n
+    terms = [-J * ZZ for J in couplings] + [-h * X] * n
     return nk.operator.LocalOperator(hilbert, terms, pairs + [[i] for i in range(n)])
 
 
@@ -53,10 +53,13 @@ def build_sampler(job: Job, hamiltonian: Any, model: Any) -> Any:
     if "system" in job.sources:
         return nk.sampler.MetropolisHamiltonian(hilbert, hamiltonian, n_chains=chains)
     pairs = sorted({(i, j) for i, j, _ in job.bonds})
-    graph = coo_array((np.ones(len(pairs)), tuple(np.transpose(pairs))), shape=(hilbert.size,) * 2)
+    graph = coo_array((np.ones(len(pairs)), tuple(np.transpose(pairs))), shape=(job.n_sites,) * 2)
     # Without moves between the pieces of a bond list, each would keep its initial magnetisation.
     _, firsts = np.unique(connected_components(graph, directed=False)[1], return_index=True)
     pairs += [(int(firsts[0]), int(first)) for first in firsts[1:]]
+    if job["system"]["model"] == "hubbard":
+        pairs += [(i + job.n_sites, j + job.n_sites) for i, j in pairs]
+        return nk.sampler.MetropolisFermionHop(hilbert, clusters=pairs, spin_symmetric=False, n_chains=chains)
     return nk.sampler.MetropolisExchange(hilbert, clusters=pairs, n_chains=chains)
 
 

@@ -17,6 +17,8 @@ def read_tables(document: dict[str, Any], overrides: Sequence[str]) -> dict[str,
     given = _name_tables(document)
     for override in overrides:
         _override(given, override)
+    if fold(str(given["system"].get("model"))) == "hubbard" and "python" not in given["ansatz"]:
+        given["ansatz"].setdefault("kind", "backflow")
     applicable = {"system": _system_keys(given["system"]), "ansatz": _ansatz_keys(given["ansatz"])}
     tables = {}
     for name, table in given.items():
@@ -57,9 +59,7 @@ def _table_name(written: str) -> str:
 
 
 def _homes(written: str) -> str:
-    return " or ".join(
-        f"[{name}]" for name, known in keys.ALL_KEYS.items() if fold(written) in map(fold, known)
-    )
+    return " or ".join(f"[{name}]" for name, known in keys.ALL_KEYS.items() if fold(written) in map(fold, known))
 
 
 def _key_name(table: str, written: str) -> str:
@@ -95,9 +95,7 @@ def _system_keys(system: Table) -> tuple[keys.Keys, str]:
     if "python" in system:
         return keys.PYTHON, "system.python"
     if not system:
-        raise InputError(
-            'the job needs a [system] table with model, lattice and size; "vmcsr init" writes an example'
-        )
+        raise InputError('the job needs a [system] table with model, lattice and size; "vmcsr init" writes an example')
     model = _value("system", system, "model", keys.MODEL)
     if "bonds" in system:
         return keys.MODEL | keys.BOND_LIST | keys.MODELS[model], f"the {model} model on a bond list"
@@ -106,9 +104,9 @@ def _system_keys(system: Table) -> tuple[keys.Keys, str]:
 
 def _ansatz_keys(ansatz: Table) -> tuple[keys.Keys, str]:
     if "python" in ansatz:
-        return keys.PYTHON, "ansatz.python"
+        return keys.PYTHON | keys.INIT, "ansatz.python"
     kind = _value("ansatz", ansatz, "kind", keys.KIND)
-    return keys.KIND | keys.KINDS[kind], f"the {kind} ansatz"
+    return keys.KIND | keys.KINDS[kind] | keys.INIT, f"the {kind} ansatz"
 
 
 def _value(name: str, table: Table, key: str, known: keys.Keys) -> Any:

@@ -9,7 +9,8 @@ TEMPLATE = """\
 # Energies are totals, with Pauli matrices. Every key outside [system] may be left out.
 
 [system]
-model = "heisenberg"    # H = J sum s.s + J2 sum' s.s; or "ising", H = -J sum sz sz - h sum sx, which needs h
+model = "heisenberg"    # H = J sum s.s + J2 sum' s.s; or "ising", H = -J sum sz sz - h sum sx, which needs h;
+                        # or "hubbard", which needs U, n_up and n_down, and the ansatz "backflow"
 lattice = "chain"       # chain, square, cubic, triangular, honeycomb, kagome; or instead: bonds = "bonds.csv"
 size = 12               # unit cells along each axis, as in [6, 6]
 periodic = true         # or one entry per axis, as in [true, false]
@@ -31,17 +32,20 @@ seed = 0
 
 [optimizer]
 steps = 200             # raise it later, with the same --out, to extend the run
-# learning_rate = { start = 0.03, end = 0.01 }   # a number, or a geometric schedule
-# diag_shift = 1e-3     # likewise
-# momentum = 0.8
+# learning_rate = "auto"  # or a number, or a geometric schedule: { start = 0.03, end = 0.01 }
+# diag_shift = "auto"   # likewise
+# converged = 1e-4      # stop early once 50 steps gain less than this share of the energy
 
 [measure]
 samples = 16384         # for the final energy
 # exact = true          # compare with exact diagonalisation, or with a number
+# observables = ["magnetisation", "correlations", "structure_factor"]
+# lanczos = true        # one Lanczos step, and the extrapolation to zero variance
 
 [output]
 checkpoint_seconds = 600
 # checkpoint_every = 50 # steps
+# spectrum_every = 50   # record the largest eigenvalues of the QGT
 
 [resources]
 # memory_gb = 4         # per rank

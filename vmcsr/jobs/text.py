@@ -8,9 +8,7 @@ from vmcsr.errors import InputError
 
 MAX_LINE_LENGTH = 4096
 
-_LOOKALIKES = str.maketrans(
-    {"\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u200b": None, "\ufeff": None, "\x1a": None}
-)
+_LOOKALIKES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u200b": None, "\ufeff": None, "\x1a": None})
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f]")
 
 

@@ -24,9 +24,7 @@ def call_source(table: str, source: Source, *arguments: Any) -> Any:
         if callable(function):
             return function(*arguments)
     except Exception as error:
-        frames = [
-            frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == source.path
-        ]
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == source.path]
         line = f", line {frames[-1].lineno}" if frames else ""
         raise InputError(f"{table}.python: {source.path}{line}: {type(error).__name__}: {error}") from error
     raise InputError(f"{table}.python: {source.path} defines no function {source.function}")

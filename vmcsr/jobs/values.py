@@ -124,16 +124,13 @@ def several(item: Reader, most: int) -> Reader:
     return read
 
 
-def schedule(constant: Reader) -> Reader:
-    """A value that `constant` accepts, or a geometric schedule {start, end}."""
+def schedule(constant: Reader, *, adaptive: bool = False) -> Reader:
+    """A value that `constant` accepts, a geometric schedule {start, end}, or if `adaptive` "auto"."""
     positive = number(0, above=True)
 
-    def read(value: Any) -> float | dict[str, float]:
-        if isinstance(value, str) and fold(value) == "auto":
-            raise Expected(
-                'a number or { start = ..., end = ... }. There is no step control for "auto" to select: '
-                "leave the key out to get the default"
-            )
+    def read(value: Any) -> str | float | dict[str, float]:
+        if adaptive and isinstance(value, str) and fold(value) == "auto":
+            return "auto"
         try:
             if not isinstance(value, Mapping):
                 return constant(value)
@@ -142,7 +139,23 @@ def schedule(constant: Reader) -> Reader:
                 raise Expected("a number")
             return {key: constant(positive(ends[key])) for key in ("start", "end")}
         except Expected as error:
-            raise Expected(f"{error}, or a schedule {{ start = ..., end = ... }} of two above 0") from None
+            raise Expected(
+                f"{error}, or a schedule {{ start = ..., end = ... }} of two above 0" + ', or "auto"' * adaptive
+            ) from None
+
+    return read
+
+
+def names(known: dict[str, str]) -> Reader:
+    """A list of the values of `known`, each written as one of its keys. It may be empty."""
+    one = choice(*known)
+
+    def read(value: Any) -> list[str]:
+        items = re.split(r"[,;]", value) if isinstance(value, str) else value if isinstance(value, list) else [value]
+        try:
+            return list(dict.fromkeys(known[one(item)] for item in items if item != ""))
+        except Expected as error:
+            raise Expected(f"a list in which each entry is {error}") from None
 
     return read
 

@@ -77,16 +77,12 @@ class CNN(nn.Module):
         cells = math.prod(self.extent)
         h = samples.reshape(-1, cells, self.sites_per_cell).astype(self.param_dtype)
         for layer in range(self.depth):
-            conv = PeriodicConv(
-                self.extent, self.channels, self.kernel_size, self.param_dtype, name=f"Conv_{layer}"
-            )
+            conv = PeriodicConv(self.extent, self.channels, self.kernel_size, self.param_dtype, name=f"Conv_{layer}")
             a = nn.gelu(conv(h))
             h = h + a if self.residual and layer > 0 else a
         # Small weights start from a nearly uniform ψ.
         small = nn.initializers.variance_scaling(0.01, "fan_in", "normal")
-        readout = nn.Dense(
-            1 + self.complex_output, self.output_bias, param_dtype=self.param_dtype, kernel_init=small
-        )
+        readout = nn.Dense(1 + self.complex_output, self.output_bias, param_dtype=self.param_dtype, kernel_init=small)
         out = cells * readout(h.mean(axis=1))
         log_psi = jax.lax.complex(out[:, 0], out[:, 1]) if self.complex_output else out[:, 0]
         return log_psi.reshape(samples.shape[:-1])
@@ -96,7 +92,5 @@ class CNN(nn.Module):
         """Ratios by local recomputation, or None where a full pass is cheaper."""
         require_sites(n_sites, self.extent, self.sites_per_cell)
         native = jax.default_backend() == "cpu" and jax.dtypes.canonicalize_dtype(float) == jnp.float64
-        ratios = CNNRatios(
-            self.extent, self.sites_per_cell, self.depth, self.kernel_size, self.residual, native
-        )
+        ratios = CNNRatios(self.extent, self.sites_per_cell, self.depth, self.kernel_size, self.residual, native)
         return ratios if ratios.max_sites else None

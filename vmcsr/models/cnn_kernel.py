@@ -12,8 +12,6 @@ import jax.numpy as jnp
 import numba
 import numpy as np
 
-from vmcsr.models import native
-from vmcsr.models.native import data, operand, result, size
 from vmcsr.models.simd import (
     LANES,
     add,
@@ -26,6 +24,8 @@ from vmcsr.models.simd import (
     store,
     subtract,
 )
+from vmcsr.qgt import native
+from vmcsr.qgt.native import data, operand, result, size
 
 CHANNEL_BLOCK = 2 * LANES
 _CELL_BLOCK = 4

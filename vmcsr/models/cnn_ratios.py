@@ -142,9 +142,5 @@ class CNNRatios:
     ) -> tuple[jax.Array, jax.Array]:
         from vmcsr.models.cnn_kernel import push_changes
 
-        readers = geometry.shifted(
-            self.extent, np.negative(geometry.taps(self.kernel_size, len(self.extent)))
-        )
-        return push_changes(
-            units, rows, sites, steps, tables.kernels, readers, residual=self.residual, write=write
-        )
+        readers = geometry.shifted(self.extent, np.negative(geometry.taps(self.kernel_size, len(self.extent))))
+        return push_changes(units, rows, sites, steps, tables.kernels, readers, residual=self.residual, write=write)

@@ -116,9 +116,7 @@ class Plaquette(nn.Module):
         if len(self.local_states) < 2:
             raise InputError(f"local_states must hold at least two values, not {self.local_states}.")
         if self.symmetry not in ("none", "translation"):
-            raise InputError(
-                f'A plaquette state\'s symmetry is "none" or "translation", not {self.symmetry!r}.'
-            )
+            raise InputError(f'A plaquette state\'s symmetry is "none" or "translation", not {self.symmetry!r}.')
         self.shape = self._plaquettes().shape
         if any(side > cells for side, cells in zip(self.shape, self.extent, strict=True)):
             raise InputError(f"A plaquette of shape {self.shape} does not fit in a lattice of {self.extent}.")

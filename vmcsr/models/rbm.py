@@ -100,9 +100,7 @@ class _SymmetricRatios(RBMRatios):
     model: SymmetricRBM
 
     def prepare(self, variables: Mapping[str, Any]) -> RBMSum:
-        weights, hidden, visible = (
-            variables["params"][name] for name in ("kernel", "hidden_bias", "visible_bias")
-        )
+        weights, hidden, visible = (variables["params"][name] for name in ("kernel", "hidden_bias", "visible_bias"))
         permutations, signs, coefficients = _terms(self.model, weights.dtype)
         if self.model.spin_flip:  # Flipped terms read a second, negated copy of the rows.
             weights, visible = jnp.concatenate([weights, -weights]), jnp.concatenate([visible, -visible])

@@ -20,7 +20,7 @@ def log_cosh(theta: jax.Array) -> jax.Array:
     return theta + jnp.log1p(jnp.exp(-2 * theta)) - jnp.log(2.0)
 
 
-def log_sum(log_terms: jax.Array, coefficients: jax.Array) -> jax.Array:
+def log_sum(log_terms: jax.Array, coefficients: Any) -> jax.Array:
     """log Σ_g c_g exp(t_g) over the last axis. The result is complex if either argument is."""
     shift = jax.lax.stop_gradient(log_terms.real.max(axis=-1))
     return shift + jnp.log(jnp.sum(coefficients * jnp.exp(log_terms - shift[..., None]), axis=-1))

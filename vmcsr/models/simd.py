@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from vmcsr.models.native import intrinsic
+from vmcsr.qgt.native import intrinsic
 
 # LLVM splits a vector that is wider than the machine's, so either width is right anywhere.
 LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4

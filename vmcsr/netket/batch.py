@@ -17,7 +17,11 @@ class Batch(NamedTuple):
 
     samples: Any  # (rows, n_sites)
     weights: np.ndarray  # (rows,)
-    index: np.ndarray  # (rows,) where each row is in the state's flattened samples, or in the basis
+    places: np.ndarray  # (rows,) where each row is in the state's flattened samples, or in the basis
+
+    def reweighted(self, weights: np.ndarray | None) -> "Batch":
+        """`weights` has an entry for each of the state's samples."""
+        return self if weights is None else self._replace(weights=self.weights * weights.ravel()[self.places])
 
 
 def communicator_of(state: Any, comm: Any = None) -> Communicator:

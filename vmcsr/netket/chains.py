@@ -69,9 +69,7 @@ class Chains:
                 continue
             saved = np.asarray(fields[name])
             if saved.size * len(rows) != own.size * count:
-                raise InputError(
-                    f"The sampler or the system differs: {name} of the saved chains does not fit."
-                )
+                raise InputError(f"The sampler or the system differs: {name} of the saved chains does not fit.")
             value = saved.reshape(count, -1)[rows].reshape(own.shape).astype(own.dtype)
             vars(state)[name] = jnp.asarray(value) if isinstance(own, jax.Array) else value
         return state
@@ -85,9 +83,7 @@ class Chains:
         if fast.can_sample(self.sampler):
             samples, state = self._draw_fast(state, model, variables, length, discard, np.asarray(bits))
         else:
-            samples, state = self._draw_with_netket(
-                with_stream(state, own), model, variables, length, discard
-            )
+            samples, state = self._draw_with_netket(with_stream(state, own), model, variables, length, discard)
         moves = {name: getattr(state, name, None) for name in ("n_steps_proc", "n_accepted_proc")}
         state = with_stream(state, following)
         vars(state).update({name: count for name, count in moves.items() if count is not None})
@@ -111,9 +107,7 @@ class Chains:
             n_steps_proc=jnp.asarray(np.asarray(moved.proposed * len(indices), state.n_steps_proc.dtype)),
         )
 
-    def _draw_with_netket(
-        self, state: Any, model: Any, variables: Any, length: int, discard: int
-    ) -> tuple[Any, Any]:
+    def _draw_with_netket(self, state: Any, model: Any, variables: Any, length: int, discard: int) -> tuple[Any, Any]:
         sampler = self.local_sampler
         state = sampler.reset(model, variables, state)
         if discard:

@@ -17,6 +17,7 @@ from vmcsr.netket.chains import Chains
 from vmcsr.netket.leaves import from_arrays, to_arrays
 from vmcsr.netket.sector import in_sector
 from vmcsr.optim import state_from_arrays, state_to_arrays
+from vmcsr.optim.course import Course
 from vmcsr.parallel import Communicator, announce
 
 
@@ -46,6 +47,7 @@ def save(driver: Any, folder: Path, step: int, sampler_state: Any, loggers: Sequ
             "variables": to_arrays(state.variables),
             "optimizer": to_arrays(private.optimizer_state(driver)),
             "solver": state_to_arrays(driver.solver_memory),
+            "course": driver.course._replace(mean=to_arrays(driver.course.mean))._asdict(),
             "chains": chains,
             "logs": [history.encode(logger.data) for logger in _with_history(loggers)],
         }
@@ -73,18 +75,21 @@ def restore(driver: Any, content: dict[str, Any], folder: str | os.PathLike, *, 
             optimizer = from_arrays(private.optimizer_state(driver), content["optimizer"], "optimizer")
             same_setup = content["ranks"] == comm.size and content["version"] == version("vmcsr")
             memory = state_from_arrays(driver.solver.init(state.parameters), content["solver"], same_setup)
+            course = Course(**content.get("course", {}))
+            course = course._replace(
+                mean=from_arrays(state.parameters, course.mean, "average") if course.mean else None
+            )
             if apply:
                 _restore_chains(state, content["chains"], comm)
         except InputError as error:
             raise InputError(
-                f"The checkpoint in {folder} is of another calculation. {error} "
-                "Set that back, or use another folder."
+                f"The checkpoint in {folder} is of another calculation. {error} Set that back, or use another folder."
             ) from None
     if apply:
         vars(driver.state).update(vars(state))
         private.set_optimizer_state(driver, optimizer)
         private.set_step_count(driver, content["step"])
-        driver.solver_memory = memory
+        driver.solver_memory, driver.course = memory, course
 
 
 def restore_logs(loggers: Sequence[Any], content: dict[str, Any], *, overwrite: bool) -> None:
@@ -102,9 +107,7 @@ def _require_same_system(hamiltonian: Any, content: dict[str, Any]) -> None:
     hilbert, probes = hamiltonian.hilbert, content["probes"]
     if probes.shape[-1] != hilbert.size:
         raise InputError(f"The system has {probes.shape[-1]} sites there and {hilbert.size} here.")
-    if content["constrained"] != bool(getattr(hilbert, "constrained", False)) or not in_sector(
-        hilbert, probes
-    ):
+    if content["constrained"] != bool(getattr(hilbert, "constrained", False)) or not in_sector(hilbert, probes):
         raise InputError(f"The sector of the Hilbert space differs from this one's, {hilbert}.")
     own = fingerprint.operator_fingerprint(hamiltonian, probes)
     if not fingerprint.agree(content["hamiltonian"], own, fingerprint.operator_tolerance(hamiltonian)):

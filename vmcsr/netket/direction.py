@@ -1,5 +1,6 @@
 """The two ways in which `VMC_SR` finds its direction: our solvers, or a function of the user's."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -20,14 +21,16 @@ _TOL = 1e-5
 class Solver:
     """`NaturalGradient`, set up from NetKet's arguments and ours.
 
-    `settings` hold one step's diag_shift, diag_scale and momentum; `tensor_options` say how S is built.
+    `settings` hold one step's diag_shift, diag_scale and momentum. `tensor_options` say how S is built, and
+    `extras` are the options of `NaturalGradient` that a function of the user's cannot honour.
     """
 
     def __init__(
         self,
         apply_fun: Any,
-        settings: Mapping[str, float],
+        settings: Mapping[str, Any],
         tensor_options: Mapping[str, Any],
+        extras: Mapping[str, Any],
         *,
         linear_solver: Callable[..., Any] | None,
         use_ntk: bool | None,
@@ -35,43 +38,46 @@ class Solver:
         tol: float | None,
         maxiter: int | None,
     ) -> None:
-        self.apply_fun, self.settings, self.tensor_options = apply_fun, settings, tensor_options
+        self.apply_fun, self.tensor_options = apply_fun, tensor_options
         named = "auto" if linear_solver is None else options.solver_name(linear_solver)
         self.called = linear_solver if named is None else None
-        if self.called and (solver != "auto" or maxiter is not None):
-            raise InputError("solver and maxiter are for vmcsr's solvers: leave them out, or linear_solver.")
+        ours = [
+            name
+            for name, value in {"solver": solver, "maxiter": maxiter, **extras}.items()
+            if value not in (None, "auto")
+        ]
+        ours += [f"an adaptive {name}" for name, value in settings.items() if options.is_auto(value)]
+        if self.called and ours:
+            raise InputError(f"Only vmcsr's solvers take {', '.join(ours)}: leave that out, or linear_solver.")
         cg = (linear_solver and options.cg_settings(linear_solver)) or {}
         tol = options.merge("tol", tol, None, linear_solver=cg.get("tol"))
         self.tol = _TOL if tol is None else tol
         if named == "auto":
-            solver = options.merge(
-                "solver", solver, "auto", use_ntk=options.choose(use_ntk, "minsr", "cholesky")
-            )
+            solver = options.merge("solver", solver, "auto", use_ntk=options.choose(use_ntk, "minsr", "cholesky"))
         else:
             solver = options.merge("solver", solver, "auto", linear_solver=named)
         self.gradient = NaturalGradient(
             apply_fun,
-            **{name: partial(self._setting, name) for name in settings},  # type: ignore[arg-type]
+            **settings,
+            **extras,
             solver=solver,
             tol=self.tol,
             maxiter=options.merge("maxiter", maxiter, None, linear_solver=cg.get("maxiter")),
             **tensor_options,
         )
 
-    def _setting(self, name: str, _: int) -> float:
-        return self.settings[name]
-
     def init(self, parameters: Any) -> Any:
         return self.gradient.init(parameters)
 
     def update(
-        self, memory: Any, state: Any, batch: Batch, energies: Any, settings: Mapping[str, float]
+        self, memory: Any, state: Any, batch: Batch, energies: Any, settings: dict[str, Any], progress: float
     ) -> tuple[Any, Any, SolveInfo]:
         """The direction, the next memory, and how the solve went. Collective."""
-        self.settings = settings
-        rows = {"weights": batch.weights, "model_state": state.model_state}
         if self.called is None:
-            return self.gradient.update(memory, state.parameters, batch.samples, energies, **rows)
+            data = (state.parameters, batch.samples, energies, batch.weights, state.model_state)
+            count = getattr(state, "n_samples", math.inf)
+            return self.gradient._update(memory, *data, overrides=settings, progress=progress, n_samples=count)
+        rows = {"weights": batch.weights, "model_state": state.model_state}
         shift, scale, momentum = (settings[name] for name in ("diag_shift", "diag_scale", "momentum"))
         rows |= {"diag_shift": shift, "diag_scale": scale, **self.tensor_options}
         tensor = geometric_tensor(self.apply_fun, state.parameters, batch.samples, **rows)

@@ -16,7 +16,7 @@ from netket.utils import struct
 
 from vmcsr.errors import InputError, NonFiniteError
 from vmcsr.netket import checkpoint as checkpoints
-from vmcsr.netket import options, private, store
+from vmcsr.netket import options, private, reweighting, store
 from vmcsr.netket.batch import Batch, batch_of, communicator_of
 from vmcsr.netket.direction import Solver
 from vmcsr.netket.estimators import chain_statistics
@@ -24,11 +24,15 @@ from vmcsr.netket.leaves import is_finite
 from vmcsr.netket.lockstep import as_tuple, loggers_from
 from vmcsr.netket.movement import Movement
 from vmcsr.netket.watch import Watch
+from vmcsr.optim import StepControl
+from vmcsr.optim.course import WINDOW, Course
 from vmcsr.parallel import Communicator, announce
+from vmcsr.solve.options import check_count, checked_number
 
 # A step that is not finite is tried again this often, each time with ten times the shift.
 RETRIES = 3
 _LEAST_RETRY_SHIFT = 1e-6
+_SUBTRACT = optax.sgd(1.0)
 
 
 def _setting() -> Any:
@@ -43,6 +47,10 @@ class VMC_SR(private.Driver):
     changed between steps. `chunk_size` and `memory_gb` default to the state's. `comm` is for a
     `FullSumState`; an `MCState` brings its own.
 
+    With `optimizer=None`, or a `vmcsr.StepControl` in its place, the steps control themselves. The shift
+    adapts unless it is given. With `average`, a run ends on the mean of its last so many parameters. With
+    `converged`, it ends early once 50 steps lower the energy by less than that share of it.
+
     Attributes:
         info: the last solve: solver, method, mode, iterations, residual, converged, diag_shift.
         seconds: what the last step spent on "sample", "local_energies" and "solve", on this rank.
@@ -56,6 +64,8 @@ class VMC_SR(private.Driver):
     seconds: dict[str, float] = _setting()
     solver: Solver = _setting()
     solver_memory: Any = struct.field(default=None)
+    course: Course = _setting()
+    _ending: tuple[Any, ...] = _setting()
     _next_memory: Any = _setting()
     _movement: Movement = _setting()
     _figures: dict[str, Any] = _setting()
@@ -63,10 +73,10 @@ class VMC_SR(private.Driver):
     def __init__(
         self,
         hamiltonian: Any,
-        optimizer: Any,
+        optimizer: Any = None,
         *,
         variational_state: Any,
-        diag_shift: Any = 1e-3,
+        diag_shift: Any = "auto",
         momentum: Any = None,
         proj_reg: Any = None,
         linear_solver: Callable[..., Any] | None = None,
@@ -76,25 +86,36 @@ class VMC_SR(private.Driver):
         use_ntk: bool | None = None,
         on_the_fly: bool | None = None,
         diag_scale: Any = 0.0,
+        march: float | None = None,
+        snr: float | None = None,
+        freeze: float | None = None,
+        clip: float | None = None,
+        average: int | None = None,
+        converged: float | None = None,
         method: str = "auto",
         solver: str = "auto",
         tol: float | None = None,
         maxiter: int | None = None,
+        preconditioner: str = "auto",
         chunk_size: int | None = None,
         memory_gb: float | None = None,
         comm: Any = None,
     ) -> None:
         state = variational_state
         self.comm = communicator_of(state, comm)
-        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        control = StepControl() if optimizer is None else optimizer if isinstance(optimizer, StepControl) else None
+        if control is not None:
+            optimizer, momentum = _SUBTRACT, "auto" if momentum is None else momentum
+        elif not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
             raise InputError(
-                f"optimizer must be an optax optimizer, such as optax.sgd(0.01), not {optimizer!r}. "
-                "vmcsr does not choose the step size by itself."
+                f"optimizer must be an optax optimizer such as optax.sgd(0.01), or None for step control, "
+                f"not {optimizer!r}."
             )
+        check_count("average", average)
+        if converged is not None:
+            checked_number("converged", converged)
         if getattr(hamiltonian, "hilbert", None) != state.hilbert:
-            raise InputError(
-                f"The Hamiltonian must be an operator on the state's Hilbert space, {state.hilbert}."
-            )
+            raise InputError(f"The Hamiltonian must be an operator on the state's Hilbert space, {state.hilbert}.")
         super().__init__(hamiltonian.collect(), optimizer, state)
         # proj_reg lifts a null direction of XX† that e has no part in, so it cannot change d.
         del proj_reg
@@ -112,9 +133,9 @@ class VMC_SR(private.Driver):
             private.apply_function(state),
             self._settings(),
             tensor_options,
-            linear_solver=options.merge(
-                "linear_solver", linear_solver, None, linear_solver_fn=linear_solver_fn
-            ),
+            {"step_control": control, "preconditioner": preconditioner}
+            | {"march": march, "snr": snr, "freeze": freeze, "clip": clip},
+            linear_solver=options.merge("linear_solver", linear_solver, None, linear_solver_fn=linear_solver_fn),
             use_ntk=use_ntk,
             solver=solver,
             tol=tol,
@@ -122,26 +143,35 @@ class VMC_SR(private.Driver):
         )
         self.solver_memory = self.solver.init(state.parameters)
         self._movement = Movement()
+        self.course, self._ending = Course(), (control, average, converged)
 
     @property
     def energy(self) -> Any:
         """The statistics of the energy in the last step, over all ranks."""
         return private.loss_statistics(self)
 
-    def _settings(self) -> dict[str, float]:
-        names = ("diag_shift", "diag_scale", "momentum")
-        return {name: options.value_at(getattr(self, name), self.step_count) for name in names}
+    def _settings(self) -> dict[str, Any]:
+        given = {name: getattr(self, name) for name in ("diag_shift", "diag_scale", "momentum")}
+        return {
+            name: value if options.is_auto(value) else options.value_at(value, self.step_count)
+            for name, value in given.items()
+        }
 
     def compute_loss_and_update(self) -> tuple[Any, Any]:
         """The energy and the direction of this step. Nothing but the chains has changed afterwards."""
         self.seconds = dict.fromkeys(("sample", "local_energies", "solve"), 0.0)
-        settings = self._settings()
+        settings, control = self._settings(), self._ending[0]
+        progress = (
+            self.step_count / control.steps if control and control.steps else self.course.progress(self.step_count)
+        )
         for retries in range(RETRIES + 1):
             batch, energies, statistics, acceptance = self._measure()
             start = time.perf_counter()
             try:
-                found = self.solver.update(self.solver_memory, self.state, batch, energies, settings)
+                found = self.solver.update(self.solver_memory, self.state, batch, energies, settings, progress)
             except NonFiniteError as error:
+                if options.is_auto(settings["diag_shift"]):
+                    settings["diag_shift"] = float(self.solver_memory.control.shift)
                 if retries == RETRIES:
                     raise NonFiniteError(self._diagnosis(batch, energies, settings["diag_shift"])) from error
                 settings["diag_shift"] = 10 * max(settings["diag_shift"], _LEAST_RETRY_SHIFT)
@@ -166,20 +196,17 @@ class VMC_SR(private.Driver):
         with self.comm.together():
             batch = batch_of(state, self.comm)
             sampled = time.perf_counter()
-            values = (
-                _exact_local_energies(state, hamiltonian)
-                if exact
-                else state.local_estimators(hamiltonian).data
-            )
-            values = np.asarray(values)
+            values = _exact_local_energies(state, hamiltonian) if exact else state.local_estimators(hamiltonian).data
+            values, logarithms = np.asarray(values), reweighting.log_weights(state)
+        weights = reweighting.normalised(logarithms, self.comm)
         if exact:
             statistics, acceptance = state.expect(hamiltonian), None
         else:
-            statistics = chain_statistics(values, self.comm)
+            statistics = chain_statistics(values, self.comm, weights)
             acceptance = self._movement.check(state, statistics, self.comm)
         self.seconds["sample"] += sampled - start
         self.seconds["local_energies"] += time.perf_counter() - sampled
-        return batch, values.reshape(-1)[batch.index], statistics, acceptance
+        return batch.reweighted(weights), values.reshape(-1)[batch.places], statistics, acceptance
 
     def _diagnosis(self, batch: Batch, energies: np.ndarray, shift: float) -> str:
         counts = [batch.weights[~np.isfinite(energies)].sum(), batch.weights.sum()]
@@ -207,10 +234,22 @@ class VMC_SR(private.Driver):
                 f"The optimizer made the parameters of step {self.step_count} NaN or infinite, and they were "
                 "not applied. Check the learning rate."
             )
-        self.state.parameters = parameters
+        self.state.parameters = self._follow_course(parameters)
         private.set_optimizer_state(self, after)
         if self._next_memory is not None:
             self.solver_memory, self._next_memory = self._next_memory, None
+
+    def _follow_course(self, parameters: Any) -> Any:
+        """Note this step's energy and parameters. After the last step, their average takes their place."""
+        (control, average, converged), step, energy = self._ending, self.step_count, self.energy
+        # Frozen chains also give a steady energy.
+        if converged is not None and energy is not None and not self._movement.frozen:
+            tail = max(WINDOW * bool(control and control.learning_rate == "auto"), average or 0)
+            mean, error = self.comm.host_broadcast((float(energy.mean.real), float(energy.error_of_mean)))
+            self.course = self.course.with_energy(step, mean, error, converged, tail)
+        if average:
+            self.course = self.course.with_parameters(step, parameters, average)
+        return self.course.mean if average and step + 1 == self.course.end else parameters
 
     def add_log_data(self, log_data: dict[str, Any]) -> None:
         info = self.info
@@ -223,6 +262,8 @@ class VMC_SR(private.Driver):
             "diag_shift": float(info.diag_shift),
             "retries": self._figures["retries"],
         }
+        if info.learning_rate is not None:
+            log_data["info"]["learning_rate"] = info.learning_rate
         log_data["seconds"] = dict(self.seconds)
 
     def restore(self, checkpoint: str | os.PathLike) -> bool:
@@ -259,9 +300,7 @@ class VMC_SR(private.Driver):
             stop: asked on every rank between steps. If it is true on one, all save and return.
         """
         _check_run(n_iter, checkpoint, checkpoint_every, checkpoint_seconds)
-        self.comm.require_same(
-            "the steps and checkpoints", (n_iter, checkpoint is None, checkpoint_every or 0)
-        )
+        self.comm.require_same("the steps and checkpoints", (n_iter, checkpoint is None, checkpoint_every or 0))
         folder = None if checkpoint is None else Path(checkpoint)
         with nullcontext() if folder is None else store.locked(folder, self.comm):
             with self.comm.together():
@@ -269,14 +308,13 @@ class VMC_SR(private.Driver):
             saved_step = None if folder is None else self._resume(folder, loggers)
             last = n_iter + self.step_count if folder is None else n_iter
             if last < self.step_count:
-                announce(
-                    f"Nothing to do: n_iter = {n_iter} counts from step 0, and {self.step_count} are done."
-                )
+                announce(f"Nothing to do: n_iter = {n_iter} counts from step 0, and {self.step_count} are done.")
+            self.course = self.course.towards(last, self.step_count)
             watch = Watch(self, loggers, folder, saved_step, checkpoint_every, checkpoint_seconds, stop)
             shown = {"obs": obs, "step_size": step_size, "show_progress": show_progress, "timeit": timeit}
             callbacks = [watch.callback(), *as_tuple(callback)]
             try:
-                super().run(max(last - self.step_count, 0), out=loggers, callback=callbacks, **shown)
+                super().run(max(self.course.end - self.step_count, 0), out=loggers, callback=callbacks, **shown)
             except NonFiniteError:
                 if watch.step > 0:
                     watch.save()
@@ -321,8 +359,6 @@ def _exact_local_energies(state: Any, hamiltonian: Any) -> np.ndarray:
 
 
 @partial(jax.jit, static_argnums=0)
-def _advance(
-    update: Callable[..., Any], direction: Any, optimizer_state: Any, parameters: Any
-) -> tuple[Any, Any]:
+def _advance(update: Callable[..., Any], direction: Any, optimizer_state: Any, parameters: Any) -> tuple[Any, Any]:
     change, optimizer_state = update(direction, optimizer_state, parameters)
     return optax.apply_updates(parameters, change), optimizer_state

@@ -9,7 +9,8 @@ import netket as nk
 import numpy as np
 from netket.vqs.mc import local_estimators as local_estimators_rule
 
-from vmcsr.netket import fast
+from vmcsr.errors import InputError
+from vmcsr.netket import fast, reweighting
 from vmcsr.parallel import Communicator
 from vmcsr.sampling.statistics import Statistics, statistics
 
@@ -18,18 +19,21 @@ class LocalEstimators(nk.stats.LocalEstimators):
     """`data` holds this rank's chains; the statistics cover those of all ranks, and are collective."""
 
     comm: Communicator = nk.utils.struct.field(pytree_node=False, serialize=False)
+    log_weights: Any = nk.utils.struct.field(serialize=False)
 
-    def __init__(self, data: jax.Array, comm: Communicator) -> None:
+    def __init__(self, data: jax.Array, comm: Communicator, log_weights: Any = None) -> None:
         super().__init__(data)
-        self.comm = comm
+        self.comm, self.log_weights = comm, log_weights
 
     def to_stats(self) -> nk.stats.Stats:
-        return chain_statistics(self.data, self.comm)
+        return chain_statistics(self.data, self.comm, reweighting.normalised(self.log_weights, self.comm))
 
     def to_online_stats(self, *, max_lag: int = 64) -> Any:
         return self.accumulate(max_lag=max_lag)
 
     def accumulate(self, old: Any = None, *, max_lag: int = 64) -> Any:
+        if self.log_weights is not None:
+            raise InputError("NetKet's online statistics take no weights. Set the state's power to 2.")
         return nk.stats.LocalEstimators(all_chains(self.data, self.comm)).accumulate(old, max_lag=max_lag)
 
 
@@ -38,8 +42,11 @@ def all_chains(values: Any, comm: Communicator) -> jax.Array:
     return jnp.asarray(np.concatenate(comm.host_gather(np.asarray(values))))
 
 
-def chain_statistics(values: Any, comm: Communicator) -> nk.stats.Stats:
-    """NetKet's `Stats` of all ranks' (chains, chain_length) values. Collective."""
+def chain_statistics(values: Any, comm: Communicator, weights: np.ndarray | None = None) -> nk.stats.Stats:
+    """NetKet's `Stats` of all ranks' (chains, chain_length) values, whose weights have mean 1. Collective."""
+    if weights is not None:
+        values, variance = reweighting.linearised(values, weights, comm)
+        return chain_statistics(values, comm).replace(variance=jnp.asarray(variance))
     if nk.config.netket_experimental_fft_autocorrelation or nk.config.netket_use_plain_rhat:
         return nk.stats.statistics(all_chains(values, comm))
     result: Statistics = statistics(values, comm)

@@ -26,9 +26,7 @@ def decode(saved: dict[str, Any] | None) -> Any:
         return None
     if saved["kind"] == "history":
         # History gives an array of one entry another axis; a list keeps its shape.
-        return History(
-            {name: list(column) for name, column in saved["columns"]}, main_value_name=saved["main"]
-        )
+        return History({name: list(column) for name, column in saved["columns"]}, main_value_name=saved["main"])
     if saved["kind"] == "dict":
         return {name: decode(child) for name, child in saved["items"] if child is not None}
     return [decode(child) for child in saved["items"]]

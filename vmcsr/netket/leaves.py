@@ -37,7 +37,9 @@ def from_arrays(template: Any, arrays: Mapping[str, np.ndarray], what: str) -> A
     if differences:
         raise InputError(f"The {what} differs: {'; '.join(differences[:4])}.")
     leaves, structure = jax.tree.flatten(template)
-    return structure.unflatten(_like(leaf, arrays[name]) for name, leaf in zip(expected, leaves, strict=True))
+    return jax.tree.unflatten(
+        structure, [_like(leaf, arrays[name]) for name, leaf in zip(expected, leaves, strict=True)]
+    )
 
 
 def checksum(tree: Any) -> int:
@@ -58,7 +60,7 @@ def _describe(array: np.ndarray | None) -> str:
 
 def _like(leaf: Any, array: np.ndarray) -> Any:
     if is_key(leaf):
-        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
+        return jax.random.wrap_key_data(jnp.asarray(array), impl=jax.random.key_impl(leaf))
     if isinstance(leaf, jax.Array):
         return jnp.asarray(array)
     return np.array(array) if isinstance(leaf, np.ndarray) else array.item()

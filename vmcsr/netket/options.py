@@ -51,10 +51,14 @@ def cg_settings(solver: Callable[..., Any]) -> dict[str, Any] | None:
     """`tol` and `maxiter`, if `solver` is JAX's conjugate gradients with at most these two set."""
     settings: dict[str, Any] = {}
     if isinstance(solver, functools.partial) and not solver.args:
-        solver, settings = solver.func, dict(solver.keywords)
+        settings, solver = dict(solver.keywords), solver.func
     if solver is jax.scipy.sparse.linalg.cg and set(settings) <= {"tol", "maxiter"}:
         return settings
     return None
+
+
+def is_auto(setting: Any) -> bool:
+    return isinstance(setting, str) and setting == "auto"
 
 
 def value_at(setting: Any, step: Any) -> float:
@@ -63,4 +67,6 @@ def value_at(setting: Any, step: Any) -> float:
         if step is None:
             raise InputError("A schedule needs the step: call the preconditioner with `step`.")
         setting = setting(step)
+    if isinstance(setting, str):
+        raise InputError(f"Expected a number or a schedule, not {setting!r}. Only VMC_SR can adapt its shift.")
     return 0.0 if setting is None else float(setting)

@@ -75,7 +75,7 @@ class State(nk.vqs.MCState):
     """NetKet's `MCState`, whose subclasses keep their attributes through `freeze_parameters`."""
 
     def _replace_model(self, model: Any = None, **arguments: Any) -> Any:
-        replaced = copy.copy(self)
+        replaced: Any = copy.copy(self)
         vars(replaced).update(vars(as_stock(self)._replace_model(model, **arguments)))
         return replaced
 

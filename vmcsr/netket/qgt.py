@@ -5,11 +5,12 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import netket as nk
 from flax import struct
 from jax.flatten_util import ravel_pytree
 
-from vmcsr.netket import options, private
+from vmcsr.netket import options, private, reweighting
 from vmcsr.netket.batch import batch_of, communicator_of
 from vmcsr.solve import geometric_tensor
 
@@ -20,6 +21,7 @@ class QGTOperator(nk.optimizer.LinearOperator):
 
     tensor: Any = None
     parameters: Any = None
+    has_collectives: bool = struct.field(pytree_node=False, default=False)
 
     @property
     def mode(self) -> str:
@@ -32,7 +34,18 @@ class QGTOperator(nk.optimizer.LinearOperator):
 
     def __matmul__(self, vector: Any) -> Any:
         tree, restore = self._as_tree(vector)
-        return restore(self.shifted @ tree)
+        if not (self.has_collectives and isinstance(jax.tree.leaves(tree)[0], jax.core.Tracer)):
+            return restore(self.shifted @ tree)
+        # JAX's Krylov solvers transpose the operator, and a collective cannot be transposed. S is Hermitian,
+        # so its transpose is known, and custom_linear_solve is how JAX is told of it.
+        conjugate = partial(jax.tree.map, jnp.conj)
+        product = jax.lax.custom_linear_solve(
+            lambda v: v,
+            tree,
+            lambda _, v: self.shifted @ v,
+            lambda _, v: conjugate(self.shifted @ conjugate(v)),
+        )
+        return restore(product)
 
     def to_dense(self) -> jax.Array:
         return self.shifted.to_dense()
@@ -54,7 +67,8 @@ class QGTOperator(nk.optimizer.LinearOperator):
 
     def _as_tree(self, vector: Any) -> tuple[Any, Callable[[Any], Any]]:
         """`vector` shaped like the parameters, and the way back to the form that it came in."""
-        if jax.tree.structure(vector) == jax.tree.structure(self.parameters):
+        structure: Any = jax.tree.structure(vector)
+        if structure == jax.tree.structure(self.parameters):
             return vector, lambda tree: tree
         flat, unravel = ravel_pytree(self.parameters)
         if getattr(vector, "shape", None) == flat.shape:
@@ -95,11 +109,12 @@ def QGT(
     if vstate is None:
         settings |= {"chunk_size": chunk_size, "memory_gb": memory_gb, "comm": comm}
         # NetKet's SR warns of a constructor that has shifts of its own.
-        shifts = {"diag_shift": diag_shift, "diag_scale": diag_scale}
+        shifts: dict[str, Any] = {"diag_shift": diag_shift, "diag_scale": diag_scale}
         return partial(QGT, **settings, **{name: shift for name, shift in shifts.items() if shift})
     ranks = communicator_of(vstate, comm)
     with ranks.together():
-        batch = batch_of(vstate, ranks)
+        batch, logarithms = batch_of(vstate, ranks), reweighting.log_weights(vstate)
+    batch = batch.reweighted(reweighting.normalised(logarithms, ranks))
     tensor = geometric_tensor(
         private.apply_function(vstate),
         vstate.parameters,
@@ -113,4 +128,9 @@ def QGT(
         comm=ranks,
         **settings,
     )
-    return QGTOperator(diag_shift=diag_shift or 0.0, tensor=tensor, parameters=vstate.parameters)
+    return QGTOperator(
+        diag_shift=diag_shift or 0.0,
+        tensor=tensor,
+        parameters=vstate.parameters,
+        has_collectives=ranks.size > 1,
+    )

@@ -41,7 +41,7 @@ def _from_dict(state: MCState, saved: dict[str, Any]) -> MCState:
         fields = serialization.to_state_dict(state.sampler_state)
     # NetKet would count the samples of one rank; they are set below, for all ranks.
     neutral = {**saved, "sampler_state": fields, "n_samples": state.sampler.n_chains}
-    restored = copy.copy(state)
+    restored: Any = copy.copy(state)
     vars(restored).update(vars(serialization.from_state_dict(as_stock(state), neutral)))
     restored.n_samples = saved["n_samples"]
     return restored

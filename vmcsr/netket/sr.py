@@ -67,7 +67,7 @@ class SR(AbstractLinearPreconditioner, mutable=True):  # type: ignore[call-arg]
 
     def __call__(self, vstate: Any, gradient: Any, step: Any = None, *_: Any, **__: Any) -> Any:
         _require_finite(gradient, "gradient", step)
-        start = self.x0 if self.solver_restart else None
+        start = getattr(self, "x0", None) if self.solver_restart else None
         tensor = self.lhs_constructor(vstate, step)
         direction, self.info = tensor.solve(self.solver, gradient, x0=start, **self.solver_options)
         _require_finite(direction, "direction", step)
@@ -83,9 +83,7 @@ def _tensor_options(qgt: Any, given: dict[str, Any]) -> dict[str, Any]:
     kind, bound = inspect.unwrap(getattr(qgt, "func", qgt)), getattr(qgt, "keywords", {})
     automatic = nk.optimizer.qgt.QGTAuto
     if kind not in (None, QGT, automatic, *_METHODS) and not isinstance(kind, automatic):
-        raise InputError(
-            f"qgt={qgt!r} has no counterpart in vmcsr. Leave it out, or use netket.optimizer.SR."
-        )
+        raise InputError(f"qgt={qgt!r} has no counterpart in vmcsr. Leave it out, or use netket.optimizer.SR.")
     bound = {name: value for name, value in bound.items() if value not in (None, "auto")}
     allowed = set(inspect.signature(QGT).parameters) - {"vstate", "diag_shift", "diag_scale"}
     if unknown := {*bound, *given} - allowed:

@@ -13,7 +13,7 @@ import numpy as np
 from netket.vqs.mc import local_estimators as local_estimators_rule
 
 from vmcsr.errors import InputError
-from vmcsr.netket import estimators, fast, private
+from vmcsr.netket import estimators, fast, private, reweighting
 from vmcsr.netket.chains import Chains
 from vmcsr.netket.devices import require_one_device
 from vmcsr.netket.leaves import is_key
@@ -22,6 +22,7 @@ from vmcsr.netket.streams import side_stream, stream_of, with_stream
 from vmcsr.parallel import announce, get_communicator
 
 _Stock = nk.vqs.MCState
+_NO_WEIGHTS = "This part of NetKet would take samples of |ψ|^power for samples of |ψ|². Set the state's power to 2."
 
 
 class MCState(private.State):
@@ -31,6 +32,7 @@ class MCState(private.State):
 
     Args:
         unique: evaluate repeated samples once: "auto" (where it pays), True or False.
+        power: sample from |ψ|^power and reweight. Below 2, it reaches more of where ψ is small.
         memory_gb: working memory per rank for local energies and for the solve.
         comm: an mpi4py communicator. None means all ranks of the launcher, or a serial run.
 
@@ -40,6 +42,8 @@ class MCState(private.State):
 
     # Whether NetKet's code is to take this rank's samples for all there are.
     _alone = False
+    _power: float = 2
+    sampler_state: Any
 
     def __init__(
         self,
@@ -49,6 +53,7 @@ class MCState(private.State):
         seed: Any = None,
         sampler_seed: Any = None,
         unique: str | bool = "auto",
+        power: float = 2,
         memory_gb: float | None = None,
         comm: Any = None,
         **arguments: Any,
@@ -68,13 +73,28 @@ class MCState(private.State):
         bits = self.comm.host_broadcast(np.asarray(jax.random.key_data(self._key(sampler_seed))))
         self._sampler_key = jax.random.wrap_key_data(bits)
         super().__init__(sampler, model, seed=seed, sampler_seed=self._sampler_key, **arguments)
+        self.power = power
         self.require_same_on_all_ranks()
+
+    @property
+    def power(self) -> float:
+        """The samples follow |ψ|^power. Estimates are of |ψ|² all the same."""
+        return self._power
+
+    @power.setter
+    def power(self, power: float) -> None:
+        if isinstance(power, bool) or not isinstance(power, int | float) or not 0 < power <= 4:
+            raise InputError(f"power must be a number above 0 and at most 4, not {power!r}.")
+        if power != 2 and not (self.chains.divisible and self.sampler.machine_pow == 2):
+            raise InputError("power needs a Metropolis sampler whose own machine_pow is left at 2.")
+        self._power = power
+        self.reset()
 
     def require_same_on_all_ranks(self) -> None:
         """Raise `InputError` everywhere if the ranks do not describe the same state."""
         if self.comm.size > 1:
             self.comm.require_same("the parameters", self.variables)
-            self.comm.require_same("the numbers of chains and samples", (self.n_chains, self.n_samples))
+            self.comm.require_same("the numbers of chains and samples", (self.n_chains, self.n_samples, self.power))
 
     def _key(self, seed: Any) -> jax.Array:
         if seed is None:
@@ -158,7 +178,8 @@ class MCState(private.State):
             chain_length = self.chain_length if n_samples is None else self._length_for(n_samples)
         discard = self.n_discard_per_chain if n_discard_per_chain is None else n_discard_per_chain
         before = self.sampler_state
-        samples, self.sampler_state = self.chains.draw(
+        sampler = self.sampler if self.power == 2 else self.sampler.replace(machine_pow=self.power)
+        samples, self.sampler_state = Chains(sampler, self.comm).draw(
             before, private.linen_model(self), self.variables, chain_length, discard
         )
         private.cache_samples(self, samples, before)
@@ -177,8 +198,11 @@ class MCState(private.State):
         """The local values of `op` on this rank's chains."""
         if not self._serves_netket():
             values = self._local_estimators(op, chunk_size)
-            plain = type(values) is nk.stats.LocalEstimators and self.comm.size > 1
-            return estimators.LocalEstimators(values.data, self.comm) if plain else values
+            if type(values) is nk.stats.LocalEstimators and (self.comm.size > 1 or self.power != 2):
+                return estimators.LocalEstimators(values.data, self.comm, reweighting.log_weights(self))
+            if self.power != 2:
+                raise InputError(_NO_WEIGHTS)
+            return values
         if not estimators.is_plain_operator(self, op, local_estimators_rule):
             return super().local_estimators(op, chunk_size=chunk_size)
         with self.comm.together():
@@ -192,30 +216,35 @@ class MCState(private.State):
         take for all. They are handed those of all ranks, which makes every one of them right, if not fast.
         """
         caller = sys._getframe(2).f_globals.get("__name__", "")
-        return self.comm.size > 1 and not self._alone and caller.startswith("netket.")
+        is_netket = not self._alone and caller.startswith("netket.")
+        if is_netket and self.power != 2:
+            raise InputError(_NO_WEIGHTS)
+        return is_netket and self.comm.size > 1
 
     def _local_estimators(self, op: Any, chunk_size: int | None) -> Any:
         samples = self.samples
         chunk_size = self.chunk_size if chunk_size is None else chunk_size
         if op.hilbert == self.hilbert and estimators.has_fast_estimator(self, op):
-            options = {"memory_gb": self.memory_gb, "chunk_size": chunk_size, "unique": self.unique}
+            options: dict[str, Any] = {"memory_gb": self.memory_gb, "chunk_size": chunk_size, "unique": self.unique}
             values = fast.local_energies(op, private.linen_model(self), self.variables, samples, **options)
             return nk.stats.LocalEstimators(jnp.asarray(values))
         view = copy.copy(self)
         view._alone = True
         return local_estimators_rule(view, op, chunk_size)
 
-    def _values_and_statistics(self, op: Any) -> tuple[jax.Array, nk.stats.Stats]:
+    def _values_and_statistics(self, op: Any) -> tuple[jax.Array, Any, nk.stats.Stats]:
+        """This rank's local values and their weights, and the statistics over all ranks."""
         with self.comm.together():
-            values = self._local_estimators(op, None).data
-        statistics = estimators.chain_statistics(values, self.comm)
+            values, logarithms = self._local_estimators(op, None).data, reweighting.log_weights(self)
+        weights = reweighting.normalised(logarithms, self.comm)
+        statistics = estimators.chain_statistics(values, self.comm, weights)
         self._movement.check(self, statistics, self.comm)
-        return values, statistics
+        return values, 1 if weights is None else weights.astype(values.real.dtype), statistics
 
     def expect(self, O: Any) -> Any:  # noqa: E741 (NetKet's name for the argument)
         if not estimators.is_plain_operator(self, O, nk.vqs.expect, local_estimators_rule):
             return super().expect(O)
-        return self._values_and_statistics(O)[1]
+        return self._values_and_statistics(O)[2]
 
     def expect_and_forces(self, O: Any, *, mutable: Any = None) -> tuple[Any, Any]:  # noqa: E741
         # Statistics that a model keeps of its batch must see the whole batch.
@@ -223,11 +252,9 @@ class MCState(private.State):
         plain = estimators.is_plain_operator(self, O, nk.vqs.expect_and_forces, local_estimators_rule)
         if not (stateless and plain) or isinstance(O, nk.operator.Squared):
             return super().expect_and_forces(O, mutable=mutable)
-        values, statistics = self._values_and_statistics(O)
-        samples = self.samples.reshape(values.size, -1)
-        deviations = (values.ravel() - statistics.mean.astype(values.dtype)) / (
-            values.shape[1] * self.n_chains
-        )
+        values, weights, statistics = self._values_and_statistics(O)
+        samples, count = self.samples.reshape(values.size, -1), values.shape[1] * self.n_chains
+        deviations = ((values - statistics.mean.astype(values.dtype)) * weights).ravel() / count
         model = private.apply_function(self), self.parameters, self.model_state
         return statistics, estimators.covariance(*model, samples, deviations, self.chunk_size, self.comm)
 

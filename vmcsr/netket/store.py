@@ -139,9 +139,7 @@ def _lock(folder: Path) -> Iterator[None]:
                 raise InputError(
                     f"{folder} is in use by a job that still runs. Stop that job, or use another folder."
                 ) from None
-            message = (
-                f"The file system of {folder} has no locks: see to it that no other job uses the folder."
-            )
+            message = f"The file system of {folder} has no locks: see to it that no other job uses the folder."
             warnings.warn(message, VmcsrWarning, stacklevel=2)
         _held.add(folder)
         try:

@@ -16,7 +16,7 @@ from vmcsr.netket.leaves import is_key
 def stream_of(state: Any) -> jax.Array | None:
     """The key of a sampler state; None for a custom state that keeps its randomness some other way."""
     if _uses_numpy(state):
-        return jax.random.wrap_key_data(np.asarray(state.rng.bit_generator.seed_seq.entropy, np.uint32))
+        return jax.random.wrap_key_data(jax.numpy.asarray(state.rng.bit_generator.seed_seq.entropy, np.uint32))
     return next(filter(_is_single_key, jax.tree.leaves(state)), None)
 
 
@@ -32,7 +32,7 @@ def with_stream(state: Any, key: jax.Array) -> Any:
     places = [place for place, leaf in enumerate(leaves) if _is_single_key(leaf)]
     for order, place in enumerate(places):
         leaves[place] = jax.random.fold_in(key, order) if order else key
-    return structure.unflatten(leaves)
+    return jax.tree.unflatten(structure, leaves)
 
 
 @jax.jit

@@ -53,6 +53,8 @@ class Watch:
             self.mark(step + 1)
         elif hook == "on_step_start" and not self.inside_step:
             self.mark(step)
+            if step >= self.driver.course.end:
+                raise RunFinished("The energy has converged.")
             if self.polls:
                 self._poll()
             self.inside_step = True

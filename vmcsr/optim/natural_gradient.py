@@ -90,9 +90,7 @@ class NaturalGradient:
         self._step_control = StepControl() if step_control is True else step_control or None
         self._schedules = {"diag_shift": diag_shift, "diag_scale": diag_scale, "momentum": momentum}
         if self._step_control:
-            self._schedules |= {
-                name: "auto" for name, value in self._schedules.items() if isinstance(value, _Unset)
-            }
+            self._schedules |= {name: "auto" for name, value in self._schedules.items() if isinstance(value, _Unset)}
         self._scheduled(0, Control(), {})
         self._march, self._snr, self._freeze, self._clip = march, snr, freeze, clip
         self._comm = get_communicator(comm)
@@ -155,6 +153,8 @@ class NaturalGradient:
             **rows,
             **self._tensor_options,
         )
+        if tensor.mode == "complex":  # it always fits, so there is no more to find out
+            self._tensor_options["mode"] = "complex"
         system = system_of(tensor)
         jacobian, plan = system.jacobian, system.jacobian.plan
         if self._march:
@@ -165,9 +165,7 @@ class NaturalGradient:
         if self._freeze:
             system, frozen = with_frozen(system, self._freeze)
 
-        request = dataclasses.replace(
-            self._request, experience=state.experience, step=step, warm_start=previous
-        )
+        request = dataclasses.replace(self._request, experience=state.experience, step=step, warm_start=previous)
         solve = solve_of(tensor, system, request)
         x, info = solve.filtered(b, e, self._snr, n_samples) if self._snr else solve(b, None)
         x = jnp.where(frozen, 0, x) if self._freeze else x
@@ -191,32 +189,26 @@ class NaturalGradient:
     ) -> tuple[float, float, float, bool]:
         """diag_shift, diag_scale and momentum at this step, and whether the shift adapts."""
         settings = {
-            name: value(step) if callable(value) else value
-            for name, value in (self._schedules | overrides).items()
+            name: value(step) if callable(value) else value for name, value in (self._schedules | overrides).items()
         }
         automatic = {name for name, value in settings.items() if isinstance(value, str) and value == "auto"}
         adapts = "diag_shift" in automatic
         chosen = {"diag_shift": control.shift, "momentum": controls.MOMENTUM * adapts}
         settings |= {name: value for name, value in chosen.items() if name in automatic}
         shift, scale, mu = (
-            checked_number(name, value, 1 if name == "momentum" else math.inf)
-            for name, value in settings.items()
+            checked_number(name, value, 1 if name == "momentum" else math.inf) for name, value in settings.items()
         )
         return shift, scale, mu, adapts
 
     @staticmethod
-    def _rate(
-        asked: StepControl, step: int, control: Control, progress: float, direction: np.ndarray
-    ) -> float:
+    def _rate(asked: StepControl, step: int, control: Control, progress: float, direction: np.ndarray) -> float:
         given = asked.learning_rate
         if given == "auto":
             rate = controls.bounded_rate(control, progress)
         else:
             rate = checked_number("learning_rate", given(step) if callable(given) else given)
         square = float(np.sum(direction.real**2 + direction.imag**2))
-        return (
-            min(rate, math.sqrt(asked.norm_constraint / square)) if asked.norm_constraint and square else rate
-        )
+        return min(rate, math.sqrt(asked.norm_constraint / square)) if asked.norm_constraint and square else rate
 
     def _report(self, info: SolveInfo) -> None:
         warn_about(info, self._comm, self._said)

@@ -28,9 +28,7 @@ def _march(plan: Plan, regulariser: jax.Array, shift: float, spread: Any) -> jax
 
 @jax.jit
 def next_spread(spread: Any, direction: Any, previous: Any, decay: float) -> Any:
-    return jax.tree.map(
-        lambda s, d, p: decay * s + (1 - decay) * abs(d - p) ** 2, spread, direction, previous
-    )
+    return jax.tree.map(lambda s, d, p: decay * s + (1 - decay) * abs(d - p) ** 2, spread, direction, previous)
 
 
 @jax.jit

@@ -46,11 +46,9 @@ def state_from_arrays(template: State, arrays: Mapping[str, np.ndarray], keep_ca
         leaves, structure = jax.tree.flatten(like)
         saved = [arrays.get(f"{name}/{k}") for k in range(len(leaves))]
         if any(old is None or old.shape != leaf.shape for old, leaf in zip(saved, leaves, strict=True)):
-            raise InputError(
-                "The saved optimizer state is for other parameters. Use the model that wrote it."
-            )
-        return structure.unflatten(
-            jnp.asarray(old, leaf.dtype) for old, leaf in zip(saved, leaves, strict=True)
+            raise InputError("The saved optimizer state is for other parameters. Use the model that wrote it.")
+        return jax.tree.unflatten(
+            structure, [jnp.asarray(old, leaf.dtype) for old, leaf in zip(saved, leaves, strict=True)]
         )
 
     def numbers(group: str, names: tuple[str, ...]) -> dict[str, Any]:

@@ -40,10 +40,11 @@ class Mpi4pyCommunicator(Communicator):
         leaves, structure = jax.tree.flatten(jax.tree.map(jnp.asarray, tree))
         total = self._allreduce(jnp.concatenate([leaf.ravel() for leaf in leaves]))
         pieces = jnp.split(total, np.cumsum([leaf.size for leaf in leaves])[:-1])
-        return structure.unflatten(
+        sums = [
             (piece if jnp.iscomplexobj(leaf) else piece.real).astype(leaf.dtype).reshape(leaf.shape)
             for piece, leaf in zip(pieces, leaves, strict=True)
-        )
+        ]
+        return jax.tree.unflatten(structure, sums)
 
     def _allreduce(self, x: Any) -> Any:
         return self._call(self._compiled.Allreduce, x, x.shape)

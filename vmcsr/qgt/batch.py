@@ -94,9 +94,7 @@ def on_host(x: Any, name: str) -> np.ndarray:
     if isinstance(x, jax.core.Tracer):
         raise InputError(f"{name} is being traced. Call vmcsr outside jit: it compiles its own parts.")
     if isinstance(x, jax.Array) and not x.is_fully_addressable:
-        raise InputError(
-            f"{name} is sharded over several JAX processes. Drop jax.distributed and start under mpirun."
-        )
+        raise InputError(f"{name} is sharded over several JAX processes. Drop jax.distributed and start under mpirun.")
     return np.asarray(x)
 
 
@@ -105,9 +103,7 @@ def _one_per_sample(values: Any, shape: tuple[int, ...], name: str) -> np.ndarra
     n = int(np.prod(shape))
     flat_either = array.size == n and (array.ndim == 1 or len(shape) == 1)
     if array.shape != shape and not flat_either:
-        raise InputError(
-            f"{name} has shape {array.shape}. Give one for each of this rank's samples: {shape}."
-        )
+        raise InputError(f"{name} has shape {array.shape}. Give one for each of this rank's samples: {shape}.")
     return array.ravel()
 
 

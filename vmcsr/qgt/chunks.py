@@ -27,9 +27,7 @@ def map_chunks(function: Callable[[Any], Any], per_sample: Any, largest: int) ->
     return jax.lax.fori_loop(0, count, step, empty)
 
 
-def sum_chunks(
-    function: Callable[[Any, jax.Array], Any], per_sample: Any, weights: jax.Array, largest: int
-) -> Any:
+def sum_chunks(function: Callable[[Any, jax.Array], Any], per_sample: Any, weights: jax.Array, largest: int) -> Any:
     """Σ function(chunk, its weights). A sample that comes twice has weight 0 the second time."""
     n, size, count = _plan(per_sample, largest)
     if count == 1:

@@ -5,7 +5,7 @@ are gathered, and each rank computes some rows of the panel. Other blocks add R 
 those the ranks swap samples for columns, so that none holds all rows of the Jacobian.
 """
 
-from itertools import product
+from itertools import pairwise, product
 from typing import Any
 
 import jax
@@ -15,6 +15,8 @@ from vmcsr.qgt.arithmetic import matmul, real_matmul, to_precision
 from vmcsr.qgt.blocks import Block, OuterBlock
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.stored import StoredJacobian
+
+_GROUP_ENTRIES = 2**22
 
 
 def stays_factored(block: Block) -> bool:
@@ -39,23 +41,40 @@ def own_rows(jacobian: Jacobian, y: jax.Array) -> jax.Array:
 
 
 class Gram:
-    """K in the real dtype `precision`, with column weights W = diag(`column_weights`). Collective."""
+    """K in the real dtype `precision`, with column weights W = diag(`column_weights`). Collective.
 
-    def __init__(self, jacobian: StoredJacobian, column_weights: jax.Array | None, precision: Any) -> None:
-        self.comm = jacobian.comm
-        self.size = sum(jacobian.counts) * jacobian.plan.parts
+    `edges` are those of the panels that will be asked for.
+    """
+
+    def __init__(
+        self,
+        jacobian: StoredJacobian,
+        column_weights: jax.Array | None,
+        precision: Any,
+        edges: tuple[int, ...],
+    ) -> None:
+        self.comm, self.size = jacobian.comm, edges[-1]
         root_p = jnp.sqrt(jacobian.weights)[:, None, None]
-        factored, rows = [], []
-        for block, mean in jacobian.by_block(jacobian.mean):
+        scales = jacobian.by_block(
+            jnp.ones(jacobian.mean.shape[1]) if column_weights is None else jnp.sqrt(column_weights)
+        )
+        factored, formed = [], []
+        for (block, mean), (_, scale) in zip(jacobian.by_block(jacobian.mean), scales, strict=True):
             if column_weights is None and stays_factored(block):
                 factored.append((block, mean))
             else:
-                rows.append(root_p * (block.rows() - mean))
-        self.rows = None
-        if rows:
-            joined = jnp.concatenate(rows, axis=2)
-            scaled = joined if column_weights is None else joined * jnp.sqrt(column_weights)
-            self.rows = _some_columns_of_all_rows(jacobian, to_precision(scaled, precision))
+                formed.append((block, mean, scale))
+
+        self.from_rows: dict[int, jax.Array] = {}
+        for group in _groups(formed, max(jacobian.counts) * jacobian.plan.parts):
+            # XLA would form all rows at once. Made to wait for the last group, this one takes over its memory.
+            after = 1 + 0 * sum(panel[0, 0].real for panel in self.from_rows.values())
+            rows = [
+                _rows(block, mean, after * root_p, precision) * scale.astype(precision) for block, mean, scale in group
+            ]
+            r = _some_columns_of_all_rows(jacobian, jnp.concatenate(rows, axis=2))
+            for start, stop in pairwise(edges):
+                self.from_rows[start] = self.from_rows.get(start, 0) + matmul(r[start:], r[start:stop].conj().T)
 
         def gathered(x: jax.Array) -> jax.Array:
             return from_all_ranks(jacobian, self.comm.gather(to_precision(x, precision)))
@@ -69,8 +88,7 @@ class Gram:
         if factored:
             # Centring adds −m u† − u m†, where u is √p on the rows of one part and m = √p (O − ⟨O⟩/2) ⟨O⟩†.
             overlap = sum(
-                jnp.stack([block.times(part.conj()) for part in mean], axis=2)
-                - real_matmul(mean, mean.conj().T) / 2
+                jnp.stack([block.times(part.conj()) for part in mean], axis=2) - real_matmul(mean, mean.conj().T) / 2
                 for block, mean in factored
             )
             u = root_p * jnp.eye(jacobian.plan.parts)
@@ -78,20 +96,37 @@ class Gram:
 
     def panel(self, start: int, stop: int) -> jax.Array:
         """This rank's share of K[start:, start:stop]."""
-        terms = [] if self.rows is None else [matmul(self.rows[start:], self.rows[start:stop].conj().T)]
+        terms = [self.from_rows[start]] if self.from_rows else []
         if self.centring is not None:
             mine = self.comm.share(self.size - start)
             left, top = slice(start + mine.start, start + mine.stop), slice(start, stop)
             m, u = self.centring
             part = -sum(
-                m[left, k, None] * u[top, k].real + u[left, k, None].real * m[top, k].conj()
-                for k in range(u.shape[1])
+                m[left, k, None] * u[top, k].real + u[left, k, None].real * m[top, k].conj() for k in range(u.shape[1])
             )
             for a, g in self.factors:
                 for s, t in product(range(a.shape[1]), repeat=2):
                     part += matmul(a[left, s], a[top, t].conj().T) * matmul(g[left, s], g[top, t].conj().T)
             terms.append(jnp.pad(part, ((mine.start, self.size - start - mine.stop), (0, 0))))
         return sum(terms[1:], terms[0])
+
+
+def _groups(formed: list[tuple], n_rows: int) -> list[list[tuple]]:
+    """Narrow blocks are joined, since each group costs a collective and a pass over K."""
+    groups: list[list[tuple]] = []
+    for entry in formed:
+        if not groups or n_rows * sum(block.width for block, *_ in (*groups[-1], entry)) > _GROUP_ENTRIES:
+            groups.append([])
+        groups[-1].append(entry)
+    return groups
+
+
+def _rows(block: Block, mean: jax.Array, root_p: jax.Array, precision: Any) -> jax.Array:
+    """Rows of X. Those that have to be multiplied out are multiplied in `precision`."""
+    if not isinstance(block, OuterBlock):
+        return to_precision(root_p * (block.rows() - mean), precision)
+    a, g, root_p, mean = (to_precision(x, precision) for x in (block.a, root_p[..., None] * block.g, root_p, mean))
+    return OuterBlock(a, g).rows() - root_p * mean
 
 
 def _some_columns_of_all_rows(jacobian: Jacobian, rows: jax.Array) -> jax.Array:

@@ -79,7 +79,7 @@ class _Use(NamedTuple):
 
 def _only_use(program: Program, leaf: int) -> _Use | None:
     """Where a leaf first meets the sample, if up to there it is used once and only moved about."""
-    value, moves = leaf, []
+    value, moves = leaf, list[Operation]()
     while value != program.output and len(program.users[value]) == 1:
         (op,) = program.users[value]
         others = [k for k in op.inputs if k != value]
@@ -119,9 +119,7 @@ def _product(program: Program, leaf: int, op: Operation, side: int, entries: np.
     entries = entries.transpose(*grouped[side], *summed[side], *w_free).reshape(n_groups, n_in, n_out)
 
     def inputs(x: jax.Array) -> jax.Array:
-        return x.transpose(*grouped[1 - side], *x_free, *summed[1 - side]).reshape(
-            n_groups, n_positions, n_in
-        )
+        return x.transpose(*grouped[1 - side], *x_free, *summed[1 - side]).reshape(n_groups, n_positions, n_in)
 
     def gradients(z: jax.Array) -> jax.Array:
         if side == 1:
@@ -186,12 +184,10 @@ def _convolution(program: Program, leaf: int, op: Operation, side: int, entries:
 
 def _patches(labels: np.ndarray, window: tuple[int, ...], params: dict[str, Any]) -> np.ndarray:
     """The labels (batch, channels, *space) under the window: (positions, channels, *window). Padding is 0."""
-    padding = [
-        (*edges, gap - 1) for edges, gap in zip(params["padding"], params["lhs_dilation"], strict=True)
-    ]
+    padding = [(*edges, gap - 1) for edges, gap in zip(params["padding"], params["lhs_dilation"], strict=True)]
     padded = np.asarray(jax.lax.pad(labels.astype(np.int32), np.int32(0), [(0, 0, 0)] * 2 + padding))
     reach = [(width - 1) * gap + 1 for width, gap in zip(window, params["rhs_dilation"], strict=True)]
-    views = np.lib.stride_tricks.sliding_window_view(padded, reach, axis=tuple(range(2, padded.ndim)))  # type: ignore[call-overload]
+    views = np.lib.stride_tricks.sliding_window_view(padded, reach, axis=tuple(range(2, padded.ndim)))
     steps = (1, 1, *params["window_strides"], *params["rhs_dilation"])
     views = np.moveaxis(views[tuple(slice(None, None, step) for step in steps)], 1, 1 + len(window))
     return views.reshape(-1, labels.shape[1], *window)

@@ -98,9 +98,7 @@ class MatrixFreeJacobian(Jacobian):
 
     def stored(self) -> StoredJacobian:
         """The same X with all its rows, which a Gram matrix needs."""
-        return StoredJacobian(
-            self.weights, self.mean, self.plan, self.comm, self.counts, self._blocks(self.samples)
-        )
+        return StoredJacobian(self.weights, self.mean, self.plan, self.comm, self.counts, self._blocks(self.samples))
 
     def _blocks(self, samples: jax.Array) -> Any:
         evaluate = partial(self.plan.evaluate, self.params, self.model_state)

@@ -33,9 +33,7 @@ def fitting_modes(
     random = np.random.default_rng(0)
     w = random.normal(size=len(probes))
     centred = w - w.mean() if center else w
-    leaves = [
-        np.asarray(leaf, dtype) for leaf, dtype in zip(jax.tree.leaves(params), layout.dtypes, strict=True)
-    ]
+    leaves = [np.asarray(leaf, dtype) for leaf, dtype in zip(jax.tree.leaves(params), layout.dtypes, strict=True)]
     eps = max(np.finfo(dtype).eps for dtype in layout.dtypes)
 
     fits = {"real", "complex", "holomorphic"} if layout.all_complex else {"real", "complex"}
@@ -74,9 +72,7 @@ def _perturbed(leaf: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _probe(
-    model: Model, chunk_size: int, params: Any, model_state: Any, samples: jax.Array, w: jax.Array
-) -> jax.Array:
+def _probe(model: Model, chunk_size: int, params: Any, model_state: Any, samples: jax.Array, w: jax.Array) -> jax.Array:
     """Per leaf: ‖B(w)‖, ‖B(iw) − i B(w)‖ and ‖B(i w_centred)‖."""
 
     def pull_back(chunk: tuple[jax.Array, jax.Array], counted: jax.Array) -> Any:

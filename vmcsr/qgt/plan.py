@@ -127,9 +127,7 @@ class Plan:
             not visible or any(op.inputs[1] in program.from_arguments for op in untapped)
         )
 
-    def evaluate(
-        self, params: Any, model_state: Any, samples: jax.Array
-    ) -> tuple[tuple[Block, ...], jax.Array]:
+    def evaluate(self, params: Any, model_state: Any, samples: jax.Array) -> tuple[tuple[Block, ...], jax.Array]:
         """The blocks and log ψ of `samples` (n, n_sites), from one forward and c backward passes."""
         if samples.shape[0] == 1:
             return jax.tree.map(lambda x: x[None], self._one(params, model_state, samples[0]))
@@ -141,17 +139,12 @@ class Plan:
         def forward(rest: dict[int, Any], taps: dict[int, Any]) -> tuple[jax.Array, dict[int, Any]]:
             current = [rest.get(k, leaf) for k, leaf in enumerate(leaves)]
             if not self.layers:
-                return self.model.log_psi(
-                    self.layout.structure.unflatten(current), model_state, sample[None]
-                )[0], {}
+                return self.model.log_psi(self.layout.structure.unflatten(current), model_state, sample[None])[0], {}
             values = program.run([*current, *jax.tree.leaves(model_state), sample], taps)
             return values[program.output].reshape(()), {k.source: values[k.source] for k in self.layers}
 
         # Adding 0 to a layer's output, and differentiating by that 0, gives ∂ log ψ / ∂output.
-        taps = {
-            k.target: jnp.zeros(program.types[k.target].shape, program.types[k.target].dtype)
-            for k in self.layers
-        }
+        taps = {k.target: jnp.zeros(program.types[k.target].shape, program.types[k.target].dtype) for k in self.layers}
         log_psi, pull, x = jax.vjp(forward, {k: leaves[k] for k in self.rest}, taps, has_aux=True)
         # Im log ψ = Re(−i log ψ).
         seeds = jnp.array([1, -1j if jnp.iscomplexobj(log_psi) else 0][: self.parts], log_psi.dtype)
@@ -159,14 +152,10 @@ class Plan:
         precise = lambda array: to_precision(array, self.layout.real_dtype)  # noqa: E731
 
         def factors(layer: Linear) -> tuple[jax.Array, jax.Array]:
-            return precise(layer.inputs(x[layer.source])), precise(
-                jax.vmap(layer.gradients)(by_output[layer.target])
-            )
+            return precise(layer.inputs(x[layer.source])), precise(jax.vmap(layer.gradients)(by_output[layer.target]))
 
         blocks: list[Block] = [self._outer_block(layer.leaf, *factors(layer)) for layer in self.outer]
-        blocks += [
-            self._sparse_block(k.leaf, k.find(x[k.source]), precise(by_output[k.target])) for k in self.sparse
-        ]
+        blocks += [self._sparse_block(k.leaf, k.find(x[k.source]), precise(by_output[k.target])) for k in self.sparse]
         gradients = {leaf: precise(by_leaf[leaf]) for leaf in self.rest}
         gradients |= {layer.leaf: outer_rows(*factors(layer)) for layer in self.formed}
         if gradients:

@@ -82,7 +82,7 @@ def footprint(ratios: Ratios, variables: Any, x: np.ndarray, n_changed: int = 0)
 
 @functools.lru_cache(maxsize=128)
 def _footprint(
-    ratios: Ratios, tree: Any, shapes: tuple[Any, ...], n_sites: int, dtype: np.dtype, n_changed: int
+    ratios: Any, tree: Any, shapes: tuple[Any, ...], n_sites: int, dtype: np.dtype, n_changed: int
 ) -> Footprint:
     def run(variables: Any, batch: int) -> Any:
         tables = ratios.prepare(variables)

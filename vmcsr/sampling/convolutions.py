@@ -62,14 +62,12 @@ def _evaluate(jaxpr: Jaxpr, constants: Sequence[Any], arguments: Sequence[Any]) 
     for equation in jaxpr.eqns:
         inputs = [read(variable) for variable in equation.invars]
         if _is_rewritable(equation):
-            outputs = [_convolve(*inputs, equation.params)]
+            outputs = [_convolve(inputs[0], inputs[1], equation.params)]
         elif equation.primitive is primitives.jit_p and _has_rewritable(equation.params["jaxpr"].jaxpr):
             outputs = _evaluate(equation.params["jaxpr"].jaxpr, equation.params["jaxpr"].consts, inputs)
         else:
             with equation.ctx.manager:
-                result = equation.primitive.bind(
-                    *inputs, **equation.primitive.get_bind_params(equation.params)
-                )
+                result = equation.primitive.bind(*inputs, **equation.primitive.get_bind_params(equation.params))
             outputs = result if equation.primitive.multiple_results else [result]
         known.update(zip(equation.outvars, outputs, strict=True))
     return [read(variable) for variable in jaxpr.outvars]
@@ -77,9 +75,7 @@ def _evaluate(jaxpr: Jaxpr, constants: Sequence[Any], arguments: Sequence[Any]) 
 
 def _convolve(inputs: Any, kernel: Any, options: dict[str, Any]) -> jax.Array:
     """Lay the shifted copies of the input side by side, and multiply by the kernel as one matrix."""
-    layout, strides, dilation = (
-        options[key] for key in ("dimension_numbers", "window_strides", "rhs_dilation")
-    )
+    layout, strides, dilation = (options[key] for key in ("dimension_numbers", "window_strides", "rhs_dilation"))
     inputs = jnp.transpose(inputs, (layout.lhs_spec[0], *layout.lhs_spec[2:], layout.lhs_spec[1]))
     kernel = jnp.transpose(kernel, (*layout.rhs_spec[2:], layout.rhs_spec[1], layout.rhs_spec[0]))
     padding = [(0, 0, 0), *((low, high, 0) for low, high in options["padding"]), (0, 0, 0)]
@@ -93,4 +89,4 @@ def _convolve(inputs: Any, kernel: Any, options: dict[str, Any]) -> jax.Array:
 
     patches = jnp.concatenate([shifted(tap) for tap in itertools.product(*map(range, window))], axis=-1)
     result = jnp.matmul(patches, kernel.reshape(-1, kernel.shape[-1]), precision=options["precision"])
-    return jnp.transpose(result, np.argsort([layout.out_spec[0], *layout.out_spec[2:], layout.out_spec[1]]))
+    return jnp.transpose(result, np.argsort([layout.out_spec[0], *layout.out_spec[2:], layout.out_spec[1]]).tolist())

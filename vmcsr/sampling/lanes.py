@@ -9,7 +9,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+from vmcsr.qgt.native import intrinsic
 
 WIDTH = 8
 
@@ -45,9 +47,7 @@ def _join(builder: Any, parts: list[Any]) -> Any:
 
 def _shuffle(builder: Any, first: Any, second: Any, order: Any) -> Any:
     order = list(order)
-    return builder.shuffle_vector(
-        first, second, ir.Constant(ir.VectorType(ir.IntType(32), len(order)), order)
-    )
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(ir.IntType(32), len(order)), order))
 
 
 def _times(builder: Any, left: list[Any], right: list[Any]) -> list[Any]:

@@ -147,9 +147,7 @@ def _by_full_passes(plan: _Plan, full_pass: FullPass, x: np.ndarray, connections
         index, inverse = first_occurrences(configurations)
         configurations = configurations[index]
     parts = [
-        np.asarray(
-            build_cache(full_pass, plan.variables, _padded(configurations[start : start + chunk], chunk))
-        )
+        np.asarray(build_cache(full_pass, plan.variables, _padded(configurations[start : start + chunk], chunk)))
         for start in range(0, len(configurations), chunk)
     ]
     log_psi = np.concatenate(parts)[: len(configurations)][inverse]
@@ -163,9 +161,7 @@ def _by_ratios(plan: _Plan, ratios: Ratios, x: np.ndarray, connections: Connecti
     block = jax.device_put(_padded(x, plan.block))
     cache = build_cache(ratios, plan.tables, block)
     size = n_moves + -n_moves % chunk
-    rows, sites, values = (
-        _padded(a, size) for a in (connections.rows, connections.sites, connections.values)
-    )
+    rows, sites, values = (_padded(a, size) for a in (connections.rows, connections.sites, connections.values))
     values[n_moves:] = x[rows[-1], sites[-1]]  # Padding changes nothing, so a model may skip it.
     parts = []
     for start in range(0, size, chunk):

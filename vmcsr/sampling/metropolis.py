@@ -76,9 +76,7 @@ def advance(
         sweeper = functools.partial(rbm_tables.sweep, factors, metropolis.rule, metropolis.power)
         groups = thread_shares(n_chains)
     else:
-        sweeper = functools.partial(
-            _sweep_in_jax, ratios, tables, jax.device_put(metropolis.rule), metropolis.power
-        )
+        sweeper = functools.partial(_sweep_in_jax, ratios, tables, jax.device_put(metropolis.rule), metropolis.power)
         size = min(max(-(-n_chains // thread_count()), _MIN_GROUP), metropolis.chunk_size or n_chains + 1)
         groups = [slice(start, start + size) for start in range(0, n_chains, size)]
 

@@ -14,6 +14,8 @@ class Ratios(Protocol):
     Configurations ``x`` hold the values that the model takes (such as ±1), in any integer or float dtype.
     """
 
+    def __hash__(self) -> int: ...
+
     @property
     def max_sites(self) -> int:
         """The most changed sites for which `propose` beats a full pass. Larger moves take a full pass."""

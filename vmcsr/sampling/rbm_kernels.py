@@ -218,9 +218,7 @@ def sweep(
                     new_terms[g] = terms[g] * (visible * _hidden_ratio(factors.hidden, starts, p, q, g))
                     new_psi += new_terms[g]
                 squared = (new_psi * np.conj(new_psi)).real / (psi * np.conj(psi)).real
-                if not numbers[chain, done, proposal, 1] < odds * (
-                    squared if power == 2 else squared ** (power / 2)
-                ):
+                if not numbers[chain, done, proposal, 1] < odds * (squared if power == 2 else squared ** (power / 2)):
                     for k in range(n_changed):
                         levels[sites[k]] -= steps[k]
                     continue

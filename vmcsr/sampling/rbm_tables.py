@@ -87,6 +87,4 @@ def sweep(
 def off_diagonal_sums(factors: Factors, x: np.ndarray, connections: Connections) -> np.ndarray:
     """Σ H(σ, σ') ψ(σ')/ψ(σ) over the moves of each row σ of ``x``."""
     elements = connections.elements.astype(np.result_type(connections.elements, factors.hidden), copy=False)
-    return rbm_kernels.weighted_ratios(
-        factors, x, connections.rows, connections.sites, connections.values, elements
-    )
+    return rbm_kernels.weighted_ratios(factors, x, connections.rows, connections.sites, connections.values, elements)

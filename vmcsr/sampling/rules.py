@@ -18,7 +18,9 @@ class Flip(NamedTuple):
 
     states: np.ndarray  # (d,), in the dtype of the configurations
 
-    n_changed = 1  # type: ignore[misc]
+    @property
+    def n_changed(self) -> int:
+        return 1
 
     def propose(self, x: jax.Array, uniform: jax.Array) -> Proposal:
         others = len(self.states) - 1
@@ -36,7 +38,9 @@ class Exchange(NamedTuple):
     pairs: np.ndarray  # (n_pairs, 2) int32
     weights: np.ndarray  # (n_pairs,) float64, positive
 
-    n_changed = 2  # type: ignore[misc]
+    @property
+    def n_changed(self) -> int:
+        return 2
 
     def propose(self, x: jax.Array, uniform: jax.Array) -> Proposal:
         cumulative = jnp.cumsum(self._open_weights(x), axis=0)

@@ -68,9 +68,7 @@ def tabulate_terms(
         used = sites[entry, levels[entry] >= 0].tolist()
         sites[entry, len(used) :] = [site for site in range(width) if site not in used][: width - len(used)]
 
-    table = _Table(
-        support, radix, first_row, diagonal, np.append(0, np.cumsum(counts)), elements, sites, levels
-    )
+    table = _Table(support, radix, first_row, diagonal, np.append(0, np.cumsum(counts)), elements, sites, levels)
     most = int(np.maximum.reduceat(counts, first_row).sum())
     connect = functools.partial(_connect, table, constant, np.asarray(local_states, np.float64), most)
     return Operator(connect, np.dtype(dtype), most, 20 + 12 * width)

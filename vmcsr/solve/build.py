@@ -9,7 +9,7 @@ import numpy as np
 from vmcsr.errors import InputError
 from vmcsr.parallel import get_communicator
 from vmcsr.parallel.communicator import fingerprint, require_equal
-from vmcsr.qgt.batch import make_batch, on_host
+from vmcsr.qgt.batch import Batch, make_batch, on_host
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.layout import Layout
 from vmcsr.qgt.matrix_free import linearise_jacobian
@@ -64,10 +64,7 @@ def geometric_tensor(
         check_tensor_options(method, mode, chunk_size, memory_gb)
         shifts = checked_number("diag_shift", diag_shift), checked_number("diag_scale", diag_scale)
         model = _traced(apply_fun, params, model_state, batch.reference)
-        fits = {"real", "complex"}
-        if mode != "complex" and model.program.output_dtype.kind == "c":
-            probe_chunk = chunk_size or max(1, 4 * _CHUNK_BYTES // model.program.bytes_per_sample)
-            fits = fitting_modes(model, params, model_state, batch, center=center, chunk_size=probe_chunk)
+        fits = modes_of(model, params, model_state, batch, mode, center, chunk_size)
         options = (method, mode, center, shifts, chunk_size, memory_gb)
         return (model, shifts), (fits, options, comm.size > 1 and fingerprint((params, model_state)))
 
@@ -81,16 +78,30 @@ def geometric_tensor(
     arguments = (params, model_state, batch.samples, batch.weights.astype(plan.layout.real_dtype))
     common = {"plan": plan, "comm": comm, "counts": batch.counts, "center": bool(center)}
     budget = 1e9 * (DEFAULT_MEMORY_GB if memory_gb is None else memory_gb)
-    rows_at_once = min(n, chunk_size or _row_chunk_size(plan, budget))
+    rows_at_once = min(n, chunk_size or row_chunk_size(plan, budget))
     if method == "matrix_free":
         at_once = min(n, chunk_size or max(1, int(budget / 2 / max(model.program.bytes_per_sample, 1))))
-        jacobian, log_psi = linearise_jacobian(
-            *arguments, **common, chunk_size=at_once, row_chunk_size=rows_at_once
-        )
+        jacobian, log_psi = linearise_jacobian(*arguments, **common, chunk_size=at_once, row_chunk_size=rows_at_once)
     else:
         jacobian, log_psi = store_jacobian(*arguments, **common, chunk_size=rows_at_once)
     scaled_diagonal = _scaled_diagonal(jacobian, scale) if scale else None
     return GeometricTensor(shift, jacobian, scaled_diagonal, log_psi, method, batch.shape, memory_gb)
+
+
+def modes_of(
+    model: Model,
+    params: Any,
+    model_state: Any,
+    batch: Batch,
+    asked: str,
+    center: bool,
+    chunk_size: int | None,
+) -> set[str]:
+    """The modes that fit on this rank. Only a complex log ψ has to be probed, and "complex" always fits."""
+    if asked == "complex" or model.program.output_dtype.kind != "c":
+        return {"real", "complex"}
+    at_once = chunk_size or max(1, 4 * _CHUNK_BYTES // model.program.bytes_per_sample)
+    return fitting_modes(model, params, model_state, batch, center=center, chunk_size=at_once)
 
 
 def choose_method(model: Model, mode: str, asked: str, n: int, memory_gb: float | None) -> tuple[str, Plan]:
@@ -124,7 +135,7 @@ def _traced(apply_fun: Callable, params: Any, model_state: Any, sample: np.ndarr
     return trace_model(apply_fun, params, model_state, sample)
 
 
-def _row_chunk_size(plan: Plan, budget: float) -> int:
+def row_chunk_size(plan: Plan, budget: float) -> int:
     if plan.differentiates_a_convolution:
         return 1
     per_sample = (1 + plan.parts) * plan.model.program.bytes_per_sample + 2 * plan.bytes_per_sample

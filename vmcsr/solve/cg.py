@@ -59,12 +59,14 @@ def conjugate_gradients(
     tol: float,
     maxiter: int,
     rough: System | None = None,
+    start_below: float = np.inf,
 ) -> Outcome:
     """Solve until the true residual is at most `tol`, stops falling, or `maxiter` is reached. Collective.
 
-    `rough` is `system` in single precision. The loop uses it for as long as it makes progress.
+    `rough` is `system` in single precision. The loop uses it for as long as it makes progress. `x0` is
+    only used if it leaves a relative residual below `start_below`.
     """
-    b, scale, s = _start(system, b, x0)
+    b, scale, s = _start(system, b, x0, start_below)
     # A parameter that ψ does not depend on stays at 0, so its part of the residual cannot fall.
     free = np.asarray(system.regulariser) > 0 if system.is_scaled else 1
     left, stalled = _norm(free * np.asarray(s.r)), False
@@ -92,7 +94,7 @@ def _scaled(scale: jax.Array, x: jax.Array) -> jax.Array:
 
 
 @jax.jit
-def _start(system: System, b: jax.Array, x0: jax.Array | None) -> tuple[jax.Array, jax.Array, _Iterate]:
+def _start(system: System, b: jax.Array, x0: jax.Array | None, below: float) -> tuple[jax.Array, jax.Array, _Iterate]:
     # Working with ‖b‖ = 1 keeps single-precision parts far from underflow.
     largest = abs(b).max()
     scale = jnp.where(largest > 0, largest * jnp.linalg.norm(b / largest), 1)
@@ -103,6 +105,7 @@ def _start(system: System, b: jax.Array, x0: jax.Array | None) -> tuple[jax.Arra
         x0 = _free(system, x0)
         product = system.times(x0)
         multiple = _ratio(jnp.vdot(x0, b), jnp.vdot(x0, product).real)
+        multiple = jnp.where(jnp.linalg.norm(b - multiple * product) < below, multiple, 0)
         x, r = multiple * x0, b - multiple * product
     scale, x, r = system.from_rank_zero((scale, None if x0 is None else x, r))
     return r if x0 is None else b, scale, _Iterate(zero if x is None else x, r, zero, zero, jnp.int32(0))

@@ -12,7 +12,7 @@ _TYPICAL_ITERATIONS = 300
 # A fresh sketch leaves about this share of the iterations, and is expected to serve for so many steps.
 _SKETCH_LEAVES, _SKETCH_SERVES = 0.5, 8
 # After single precision or a sketch has failed, it is left out for this many steps.
-_REST = 20
+_REST = 50
 
 
 class Experience(NamedTuple):
@@ -61,11 +61,7 @@ def choose_solver(problem: Problem, shift: float, experience: Experience, budget
         return Choice("cg")
     best = min(fitting, key=problem.direct_seconds)
     even = problem.direct_seconds(best) / problem.product_seconds(rough=is_rough(problem, budget))
-    return (
-        Choice("cg", best, 2 * even)
-        if experience.expected_iterations(problem, shift) < even
-        else Choice(best)
-    )
+    return Choice("cg", best, 2 * even) if experience.expected_iterations(problem, shift) < even else Choice(best)
 
 
 def is_rough(problem: Problem, budget: float) -> bool:
@@ -111,10 +107,10 @@ def after_sketched_cg(experience: Experience, iterations: int, costs: SketchCost
     return e._replace(sketch=None, age=0, rest_sketch=0 if paid else _REST, last_excess=e.last_excess * paid)
 
 
-def after_direct(experience: Experience, *, fell_back: bool) -> Experience:
+def after_direct(experience: Experience, *, single_failed: bool) -> Experience:
     # Doubt about CG fades, so that it is tried again if the tensor has become easier.
     e = experience._replace(iterations=0.995 * experience.iterations, sketch=None, age=0)
-    return e._replace(rest_single=_REST) if fell_back else e
+    return e._replace(rest_single=_REST) if single_failed else e
 
 
 def next_step(experience: Experience) -> Experience:

@@ -12,6 +12,7 @@ from functools import cached_property
 import jax
 
 from vmcsr.qgt.blocks import OuterBlock
+from vmcsr.qgt.fused import can_fuse
 from vmcsr.qgt.gram import stays_factored
 from vmcsr.qgt.plan import Plan
 from vmcsr.solve.panels import panel_edges
@@ -20,6 +21,7 @@ DEFAULT_MEMORY_GB = 4.0
 
 _FLOPS = 230e9  # of single-precision matrix products
 _COMPLEX_PENALTY = 1.4  # for splitting and joining real and imaginary parts
+_FUSED = 0.5  # the CPU kernel's time for a product, over XLA's
 # Seconds per byte, in single precision:
 _STREAMING = 0.05e-9  # of rows that a product reads twice
 _ELEMENTWISE = 0.2e-9  # of a layer's gradients in a product
@@ -43,6 +45,11 @@ class Problem:
     def jacobian_bytes(self) -> int:
         return self.stored * max(self.counts) * self.plan.bytes_per_sample
 
+    @cached_property
+    def is_fused(self) -> bool:
+        """Whether products in single precision come from the CPU kernel."""
+        return self.stored and can_fuse(self.plan, max(self.counts))
+
     def bytes(self, solver: str) -> float:
         """The most that is held during a solve, the Jacobian included."""
         P, M, word = self._columns, self._rows, self._word
@@ -51,7 +58,7 @@ class Problem:
         # A factorisation needs its triangle about four times over, and so does a second try in double.
         extra = {
             "cg": 24 * word * P,
-            "minsr": 2.2 * word * M**2 + (3 if self.stored else 5) * self._formed + 2 * word * M * factors,
+            "minsr": 2.2 * word * M**2 + self._held_rows + 2 * word * M * factors,
             "cholesky": 3 * word * P**2 + chunk,
             "pinv": 8 * word * P**2 + chunk,
         }
@@ -73,9 +80,7 @@ class Problem:
         """Of "minsr" or "cholesky"."""
         size = self._rows if solver == "minsr" else self._columns
         triangle = self._word * size**2 / 2
-        rows = (
-            self._formed if solver == "minsr" else self._word * self._rows * self._columns / len(self.counts)
-        )
+        rows = self._formed if solver == "minsr" else self._word * self._rows * self._columns / len(self.counts)
         # Panels overlap the diagonal, which adds about a fifth.
         arithmetic = 1.2 * self.flops(solver, 0) / _FLOPS * (_COMPLEX_PENALTY if self._word == 8 else 1)
         network = self._network(2 * triangle + rows * (solver == "minsr"), 2 * len(panel_edges(size)))
@@ -88,14 +93,13 @@ class Problem:
         precision = 1 if rough and self.stored else plan.layout.real_dtype.itemsize / 4
         if self.stored:
             entries = [
-                _ELEMENTWISE * _single_bytes(b.g)
-                if isinstance(b, OuterBlock)
-                else _STREAMING * _single_bytes(b)
+                _ELEMENTWISE * _single_bytes(b.g) if isinstance(b, OuterBlock) else _STREAMING * _single_bytes(b)
                 for b in plan.shapes
             ]
         else:
             entries = [_STREAMING * plan.model.program.bytes_per_sample]
         seconds = precision * (self._product_flops / _FLOPS + n * sum(entries))
+        seconds *= _FUSED if rough and self.is_fused else 1
         vectors = 20 * _STREAMING * self._word * self._columns
         return 30e-6 + seconds + vectors + self._network(precision * self._word * self._columns)
 
@@ -111,9 +115,7 @@ class Problem:
             self._word * self._rows * self._columns / len(self.counts),
         )
         flops = (rows * rank + 3 * basis * rank) * self._word / 4
-        return flops / _FLOPS + _COPYING * (rows + 10 * basis) + self._network(
-            2 * basis, 2
-        ), 2 * _STREAMING * basis
+        return flops / _FLOPS + _COPYING * (rows + 10 * basis) + self._network(2 * basis, 2), 2 * _STREAMING * basis
 
     @property
     def _columns(self) -> int:
@@ -139,6 +141,12 @@ class Problem:
         """The bytes of the rows that this rank forms for the Gram matrix."""
         width = self._columns - sum(block.width for block in self._factored)
         return self._word * max(self.counts) * self.plan.parts * width
+
+    @property
+    def _held_rows(self) -> float:
+        """The Gram matrix forms the rows of one wide block at a time, and copies them about twice."""
+        widest = max((b.width for b in self.plan.shapes if all(b is not kept for kept in self._factored)), default=0)
+        return (3 if self.stored else 5) * self._word * max(self.counts) * self.plan.parts * widest
 
     @property
     def _product_flops(self) -> float:

@@ -13,6 +13,7 @@ from jax.tree_util import Partial
 from threadpoolctl import ThreadpoolController
 
 from vmcsr.errors import InputError, NonFiniteError, VmcsrWarning
+from vmcsr.qgt.fused import fuse
 from vmcsr.qgt.stored import in_single_precision
 from vmcsr.solve import choice
 from vmcsr.solve.cg import Outcome, Preconditioner, by_regulariser, conjugate_gradients
@@ -33,6 +34,8 @@ _FACTORISERS: dict[str, Callable] = {
 _MOST_REFINEMENTS = 30
 # A smaller sketch is not worth making.
 _LEAST_RANK = 64
+# A last direction that is mostly noise brings in modes that b lacks, and costs iterations.
+_WARM_ENOUGH = 0.5
 
 
 @dataclass(frozen=True)
@@ -76,9 +79,7 @@ class Request:
 class Solve:
     """One solve, for flat vectors in the Jacobian's column order. Every choice is the same on all ranks."""
 
-    def __init__(
-        self, system: System, request: Request, *, method: str, shift: float, memory_gb: float | None
-    ) -> None:
+    def __init__(self, system: System, request: Request, *, method: str, shift: float, memory_gb: float | None) -> None:
         self.system, self.request, self.method, self.shift = system, request, method, shift
         self.plan = system.jacobian.plan
         self.problem = Problem(self.plan, system.jacobian.counts, method != "matrix_free", system.is_scaled)
@@ -86,9 +87,7 @@ class Solve:
         self.choice = checked_choice(request, self.problem, shift, memory_gb)
         self.eps = float(np.finfo(self.plan.layout.real_dtype).eps)
         self.tol = max(float(request.tol), 10 * self.eps)
-        self.maxiter = (
-            max(1000, 10 * self.plan.layout.size) if request.maxiter is None else int(request.maxiter)
-        )
+        self.maxiter = max(1000, 10 * self.plan.layout.size) if request.maxiter is None else int(request.maxiter)
         self.experience = choice.next_step(request.experience)
         self.fallbacks: list[str] = []
 
@@ -100,13 +99,12 @@ class Solve:
             x, info = self._by_cg(b, x0, int(min(self.maxiter, patience)))
             if info.converged or reserve is None or info.iterations == self.request.maxiter:
                 return x, info
-            self.experience = choice.after_plain_cg(
-                self.experience._replace(iterations=0), 2 * patience, self.shift
-            )
+            self.experience = choice.after_plain_cg(self.experience._replace(iterations=0), 2 * patience, self.shift)
             solver = reserve
         if solver in _FACTORISERS:
             found = self._by_factorisation(solver, b, x0)
-            self.experience = choice.after_direct(self.experience, fell_back=bool(self.fallbacks))
+            slow = found is None or found[1].iterations > _MOST_REFINEMENTS / 2
+            self.experience = choice.after_direct(self.experience, single_failed=slow or bool(self.fallbacks))
             if found is not None:
                 return found
             solver = "pinv" if self.problem.bytes("pinv") <= self.budget else "cg"
@@ -115,15 +113,11 @@ class Solve:
             return self._report("pinv", solve_by_pseudo_inverse(self.system, b))
         return self._by_cg(b, x0, self.maxiter)
 
-    def filtered(
-        self, b: jax.Array, e: Any, threshold: float, n_samples: float | None
-    ) -> tuple[jax.Array, SolveInfo]:
+    def filtered(self, b: jax.Array, e: Any, threshold: float, n_samples: float | None) -> tuple[jax.Array, SolveInfo]:
         """Without the modes whose force is noise. By default the weights say how many samples there are."""
         self._require_finite(b, None)
         jacobian = self.system.jacobian
-        n_samples = n_samples or 1 / sum(
-            jacobian.comm.host_gather(float(np.sum(np.square(jacobian.weights))))
-        )
+        n_samples = n_samples or 1 / sum(jacobian.comm.host_gather(float(np.sum(np.square(jacobian.weights)))))
         return self._report("pinv", solve_filtered(self.system, b, e, threshold, n_samples))
 
     def _require_finite(self, b: jax.Array, x0: jax.Array | None) -> None:
@@ -136,7 +130,8 @@ class Solve:
     def _by_cg(self, b: jax.Array, x0: jax.Array | None, maxiter: int) -> tuple[jax.Array, SolveInfo]:
         system, asked, rough = self.system, self.request.preconditioner, None
         if choice.is_rough(self.problem, self.budget) and not self.fallbacks:
-            rough = system.replace(jacobian=in_single_precision(system.jacobian))
+            convert: Callable = fuse if self.problem.is_fused else in_single_precision
+            rough = system.replace(jacobian=convert(system.jacobian))
         costs = SketchCosts.of(self.problem, self.shift, self.experience, self.budget)
         rank = self.problem.sketch_rank(self.budget)
         # `auto` first sees what plain CG takes.
@@ -144,11 +139,11 @@ class Solve:
         if callable(asked):
             name, preconditioner = "given", asked
         elif asked == "nystrom" or (asked == "auto" and pays and rank >= _LEAST_RANK and self.shift > 0):
-            name, preconditioner = "nystrom", self._sketch(rough or system, max(rank, 1))
+            name, preconditioner = "nystrom", self._sketch(max(rank, 1))
         else:
             name, preconditioner = "none", Partial(by_regulariser)
-        start = self.request.warm_start if x0 is None else x0
-        outcome = conjugate_gradients(system, preconditioner, b, start, self.tol, maxiter, rough)
+        start, below = (self.request.warm_start, _WARM_ENOUGH) if x0 is None else (x0, np.inf)
+        outcome = conjugate_gradients(system, preconditioner, b, start, self.tol, maxiter, rough, below)
         if name == "nystrom":
             self.experience = choice.after_sketched_cg(self.experience, outcome.iterations, costs)
         elif name == "none":
@@ -156,17 +151,15 @@ class Solve:
             self.experience = choice.after_plain_cg(plain, outcome.iterations, self.shift)
         return self._report("cg", outcome, name)
 
-    def _sketch(self, system: System, rank: int) -> Preconditioner:
+    def _sketch(self, rank: int) -> Preconditioner:
         kept = self.experience.sketch
         if kept is None or kept.basis.shape != (rank, self.plan.layout.size):
             with _one_blas_thread():
-                kept = jax.block_until_ready(sketch(system, self.request.step, rank=rank))
+                kept = jax.block_until_ready(sketch(self.system, self.request.step, rank=rank))
             self.experience = self.experience._replace(sketch=kept, age=0)
         return kept
 
-    def _by_factorisation(
-        self, solver: str, b: jax.Array, x0: jax.Array | None
-    ) -> tuple[jax.Array, SolveInfo] | None:
+    def _by_factorisation(self, solver: str, b: jax.Array, x0: jax.Array | None) -> tuple[jax.Array, SolveInfo] | None:
         """In single precision and then in double. None if both fail."""
         system, is_regular = self.system, self.shift > 0 or self.system.is_scaled
         highest = np.dtype(jnp.result_type(float))
@@ -185,9 +178,7 @@ class Solve:
                 return x, info
         return None
 
-    def _report(
-        self, solver: str, outcome: Outcome, preconditioner: str = "none"
-    ) -> tuple[jax.Array, SolveInfo]:
+    def _report(self, solver: str, outcome: Outcome, preconditioner: str = "none") -> tuple[jax.Array, SolveInfo]:
         x, iterations, residual, stalled = outcome
         converged = residual <= self.tol or (stalled and residual <= 3 * self.eps**0.5)
         used = (self.method, self.plan.mode, self.shift, tuple(self.fallbacks), preconditioner)
@@ -223,9 +214,7 @@ def checked_choice(request: Request, problem: Problem, shift: float, memory_gb: 
     if solver == "auto":
         return choice.choose_solver(problem, shift, request.experience, budget)
     if solver == "minsr" and shift == 0 and not problem.scaled:
-        raise InputError(
-            "solver='minsr' needs diag_shift or diag_scale above 0. Set one, or use 'pinv' or 'cg'."
-        )
+        raise InputError("solver='minsr' needs diag_shift or diag_scale above 0. Set one, or use 'pinv' or 'cg'.")
     if memory_gb is not None and solver != "cg" and problem.bytes(solver) > budget:
         raise InputError(
             f"solver={solver!r} needs about {problem.bytes(solver) / 1e9:.2g} GB per rank, and memory_gb is "

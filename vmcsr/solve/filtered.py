@@ -1,4 +1,4 @@
-"""A solve that drops the eigenmodes of S whose force is lost in the noise, as jVMC does (arXiv:2108.03409).
+"""A solve that drops the eigenmodes of S whose force is lost in the noise, as jVMC does.
 
 With S + D = V Λ V†, the force on mode k is a sum over samples, ρ_k = Σ_n t_nk with t_nk = conj((XV)_nk) e_n.
 Its signal-to-noise ratio is |ρ_k| over the standard error of that sum, and

@@ -15,7 +15,7 @@ from flax import struct
 from vmcsr.qgt.gram import Gram, from_all_ranks, own_rows
 from vmcsr.qgt.matrix_free import MatrixFreeJacobian
 from vmcsr.qgt.stored import StoredJacobian
-from vmcsr.solve.panels import Factor, factorise
+from vmcsr.solve.panels import Factor, factorise, panel_edges
 from vmcsr.solve.system import System
 
 
@@ -37,6 +37,7 @@ def factorise_in_sample_space(system: System, precision: Any) -> SampleSpaceInve
     jacobian = system.jacobian
     stored = jacobian.stored() if isinstance(jacobian, MatrixFreeJacobian) else jacobian
     assert isinstance(stored, StoredJacobian)
-    gram = Gram(stored, system.inverse_regulariser() if system.is_scaled else None, precision)
+    edges = panel_edges(sum(jacobian.counts) * jacobian.plan.parts)
+    gram = Gram(stored, system.inverse_regulariser() if system.is_scaled else None, precision, edges)
     diagonal = jnp.full(gram.size, 1.0 if system.is_scaled else system.regulariser)
     return SampleSpaceInverse(factorise(gram.panel, diagonal, jacobian.comm))

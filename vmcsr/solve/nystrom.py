@@ -1,4 +1,4 @@
-"""A randomized Nyström preconditioner for CG (Frangella, Tropp and Udell, arXiv:2110.02820).
+"""A randomized Nyström preconditioner for CG.
 
 A sketch Y = AΩ gives the largest eigenpairs A ≈ U†ΛU, and with the shift λ
 

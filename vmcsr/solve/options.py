@@ -31,9 +31,7 @@ def checked_number(name: str, value: Any, below: float = math.inf) -> float:
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:
-    if value is not None and (
-        not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least
-    ):
+    if value is not None and (not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least):
         raise InputError(f"{name} is {value!r}. It must be None or a whole number, at least {least}.")
 
 

@@ -111,9 +111,7 @@ class GeometricTensor(struct.PyTreeNode):
 
 def system_of(tensor: GeometricTensor) -> System:
     shift = jnp.asarray(tensor.diag_shift, tensor.layout.real_dtype)
-    return System(
-        tensor._jacobian, shift if tensor._scaled_diagonal is None else shift + tensor._scaled_diagonal
-    )
+    return System(tensor._jacobian, shift if tensor._scaled_diagonal is None else shift + tensor._scaled_diagonal)
 
 
 def force_columns(tensor: GeometricTensor, local_energies: Any) -> jax.Array:
@@ -130,9 +128,7 @@ def energy_rows(tensor: GeometricTensor, local_energies: Any, clip: float | None
 
 def solve_of(tensor: GeometricTensor, system: System, request: Request) -> Solve:
     """`system` is the tensor's, perhaps with another regulariser."""
-    return Solve(
-        system, request, method=tensor.method, shift=float(tensor.diag_shift), memory_gb=tensor._memory_gb
-    )
+    return Solve(system, request, method=tensor.method, shift=float(tensor.diag_shift), memory_gb=tensor._memory_gb)
 
 
 def to_columns(plan: Plan, tree: Any) -> jax.Array:

@@ -107,9 +107,7 @@ def test_equal_to_the_local_estimators_of_netket(name):
     expected = np.asarray(state.local_estimators(operator).data)
     assert_close(fast.local_energies(operator, model, state.variables, state.samples), expected)
     arguments = (amplitude_of(model, SPINS), state.variables, np.asarray(state.samples))
-    assert_close(
-        local_energy.local_energies(operators.tabulated(operator), *arguments, kernels=False), expected
-    )
+    assert_close(local_energy.local_energies(operators.tabulated(operator), *arguments, kernels=False), expected)
 
 
 def test_moves_too_large_for_the_ratios_take_full_passes():
@@ -126,9 +124,7 @@ def test_options_change_nothing(name):
     for operator in (heisenberg(), ising() + strings()):
         expected = reference_energies(operator, model, variables, x).reshape(4, 10)
         for options in ({"chunk_size": 7}, {"chunk_size": 10**6, "unique": False}, {"memory_gb": 1e-9}):
-            assert_close(
-                fast.local_energies(operator, model, variables, x.reshape(4, 10, N), **options), expected
-            )
+            assert_close(fast.local_energies(operator, model, variables, x.reshape(4, 10, N), **options), expected)
         assert fast.local_energies(operator, model, variables, np.zeros((0, 3, N), np.int8)).shape == (0, 3)
 
 

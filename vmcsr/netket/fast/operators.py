@@ -44,9 +44,7 @@ def local_energies(
 ) -> np.ndarray:
     """Return the local energies of this rank's ``samples`` (..., n_sites), with shape (...)."""
     if not can_estimate(operator):
-        raise InputError(
-            f"There is no fast path for {type(operator).__name__}. Use NetKet's local estimators."
-        )
+        raise InputError(f"There is no fast path for {type(operator).__name__}. Use NetKet's local estimators.")
     samples = checked_configurations(operator.hilbert, samples)
     return local_energy.local_energies(
         tabulated(operator) or from_get_conn(operator, samples),
@@ -72,9 +70,7 @@ def from_get_conn(operator: Any, samples: np.ndarray) -> Operator:
 
     # One configuration also makes the operator build its lazy tables, before several threads call it.
     probe = x[:1] if len(x) else np.asarray(operator.hilbert.random_state(jax.random.key(0), 1))
-    elements = (_get_conn_padded.eval_shape(operator, probe) if in_jax else operator.get_conn_padded(probe))[
-        1
-    ]
+    elements = (_get_conn_padded.eval_shape(operator, probe) if in_jax else operator.get_conn_padded(probe))[1]
     most = elements.shape[-1] if in_jax else 2 * elements.shape[-1] + x.shape[1]
     dtype = np.result_type(elements.dtype, operator.dtype)
     return Operator(connect, dtype, most, 8 * probe.nbytes + 4 * x.shape[1] + 64, fixed_shape=True)
@@ -91,6 +87,7 @@ def tabulated(operator: Any) -> Operator | None:
     if not states:
         return None
     tabulate = functools.partial(tabulate_terms, local_states=states, dtype=operator.dtype)
+    key: Any
     if type(operator) in _ISING_OPERATORS:
         field = 0 if isinstance(operator.h, StaticZero) else np.asarray(operator.h).item()
         coupling, edges = np.asarray(operator.J).item(), np.asarray(operator.edges)
@@ -99,9 +96,7 @@ def tabulated(operator: Any) -> Operator | None:
         flip, bond = -field * np.array([[0, 1], [1, 0]]), coupling * np.diag([1, -1, -1, 1])
         build = functools.partial(tabulate, [flip] * len(sites) + [bond] * len(edges), [*sites, *edges], 0)
     # An operator that has been through jax.tree.map shows no terms, though it has them.
-    elif (
-        type(operator) in _LOCAL_OPERATORS and operator.n_operators and operator.mel_cutoff <= _DEFAULT_CUTOFF
-    ):
+    elif type(operator) in _LOCAL_OPERATORS and operator.n_operators and operator.mel_cutoff <= _DEFAULT_CUTOFF:
         # NetKet's in-place arithmetic replaces the matrices, so their ids tell whether anything changed.
         alive, constant = operator.operators, np.asarray(operator.constant).item()
         key = (list(map(id, alive)), operator.acting_on, constant, operator.mel_cutoff)

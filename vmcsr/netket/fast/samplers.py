@@ -31,10 +31,7 @@ def initial_configurations(sampler: Any, chains: Any, seed: int, counter: int = 
     chains, dtype = _checked_chains(chains, seed, counter), jax.dtypes.canonicalize_dtype(sampler.dtype)
     if not len(chains):
         return np.zeros((0, sampler.hilbert.size), dtype)
-    keys = [
-        np.random.SeedSequence(seed, spawn_key=(chain, counter)).generate_state(2)
-        for chain in chains.tolist()
-    ]
+    keys = [np.random.SeedSequence(seed, spawn_key=(chain, counter)).generate_state(2) for chain in chains.tolist()]
     return np.array(_random_states(sampler.hilbert, dtype, np.array(keys)))
 
 
@@ -65,13 +62,9 @@ def advance_chains(
     chains = _checked_chains(chains, seed, counter)
     start = checked_configurations(hilbert, configurations).astype(dtype, copy=False)
     if start.shape[:-1] != chains.shape:
-        raise InputError(
-            f"{len(chains)} chains need one configuration each, not an array of shape {start.shape}."
-        )
+        raise InputError(f"{len(chains)} chains need one configuration each, not an array of shape {start.shape}.")
 
-    metropolis = Metropolis(
-        _rule(sampler, dtype), sampler.sweep_size, float(sampler.machine_pow), sampler.chunk_size
-    )
+    metropolis = Metropolis(_rule(sampler, dtype), sampler.sweep_size, float(sampler.machine_pow), sampler.chunk_size)
     result = advance(
         metropolis,
         amplitude_of(model, hilbert),
@@ -101,21 +94,15 @@ def _rule(sampler: Any, dtype: np.dtype) -> Rule:
             f"{n_sites} sites. Give it a graph or clusters of that size."
         )
     weights = sampler.rule.probabilities
-    return Exchange(
-        pairs % n_sites, np.ones(len(pairs)) if weights is None else np.array(weights, np.float64)
-    )
+    return Exchange(pairs % n_sites, np.ones(len(pairs)) if weights is None else np.array(weights, np.float64))
 
 
 def _checked_chains(chains: Any, seed: int, counter: int) -> np.ndarray:
     chains = np.asarray(chains, np.int64)
     if not 0 <= seed < 2**64 or counter < 0:
-        raise InputError(
-            f"The seed must be in [0, 2**64) and the counter not negative, not {seed} and {counter}."
-        )
+        raise InputError(f"The seed must be in [0, 2**64) and the counter not negative, not {seed} and {counter}.")
     if chains.ndim != 1 or chains.min(initial=0) < 0 or len(np.unique(chains)) < len(chains):
-        raise InputError(
-            "Chain indices must be distinct and not negative, or chains would share random numbers."
-        )
+        raise InputError("Chain indices must be distinct and not negative, or chains would share random numbers.")
     return chains
 
 

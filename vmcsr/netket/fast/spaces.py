@@ -23,9 +23,7 @@ def checked_configurations(hilbert: Any, configurations: Any) -> np.ndarray:
     """Return configurations (..., n_sites) on the host, after checking that they belong to the space."""
     x = np.asarray(configurations)
     if x.shape[-1:] != (hilbert.size,):
-        raise InputError(
-            f"Configurations of {hilbert} have {hilbert.size} sites, but these have shape {x.shape}."
-        )
+        raise InputError(f"Configurations of {hilbert} have {hilbert.size} sites, but these have shape {x.shape}.")
     check_values(hilbert, x, "the configurations")
     return x
 

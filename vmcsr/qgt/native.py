@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numba
 import numpy as np
+from llvmlite import binding
 from numba import extending, types
 
 _API_MAJOR, _API_MINOR = 0, 3
@@ -36,6 +37,12 @@ def _pointer(_: Any, address: Any, dtype: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(pointer))
 
     return pointer(types.int64, dtype), generate
+
+
+@numba.njit
+def words(address: int) -> Any:
+    """A pointer to 64-bit integers."""
+    return _pointer(address, np.int64)
 
 
 @numba.njit
@@ -82,13 +89,26 @@ def size(buffer: int, axis: int) -> int:
 
 def register(name: str, handler: Callable[[int], int]) -> None:
     """Compile `handler` and make it the CPU target `name`, unless that is done."""
+    _once(
+        name,
+        handler,
+        lambda code: jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(code.ctypes), platform="cpu"),
+    )
+
+
+def register_worker(name: str, worker: Callable[[int], int]) -> None:
+    """Compile `worker` and make it the symbol `name`. Call it before registering a handler that uses that."""
+    _once(name, worker, lambda code: binding.add_symbol(name, code.address))
+
+
+def _once(name: str, function: Callable[[int], int], publish: Callable[[Any], None]) -> None:
     with _REGISTERING:  # threads may trace at once, and XLA refuses a second handler of one name
         if name in _COMPILED:
             return
         signature = types.int64(types.int64)
         try:
-            compiled = numba.cfunc(signature, error_model="numpy", cache=True)(handler)
+            compiled = numba.cfunc(signature, error_model="numpy", cache=True)(function)
         except (OSError, RuntimeError):  # nowhere to keep compiled code, as in a read-only container
-            compiled = numba.cfunc(signature, error_model="numpy")(handler)
-        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(compiled.ctypes), platform="cpu")
+            compiled = numba.cfunc(signature, error_model="numpy")(function)
+        publish(compiled)
         _COMPILED[name] = compiled

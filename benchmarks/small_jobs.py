@@ -1,0 +1,59 @@
+"""Jobs so small that the energy of their state is known without sampling, run in this process."""
+
+import vmcsr.netket  # noqa: F401 (before NetKet and JAX)
+
+# isort: split
+import functools
+import logging
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import netket as nk
+import numpy as np
+
+from vmcsr.errors import NonFiniteError, VmcsrWarning
+from vmcsr.jobs.driver import build_driver, build_problem, build_state
+from vmcsr.jobs.jobfile import read_job
+from vmcsr.parallel import Communicator
+
+logging.getLogger("vmcsr").setLevel(logging.WARNING)
+warnings.simplefilter("ignore", VmcsrWarning)  # scans are meant to include settings that fail
+
+
+class SmallJob:
+    def __init__(self, system: str, ansatz: str, samples: int, chains: int = 64) -> None:
+        self.text = f"system = {{ {system} }}\nansatz = {{ {ansatz} }}\n"
+        self.text += f"sampling = {{ samples = {samples}, chains = {chains} }}"
+
+    def job(self, *overrides: str) -> Any:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "job.toml").write_text(self.text)
+            return read_job(Path(folder, "job.toml"), overrides)
+
+    @functools.cached_property
+    def problem(self) -> tuple[Any, Any, Any]:
+        """The Hamiltonian, the model and the sampler."""
+        return build_problem(self.job(), warn=False)[1:]
+
+    @functools.cached_property
+    def _exact(self) -> tuple[Any, float]:
+        return self.problem[0].to_sparse(), nk.exact.lanczos_ed(self.problem[0])[0]
+
+    def error(self, state: Any) -> float:
+        """The relative error of the state's energy, summed over all configurations."""
+        (matrix, lowest), psi = self._exact, np.asarray(state.to_array())
+        return float(np.nan_to_num(1 - np.vdot(psi, matrix @ psi).real / lowest, nan=np.inf))
+
+    def driver(self, *overrides: str) -> Any:
+        job, (hamiltonian, model, sampler) = self.job(*overrides), self.problem
+        return build_driver(job, hamiltonian, build_state(job, sampler, model, Communicator()))
+
+    def final_error(self, steps: int, *overrides: str) -> float:
+        driver = self.driver(f"optimizer.steps={steps}", *overrides)
+        try:
+            driver.run(steps, show_progress=False)
+        except NonFiniteError:
+            return np.inf
+        return self.error(driver.state)

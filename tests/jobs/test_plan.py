@@ -1,0 +1,47 @@
+import netket as nk
+import numpy as np
+import pytest
+
+import vmcsr
+from tests.jobs.running import SMALL_JOB, read_log
+from vmcsr.errors import InputError
+from vmcsr.jobs import figure, plan, report
+from vmcsr.jobs.plan import plan_alone
+from vmcsr.jobs.profile import Profile
+
+
+def test_the_plan_counts_layers_and_foretells_the_run(job_from, run):
+    found = plan_alone(job_from(SMALL_JOB, "sampling.unique=false"), 1)
+    assert found.forecast.layers == {"Dense": ("dense", 8 * 16 + 16), "visible_bias": ("dense", 8)}
+    first = read_log(run("optimizer.steps=1", "sampling.unique=false").folder)[0]
+    assert (found.forecast.method, found.forecast.solver) == (first["method"], first["solver"])
+    assert "up to 96 samples each" in str(plan_alone(job_from(SMALL_JOB), 3))
+
+
+def test_a_job_that_cannot_fit_is_refused_before_it_allocates(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(plan, "usable_memory", lambda: 8e9)
+    for overrides, remedy in [
+        (["sampling.samples=1e6", "optimizer.solver=minsr"], "optimizer.solver"),
+        (["sampling.samples=1e7", "optimizer.method=dense", "optimizer.solver=cg"], "optimizer.method"),
+        (["measure.samples=1e9"], "lower measure.samples"),
+        (["sampling.samples=1e5", "optimizer.solver=minsr", "resources.memory_gb=1"], "Raise memory_gb"),
+    ]:
+        with pytest.raises(InputError, match=remedy):
+            run(*overrides)
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_profile_and_the_spectrum(run, tmp_path):
+    with Profile() as profile:
+        folder = run("optimizer.steps=21", "output.spectrum_every=20", "optimizer.learning_rate=1e-9").folder
+    text = profile.describe(folder)
+    assert all(word in text for word in ("local_energies", "21 steps", "(8, 16)", "float64"))
+
+    spectra = {line["step"]: line["spectrum"] for line in read_log(folder) if "spectrum" in line}
+    state = vmcsr.load(folder)
+    exact = nk.vqs.FullSumState(state.hilbert, apply_fun=state.model.apply, variables=state.variables)
+    values = np.linalg.eigvalsh(nk.optimizer.qgt.QGTJacobianDense(exact, mode="real", diag_shift=0).to_dense())
+    assert list(spectra) == [0, 20]
+    assert sum(spectra[20]) == pytest.approx(values.sum(), rel=0.1)
+    figure.draw([report.read_run(folder)], tmp_path / "run.svg")
+    assert "eigenvalue" in (tmp_path / "run.svg").read_text()

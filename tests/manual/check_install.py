@@ -1,0 +1,57 @@
+"""A plain install on the newest Python: NEWEST_PYTHON=python3.13 pytest tests/manual/check_install.py"""
+
+import json
+import os
+import subprocess
+import zipfile
+
+import pytest
+
+from tests.launching import ROOT
+
+# Where vmcsr leans on how JAX traces, on its C interface and on NetKet's private names.
+SENSITIVE = [
+    "tests/qgt/test_layers.py",
+    "tests/qgt/test_fused.py",
+    "tests/sampling",
+    "tests/netket/test_private.py",
+    "tests/netket/test_control.py",
+    "tests/jobs/test_jobfile.py",
+]
+
+
+def call(*command, cwd):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    subprocess.run(command, cwd=cwd, env=environment, check=True, timeout=900)
+
+
+@pytest.fixture(scope="module")
+def place(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("install")
+    call(os.environ["NEWEST_PYTHON"], "-m", "venv", "venv", cwd=folder)
+    call("venv/bin/pip", "wheel", "--quiet", "--no-deps", ROOT, cwd=folder)
+    (wheel,) = folder.glob("*.whl")
+    assert "vmcsr/py.typed" in zipfile.ZipFile(wheel).namelist()
+    call(
+        "venv/bin/pip",
+        "install",
+        "--quiet",
+        "--constraint",
+        ROOT / "constraints.txt",
+        wheel,
+        "pytest",
+        "hypothesis",
+        cwd=folder,
+    )
+    return folder
+
+
+def test_a_job_runs_outside_the_checkout_and_without_mpi(place):
+    call("venv/bin/vmcsr", "init", cwd=place)
+    call("venv/bin/vmcsr", "run", "job.toml", cwd=place)
+    assert abs(json.loads((place / "runs/001/result.json").read_text())["relative_error"]) < 1e-3
+    assert json.loads((place / "runs/001/versions.json").read_text())["mpi4py"] is None
+
+
+def test_the_sensitive_tests_pass(place):
+    call(place / "venv/bin/python", "-m", "pytest", "--quiet", "-p", "no:cacheprovider", *SENSITIVE, cwd=ROOT)

@@ -1,0 +1,78 @@
+"""Run what the manual shows, page by page, and the examples: pytest tests/manual/check_pages.py
+
+A block whose first line is `# name.ext` is saved under that name. `sh` blocks run in order. The other `python`
+blocks of a page then run as one script.
+"""
+
+import re
+import shutil
+import sys
+
+import pytest
+
+from tests.launching import ROOT, run_ranks
+from vmcsr.jobs.keys import ALL_KEYS
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), flags=re.M | re.S)
+
+
+def succeed(ranks, command, folder):
+    done = run_ranks(ranks, command, cwd=folder, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), flags=re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+    script = ""
+    for language, text in blocks(page):
+        if name := re.match(r"# (\w+\.(?:py|toml))\n", text):
+            (tmp_path / name[1]).write_text(text)
+        elif language == "sh":
+            succeed(0, ["bash", "-ec", text], tmp_path)
+        elif language == "python":
+            script += text
+        else:
+            assert language == "console", f"nothing runs this block:\n{text}"
+    succeed(0, [sys.executable, "-c", script], tmp_path)
+
+
+def test_every_job_key_is_described():
+    text = (ROOT / "docs/job-file.md").read_text()
+    assert [key for table in ALL_KEYS.values() for key in table if not re.search(rf"[`.]{key}`", text)] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "ranks", "bound"),
+    [
+        ("ising", 0, 1e-3),
+        ("heisenberg", 0, 1e-3),
+        ("j1j2", 0, 3e-2),
+        ("jax_only", 0, 2e-3),
+        ("quench", 0, 1e-2),
+        ("quench", 2, 1e-2),
+    ],
+)
+def test_an_example_script(name, ranks, bound, tmp_path):
+    output = succeed(ranks, [sys.executable, ROOT / "examples" / f"{name}.py"], tmp_path)
+    (error,) = re.findall(r"(?:relative|largest) error (\S+)", output)
+    assert abs(float(error)) < bound
+
+
+@pytest.mark.parametrize(("name", "bound"), [("ising", 1e-3), ("j1j2", 3e-2), ("hubbard", 2e-2), ("spin_gap", 1e-3)])
+def test_an_example_job_by_the_commands_at_its_head(name, bound, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    commands = re.findall(r"^#   (?:mpirun -n 2 )?(.*)", (ROOT / "examples" / f"{name}.toml").read_text(), flags=re.M)
+    errors = re.findall(r"relative error +(\S+)", succeed(0, ["bash", "-ec", "\n".join(commands)], tmp_path))
+    assert errors and max(abs(float(error)) for error in errors) < bound

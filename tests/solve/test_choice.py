@@ -1,0 +1,32 @@
+"""What `auto` takes at sizes that are never allocated here."""
+
+import jax
+import netket as nk
+import pytest
+
+from tests import reference as ref
+from vmcsr.qgt.plan import trace_model
+from vmcsr.solve.choice import Experience, choose_solver
+from vmcsr.solve.cost import Problem
+
+
+def problem(sites, counts):
+    model, samples = nk.models.RBM(alpha=1), ref.spins(1, sites)
+    params = jax.eval_shape(model.init, jax.random.key(0), samples)["params"]
+    return Problem(trace_model(model.apply, params, {}, samples[0]).plan("real", factored=True), counts, True, False)
+
+
+@pytest.mark.parametrize(
+    ("sites", "counts", "solver"),
+    [(100, (512,), "minsr"), (10, (40960,), "cholesky"), (400, (1024,) * 256, "cg")],
+)
+def test_the_smaller_matrix_is_factorised_and_none_past_the_budget(sites, counts, solver):
+    hard = Experience(iterations=1e5)
+    assert choose_solver(problem(sites, counts), 1e-3, hard, 4e9).solver == solver
+    assert choose_solver(problem(sites, counts), 1e-3, hard, 1e4) == ("cg", None, float("inf"))
+
+
+def test_cg_is_taken_while_it_needs_few_iterations():
+    sizes = problem(100, (4096,))
+    easy, hard = (choose_solver(sizes, 1e-3, Experience(iterations=k), 4e9) for k in (20, 5000))
+    assert (easy.solver, easy.reserve, hard.solver) == ("cg", "minsr", "minsr")

@@ -1,0 +1,47 @@
+"""The rules of docs/code.md: who may import whom."""
+
+import ast
+import re
+
+from tests.launching import ROOT
+
+ORDER = [
+    "__main__",
+    "cli",
+    "jobs",
+    "netket",
+    "diagnostics",
+    "models",
+    "sampling",
+    "optim",
+    "solve",
+    "qgt",
+    "parallel",
+    "errors",
+]
+ONLY_IN = {"netket": {"jobs", "netket"}, "mpi4py": {"parallel"}, "mpi4jax": {"parallel"}}
+
+
+def imports():
+    """(file, its layer, the dotted name that it imports)"""
+    for path in (ROOT / "vmcsr").rglob("*.py"):
+        layer = path.relative_to(ROOT / "vmcsr").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom) and layer != "__init__":
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                yield from ((path, layer, prefix + alias.name) for alias in node.names)
+
+
+def test_imports_point_down():
+    found = list(imports())
+    assert {layer for _, layer, _ in found} == set(ORDER) - {"errors"}
+    for path, layer, name in found:
+        package, *rest = name.split(".")
+        if package == "vmcsr" and rest:
+            assert ORDER.index(rest[0]) >= ORDER.index(layer), f"{path} imports {name}"
+        assert layer in ONLY_IN.get(package, {layer}), f"{path} imports {name}"
+
+
+def test_private_modules_of_others_are_imported_in_one_file():
+    files = {path.name for path, _, name in imports() if re.match(r"(jax|netket|flax)\..*\b_", name)}
+    assert files == {"private.py"}

@@ -1,0 +1,85 @@
+"""What the solve of a model will hold and use, worked out from shapes before any sample is drawn."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from vmcsr.parallel import Communicator
+from vmcsr.qgt.batch import make_batch
+from vmcsr.qgt.layers import Linear, Lookup, find_layer
+from vmcsr.qgt.modes import choose_mode
+from vmcsr.qgt.plan import Model, trace_model
+from vmcsr.solve.build import choose_method, modes_of, row_chunk_size
+from vmcsr.solve.choice import is_rough
+from vmcsr.solve.cost import DEFAULT_MEMORY_GB, Problem
+from vmcsr.solve.dispatch import Request, checked_choice
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """layers: the kind and the number of parameters of each. Bytes are per rank."""
+
+    layers: dict[str, tuple[str, int]]
+    mode: str
+    method: str
+    solver: str
+    jacobian_bytes: float
+    solver_bytes: float
+
+
+def forecast(
+    apply_fun: Callable,
+    params: Any,
+    model_state: Any,
+    probes: np.ndarray,
+    counts: tuple[int, ...],
+    request: Request,
+    *,
+    method: str,
+    mode: str,
+    shift: float,
+    scaled: bool,
+    chunk_size: int | None,
+    memory_gb: float | None,
+) -> Forecast:
+    """For the first step, with `counts` samples on the ranks. `probes` are a few configurations."""
+    model = trace_model(apply_fun, params, model_state, probes[0])
+    batch = make_batch(probes, None, Communicator())
+    mode = choose_mode(mode, modes_of(model, params, model_state, batch, mode, True, chunk_size), model.layout)
+    method, plan = choose_method(model, mode, method, max(counts), memory_gb)
+    problem = Problem(plan, counts, method != "matrix_free", scaled)
+    solver = checked_choice(request, problem, shift, memory_gb).solver
+    budget = 1e9 * (DEFAULT_MEMORY_GB if memory_gb is None else memory_gb)
+    solving = problem.bytes(solver) - problem.jacobian_bytes
+    solving += problem.jacobian_bytes / 2 * (solver == "cg" and is_rough(problem, budget))
+    per_sample = model.program.bytes_per_sample
+    if method == "matrix_free":
+        held = min(max(counts) * per_sample, chunk_size * per_sample if chunk_size else budget / 2)
+    else:
+        chunk = min(max(counts), chunk_size or row_chunk_size(plan, budget))
+        held, solving = problem.jacobian_bytes, max(solving, chunk * (per_sample + plan.bytes_per_sample))
+    return Forecast(_layers(model, params), mode, method, solver, held, solving)
+
+
+def _layers(model: Model, params: Any) -> dict[str, tuple[str, int]]:
+    """The leaves of one module make a layer, whose kind is that of the leaf that is recognised."""
+    kinds: dict[str, str] = {}
+    sizes: Counter[str] = Counter()
+    for number, (path, leaf) in enumerate(jax.tree.leaves_with_path(params)):
+        name = jax.tree_util.keystr(path[:-1] or path, simple=True, separator="/")
+        sizes[name] += leaf.size
+        if (layer := find_layer(model.program, number)) is not None:
+            kinds[name] = _kind(model, layer)
+    return {name: (kinds.get(name, "other"), size) for name, size in sizes.items()}
+
+
+def _kind(model: Model, layer: Linear | Lookup) -> str:
+    if isinstance(layer, Lookup):
+        return "lookup"
+    if model.program.maker[layer.target].name == "conv_general_dilated":
+        return "convolution"
+    return "dense" if layer.positions == 1 else "shared dense"

@@ -1,0 +1,85 @@
+"""A Slater determinant for each spin, whose orbitals depend on the whole configuration."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vmcsr.errors import InputError
+from vmcsr.models.settings import require_counts, require_real
+
+
+class Backflow(nn.Module):
+    """ψ(n) = Π_s det[(φ_s + f_s(n))[occupied sites]], with a perceptron f.
+
+    n is (..., spins · sites) of 0 and 1, a block of sites for each spin, as in NetKet's `SpinOrbitalFermions`.
+    ψ is real, with a sign.
+
+    Attributes:
+        fermions: how many there are in each block.
+        features: the width of each hidden layer of f.
+        orbitals: the columns that φ starts from, (sites, at least max(fermions)), such as the lowest levels
+            of the hopping term. By default they are random.
+        param_dtype: a real floating type.
+    """
+
+    fermions: tuple[int, ...]
+    features: tuple[int, ...] = (64,)
+    orbitals: Any = None
+    param_dtype: Any = jnp.float64
+
+    def __post_init__(self) -> None:
+        self.fermions = tuple(map(int, self.fermions))
+        self.features = require_counts("features", self.features)
+        require_real("Backflow", self.param_dtype)
+        if min(self.fermions, default=-1) < 0 or not any(self.fermions):
+            raise InputError(f"fermions must count those of each spin, and not all be 0: {self.fermions}.")
+        if self.orbitals is not None:  # a module must be hashable
+            self.orbitals = tuple(map(tuple, np.asarray(self.orbitals, float).tolist()))
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, samples: jax.Array) -> jax.Array:
+        sites, left_over = divmod(samples.shape[-1], len(self.fermions))
+        if left_over or max(self.fermions) > sites:
+            raise InputError(f"{self.fermions} fermions do not fit configurations of {samples.shape[-1]} modes.")
+        occupied = samples.reshape(-1, len(self.fermions), sites) > 0
+        h = (2 * occupied.astype(self.param_dtype) - 1).reshape(len(occupied), samples.shape[-1])
+        for width in self.features:
+            h = nn.gelu(nn.Dense(width, param_dtype=self.param_dtype)(h))
+
+        small = nn.initializers.variance_scaling(1e-4, "fan_in", "normal")
+        sign, log_size = jnp.ones(len(h), self.param_dtype), jnp.zeros(len(h), self.param_dtype)
+        for spin, count in enumerate(self.fermions):
+            if count:
+                layer = nn.Dense(
+                    sites * count,
+                    kernel_init=small,
+                    bias_init=self._start(sites, count),
+                    param_dtype=self.param_dtype,
+                    name=f"orbitals_{spin}",
+                )
+                # The kth occupied site is the first one up to which there are more than k fermions.
+                rows = jnp.sum(jnp.cumsum(occupied[:, spin], axis=1)[:, None] <= jnp.arange(count)[:, None], axis=2)
+                matrix = jnp.take_along_axis(layer(h).reshape(-1, sites, count), rows[..., None], axis=1)
+                factor, logarithm = jnp.linalg.slogdet(matrix)
+                sign, log_size = sign * factor, log_size + logarithm
+        return jax.lax.complex(log_size, jnp.where(sign < 0, jnp.pi, 0).astype(log_size.dtype)).reshape(
+            samples.shape[:-1]
+        )
+
+    @nn.nowrap
+    def _start(self, sites: int, count: int) -> Any:
+        def start(key: jax.Array, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+            noise = jax.random.normal(key, shape, dtype) / sites**0.5
+            if self.orbitals is None:
+                return noise
+            given = np.array(self.orbitals)
+            if len(given) != sites or given.shape[1] < count:
+                raise InputError(f"orbitals has shape {given.shape}. Give at least ({sites}, {count}).")
+            # Symmetric orbitals have exact nodes, where no sample would tell the network to lift them.
+            return given[:, :count].ravel().astype(dtype) + 0.02 * noise
+
+        return start

@@ -1,0 +1,133 @@
+"""X†X v for dense layers in one pass over their factors, in single precision on a CPU.
+
+For each sample, z = a V in every layer, w = p (g·z − ⟨O⟩v), and then a ⊗ (g w) is added to the result. XLA would
+write z and g w to memory and read them back, which takes as long as the arithmetic.
+
+All layers lie side by side, padded to whole vectors: a is (n, inputs) and g is (n, c, outputs). A holomorphic
+layer is written as a real one with twice the outputs, and a narrow block as a layer with the one input 1.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numba
+import numpy as np
+from flax import struct
+
+from vmcsr.qgt.arithmetic import real_matmul, to_precision
+from vmcsr.qgt.blocks import Block, OuterBlock
+from vmcsr.qgt.fused_kernel import LANES, ROWS, TILE, fused_product
+from vmcsr.qgt.jacobian import Jacobian
+from vmcsr.qgt.plan import Plan
+from vmcsr.qgt.stored import StoredJacobian
+from vmcsr.qgt.threads import MOST_THREADS
+
+# V and the sums must stay in a core's own cache, and rows are only worth it if they are few.
+_MOST_PARAMETERS, _MOST_ROW_COLUMNS = 100_000, 512
+# Below this many multiplications, a product is not worth a kernel, nor a share of it a thread.
+_LEAST_WORK = 4e6
+
+
+def _is_layer(block: Block) -> bool:
+    if not isinstance(block, OuterBlock):
+        return False
+    _, positions, n_in = block.a.shape
+    return positions == 1 and block.a.dtype.kind != "c" and n_in > 1 and block.g.shape[3] >= 8
+
+
+def can_fuse(plan: Plan, n: int) -> bool:
+    """For `n` samples on this rank."""
+    size = plan.layout.size * (1 + plan.layout.holomorphic)
+    in_rows = sum(block.width for block in plan.shapes if not _is_layer(block))
+    fits = size <= _MOST_PARAMETERS and in_rows <= min(_MOST_ROW_COLUMNS, size / 8)
+    return fits and n * size >= _LEAST_WORK and jax.default_backend() == "cpu"
+
+
+class _Shape(NamedTuple):
+    """Of one block's V, and of the real, padded matrix that holds it."""
+
+    n_in: int
+    n_out: int
+    height: int
+    width: int
+
+
+class FusedJacobian(Jacobian):
+    """It gives `normal_times` only."""
+
+    a: jax.Array
+    g: jax.Array
+    shapes: tuple[_Shape, ...] = struct.field(pytree_node=False)
+    threads: int = struct.field(pytree_node=False)
+
+    def normal_times(self, v: jax.Array) -> jax.Array:
+        is_complex = self.plan.layout.holomorphic
+        pieces = jnp.split(v, np.cumsum([s.n_in * s.n_out for s in self.shapes])[:-1])
+        packed = [
+            _padded(_as_real(piece.reshape(s.n_in, s.n_out), is_complex), s.height, s.width).ravel()
+            for piece, s in zip(pieces, self.shapes, strict=True)
+        ]
+        sizes = np.array([(s.height, s.width, s.height * s.width) for s in self.shapes])
+        starts = np.cumsum(sizes, axis=0) - sizes
+        layers = np.stack(
+            [starts[:, 0], [s.n_in for s in self.shapes], starts[:, 1], sizes[:, 1], starts[:, 2]], axis=1
+        )
+        centre = _as_real(real_matmul(self.mean, v), is_complex)
+        sums = fused_product(
+            self.a,
+            self.g,
+            self.weights,
+            jnp.concatenate(packed),
+            centre,
+            layers.astype(np.int32),
+            threads=self.threads,
+        )
+
+        products = []
+        for s, start in zip(self.shapes, starts[:, 2], strict=True):
+            matrix = sums[start : start + s.height * s.width].reshape(s.height, s.width)
+            products.append(_from_real(matrix[: s.n_in], s.n_out, is_complex).ravel())
+        total = _from_real(sums[-LANES:], len(self.mean), is_complex)
+        return jnp.concatenate(products) - real_matmul(total, self.mean.conj())
+
+
+def fuse(jacobian: StoredJacobian) -> FusedJacobian:
+    work = len(jacobian.weights) * jacobian.plan.layout.size
+    return _fuse(jacobian, max(1, min(numba.get_num_threads(), int(work / _LEAST_WORK), MOST_THREADS)))
+
+
+@jax.jit(static_argnums=1)
+def _fuse(jacobian: StoredJacobian, threads: int) -> FusedJacobian:
+    n, plan = _round_up(len(jacobian.weights), TILE), jacobian.plan
+    inputs, gradients, shapes = [], [], []
+    for block in jacobian.blocks:
+        if isinstance(block, OuterBlock) and _is_layer(block):
+            a, g = block.a[:, 0], block.g[:, :, 0]
+        else:
+            a, g = jnp.ones((len(jacobian.weights), 1)), block.rows()
+        n_out = g.shape[2]
+        if plan.layout.holomorphic:  # rows for Re and Im of g·z, with z as [Re z, Im z]
+            g = jnp.concatenate([_as_real(g.conj(), True), _as_real(1j * g.conj(), True)], axis=1)
+        shapes.append(_Shape(a.shape[1], n_out, _round_up(a.shape[1], ROWS), _round_up(g.shape[2], LANES)))
+        inputs.append(_padded(a, n, shapes[-1].height))
+        gradients.append(_padded(g, n, g.shape[1], shapes[-1].width))
+    weights, mean = _padded(jacobian.weights, n), to_precision(jacobian.mean, np.float32)
+    a, g = jnp.concatenate(inputs, axis=1), jnp.concatenate(gradients, axis=2)
+    return FusedJacobian(weights, mean, plan, jacobian.comm, jacobian.counts, a, g, tuple(shapes), threads)
+
+
+def _as_real(x: jax.Array, is_complex: bool) -> jax.Array:
+    return jnp.concatenate([x.real, x.imag], axis=-1) if is_complex else x
+
+
+def _from_real(x: jax.Array, length: int, is_complex: bool) -> jax.Array:
+    return jax.lax.complex(x[..., :length], x[..., length : 2 * length]) if is_complex else x[..., :length]
+
+
+def _padded(x: jax.Array, *shape: int) -> jax.Array:
+    return jnp.pad(x.astype(np.float32), [(0, wanted - size) for wanted, size in zip(shape, x.shape, strict=True)])
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return size + -size % multiple
