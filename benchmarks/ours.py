@@ -46,6 +46,8 @@ class Ours:
     def steps(self) -> dict[str, Any]:
         """The last of a few steps, with the mean times of all: what is done now and then must count too."""
         steps = [self.step()]
+        if not self.is_compiled:
+            self.step()  # a second solver or precision may still have to be compiled
         while sum(step["seconds"]["step"] for step in steps) < ROUND_SECONDS and self.is_compiled:
             steps.append(self.step())
         self.is_compiled = True

@@ -2,11 +2,16 @@ import os
 from importlib.metadata import version
 from pathlib import Path
 
-# Compiling is nearly all of the tests' time, so they and the processes that they start share compiled code.
+# Compiling is nearly all of the tests' time. So they, and the processes that they start, share compiled code
+# and leave out LLVM's optimisations.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parent.parent / ".jax_cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-if version("jax").startswith("0.10."):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1"
+    + " --xla_cpu_use_fusion_emitters=false" * version("jax").startswith("0.10."),
+)
 
 import jax
 

@@ -90,7 +90,7 @@ def test_set_takes_toml_values_and_bare_words(job_from):
         ("optimiser.steps=1", "Did you mean [optimizer]?"),
         ("system.steps=1", "belongs under [optimizer]"),
         ("system.lattice=sqare", "Did you mean square?"),
-        ("system.model=hubbard", "expected one of ising, heisenberg"),
+        ("system.model=kitaev", "expected one of ising, heisenberg"),
         ("system.h=1", "system.h does not apply with the heisenberg model"),
         ("ansatz.features=[4]", "ansatz.features does not apply with the rbm ansatz"),
         ("system.size=[3,3]", "system.total_sz = 0: with 9 sites, expected a value from -3.5 to 3.5"),

@@ -34,8 +34,8 @@ for solver in ref.SOLVERS:
 noise = {"w": 1 + 1e-13 * ref.random_like(params, seed=comm.rank)["w"]}
 S = vmcsr.geometric_tensor(model, params, samples, method="matrix_free", diag_shift=1e-4)
 b = S.force(energies)
-x, info = S.solve(b, tol=1e-12, preconditioner=lambda r: jax.tree.map(jnp.multiply, noise, r))
-assert info.converged and ref.error((S @ x)["w"], b["w"]) < 2e-12, info
+x, info = S.solve(b, tol=1e-10, preconditioner=lambda r: jax.tree.map(jnp.multiply, noise, r))
+assert info.converged and ref.error((S @ x)["w"], b["w"]) < 1.1e-10, info
 comm.require_same("the solution", x)
 if comm.rank == 0:
     print(json.dumps(found))

@@ -58,6 +58,6 @@ def _within_sector(job: Job, hilbert: Any, matrix: Any) -> LinearOperator:
         for permutation, character in zip(permutations, characters, strict=True)
         for sign, parity in terms
     ) / (len(permutations) * len(terms))
-    lift = 2 * abs(matrix).sum(axis=1).max()
+    lift = 2 * abs(matrix.copy()).sum(axis=1).max()
     dtype = np.result_type(matrix.dtype, characters)
     return LinearOperator(matrix.shape, lambda v: matrix @ v + lift * (v - projector @ v), dtype=dtype)

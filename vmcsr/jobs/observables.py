@@ -41,16 +41,21 @@ def measure_observables(job: Job, state: Any) -> dict[str, Any]:
     return result
 
 
+def _error(stats: Any) -> float:
+    """A conserved quantity has no spread, from which NetKet's estimator gets no error at all."""
+    return 0.0 if stats.variance <= 1e-28 else float(stats.error_of_mean)
+
+
 def _entry(stats: Any) -> dict[str, float]:
     mean = complex(stats.mean)
-    return {"mean": mean.real, "error": float(stats.error_of_mean)} | ({"imaginary": mean.imag} if mean.imag else {})
+    return {"mean": mean.real, "error": _error(stats)} | ({"imaginary": mean.imag} if mean.imag else {})
 
 
 def _means(state: Any, values: np.ndarray) -> dict[str, list[float]]:
     """Of this rank's (chains, chain_length, count) values, in one collective."""
     summaries = state.comm.host_gather([summarise(column) for column in np.moveaxis(values, -1, 0)])
     found = [combine(per_rank) for per_rank in zip(*summaries, strict=True)]
-    return {"mean": [float(x.mean) for x in found], "error": [float(x.error_of_mean) for x in found]}
+    return {"mean": [float(x.mean) for x in found], "error": [_error(x) for x in found]}
 
 
 def _spins(job: Job, state: Any) -> np.ndarray:

@@ -21,13 +21,13 @@ from vmcsr.errors import InputError
 from vmcsr.solve.options import check_count, checked_number
 
 # Chosen by experiment on the systems that `python -m benchmarks.control` calls "tuning".
-SLOPE_TARGET, RATE_GAIN = -0.1, 0.2
-OVERFIT_TARGET, SHIFT_GAIN = 1.15, 0.5
-FIRST_SHIFT, LEAST_SHIFT, LARGEST_SHIFT = 1e-2, 1e-6, 1.0
+SLOPE_TARGET, RATE_GAIN = -0.15, 0.2
+OVERFIT_TARGET, SHIFT_GAIN = 1.4, 0.5
+FIRST_SHIFT, LEAST_SHIFT, LARGEST_SHIFT = 1e-2, 1e-5, 0.1
 FIRST_RADIUS, LARGEST_RADIUS = 0.1, 0.5
 RADIUS_OVER_RECENT = 1.5
 ANNEALED_PART, LAST_RATE = 0.4, 0.05
-MOMENTUM = 0.9
+MOMENTUM = 0.7
 
 
 @dataclass(frozen=True)
@@ -75,13 +75,13 @@ def adapt(control: Control, seen: Observation, progress: float) -> Control:
     """The control after a solve. `progress` runs from 0 to 1 over the run."""
     rate, shift = control.rate, control.shift
     if control.length and seen.last_length and seen.length:
-        overfit = (seen.last_length / control.length) ** 2
+        excess = 2 * math.log(seen.last_length / control.length) - math.log(OVERFIT_TARGET)
         # One outlier among the samples must not move the shift far.
-        shift *= math.exp(SHIFT_GAIN * min(max(math.log(overfit / OVERFIT_TARGET), -0.3), 0.6))
+        shift *= math.exp(SHIFT_GAIN * min(max(excess, -0.5), 0.5))
         cosine = min(max(seen.slope / (seen.last_length * seen.length), -1), 1)
         # While it anneals, short steps would only ask for a larger rate.
         if annealing(progress) == 1 or cosine < SLOPE_TARGET:
-            rate *= math.exp(RATE_GAIN * (cosine - SLOPE_TARGET) * (1 if cosine > 3 * SLOPE_TARGET else 2))
+            rate *= math.exp(RATE_GAIN * (cosine - SLOPE_TARGET) * (1 if cosine > 2 * SLOPE_TARGET else 2))
     length = min(seen.length, RADIUS_OVER_RECENT * control.recent) if control.recent else seen.length
     recent = 0.7 * control.recent + 0.3 * length if control.recent else length
     if recent:

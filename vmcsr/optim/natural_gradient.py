@@ -38,7 +38,7 @@ class NaturalGradient:
         (X†X + D) d = F + μ D d_previous,    D = diag_shift·I + diag_scale·diag(X†X),    F = X†e
 
     Hand d to any optax optimizer. `diag_shift`, `diag_scale` and `momentum` take a number or a function of
-    the step. `diag_shift="auto"` adapts; `momentum="auto"` is 0.9 if the shift adapts, and else 0.
+    the step. `diag_shift="auto"` adapts; `momentum="auto"` is 0.7 if the shift adapts, and else 0.
 
     step_control: True or a `StepControl`, to get finished steps instead. `diag_shift` and `momentum` are
         then "auto" unless they are given.
