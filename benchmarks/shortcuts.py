@@ -24,9 +24,17 @@ def _row(label: str, slow: Any, fast: Any, rate: float, phases: Sequence[str], r
 
 def main(rounds: int) -> None:
     # The cost of a move does not depend on the weights, so these two are not trained.
-    large = [heisenberg(our_cnn(16, kind), 128, 1e-4, 0.5, (16, 16)) for kind in (FullPassCNN, models.CNN)]
-    label = "`cnn (ours)`, 16×16, 128 samples: local recomputation against full passes"
-    rows = [_row(label, *map(driver_for, large), 1e-4, ["sample", "local_energies"], min(rounds, 2))]
+    large = [heisenberg(our_cnn(16, kind), 16, 1e-4, size=(16, 16), chains=16) for kind in (FullPassCNN, models.CNN)]
+    label = "`cnn (ours)`, 16×16, 16 samples: local recomputation against full passes"
+    rows = [
+        _row(
+            label,
+            *(driver_for(each, solver="minsr") for each in large),
+            1e-4,
+            ["sample", "local_energies"],
+            min(rounds, 2),
+        )
+    ]
 
     small = heisenberg(MLP(), 16384, 0.003, size=(12,))
     merged, plain = driver_for(small), driver_for(small, unique=False)

@@ -58,12 +58,14 @@ def ising(model: Any, samples: int, rate: float, side: int = 10) -> Workload:
     return Workload(nk.operator.IsingJax(hilbert, graph, h=3.0, J=-1.0), sampler, model, samples, rate)
 
 
-def heisenberg(model: Any, samples: int, rate: float, j2: float = 0.0, size: tuple = (6, 6), **more: Any) -> Workload:
+def heisenberg(
+    model: Any, samples: int, rate: float, j2: float = 0.0, size: tuple = (6, 6), chains: int = CHAINS, **more: Any
+) -> Workload:
     graph = nk.graph.Hypercube(size[0], len(size), max_neighbor_order=2 if j2 else 1)
     hilbert = nk.hilbert.Spin(0.5, graph.n_nodes, total_sz=0)
     couplings = {"J": [1.0, j2], "sign_rule": [True, False]} if j2 else {}
     hamiltonian = nk.operator.Heisenberg(hilbert, graph, **couplings).to_jax_operator()
-    sampler = nk.sampler.MetropolisExchange(hilbert, graph=graph, n_chains=CHAINS)
+    sampler = nk.sampler.MetropolisExchange(hilbert, graph=graph, n_chains=chains)
     return Workload(hamiltonian, sampler, model, samples, rate, **more)
 
 

@@ -24,7 +24,6 @@ from pathlib import Path
 JOB = """
 system = { model = "heisenberg", lattice = "chain", size = 12 }
 sampling = { samples = 512, chains = 32 }
-optimizer = { momentum = 0.5, learning_rate = { start = 0.02, end = 0.005 } }
 measure = { samples = 4096, exact = false }
 """
 RANKS = (0, 1)

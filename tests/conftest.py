@@ -10,7 +10,8 @@ os.environ.setdefault(
     "XLA_FLAGS",
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
     "--xla_cpu_parallel_codegen_split_count=1"
-    + " --xla_cpu_use_fusion_emitters=false" * version("jax").startswith("0.10."),
+    + " --xla_cpu_use_fusion_emitters=false"
+    * version("jax").startswith("0.10."),
 )
 
 import jax

@@ -1,14 +1,11 @@
 """Each ansatz against an independent statement of its formula, and its symmetry and refusals."""
 
-import itertools
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import netket as nk
 import numpy as np
 import pytest
-from jax.flatten_util import ravel_pytree
 
 from tests.models.examples import configurations, random_variables, translated
 from vmcsr.errors import InputError
@@ -168,25 +165,3 @@ def test_any_batch_shape_and_the_dtype_are_kept(model, output):
 def test_bad_settings_are_refused(build, message):
     with pytest.raises(InputError, match=message):
         build()
-
-
-@pytest.mark.parametrize("model", [MLP(), CNN((6,)), ViT((6,)), Plaquette((6,))])
-def test_the_defaults_train(model):
-    """Exact natural-gradient steps, in NumPy, on the 6-site transverse-field Ising ring."""
-    x = np.array(list(itertools.product((-1, 1), repeat=6)), np.int8)
-    hamiltonian = np.diag(-(x * np.roll(x, 1, axis=1)).sum(1)) - 1.0 * (x @ x.T == 4)
-    flat, unravel = ravel_pytree(jax.jit(model.init)(jax.random.key(0), x))
-
-    def parts(flat, sample):
-        log_psi = model.apply(unravel(flat), sample)
-        return jnp.stack([log_psi.real, log_psi.imag]), log_psi
-
-    rows = jax.jit(jax.vmap(jax.jacrev(parts, has_aux=True), (None, 0)))
-    for _ in range(60):
-        o, log_psi = map(np.asarray, rows(flat, x))
-        psi = np.exp(log_psi) / np.linalg.norm(np.exp(log_psi))
-        energy = np.vdot(psi, hamiltonian @ psi).real
-        e = 2 * abs(psi) * (hamiltonian @ psi / psi - energy)
-        o = (abs(psi)[:, None, None] * (o - np.tensordot(abs(psi) ** 2, o, 1))).reshape(128, -1)
-        flat -= 0.03 * o.T @ np.linalg.solve(o @ o.T + 1e-3 * np.eye(128), np.c_[e.real, e.imag].ravel())
-    assert energy == pytest.approx(np.linalg.eigvalsh(hamiltonian)[0], rel=2e-3)

@@ -309,7 +309,7 @@ class VMC_SR(private.Driver):
             last = n_iter + self.step_count if folder is None else n_iter
             if last < self.step_count:
                 announce(f"Nothing to do: n_iter = {n_iter} counts from step 0, and {self.step_count} are done.")
-            self.course = self.course.towards(last, self.step_count)
+            self.course = (self.course if folder else Course()).towards(last, self.step_count)
             watch = Watch(self, loggers, folder, saved_step, checkpoint_every, checkpoint_seconds, stop)
             shown = {"obs": obs, "step_size": step_size, "show_progress": show_progress, "timeit": timeit}
             callbacks = [watch.callback(), *as_tuple(callback)]

@@ -21,7 +21,7 @@ from vmcsr.solve.options import check_tensor_options, checked_number
 from vmcsr.solve.tensor import GeometricTensor
 
 # Working memory of one chunk of the Jacobian pass. Larger chunks leave the cache and are no faster.
-_CHUNK_BYTES = 2**26
+_CHUNK_BYTES = 2**24
 
 
 def geometric_tensor(
@@ -100,7 +100,7 @@ def modes_of(
     """The modes that fit on this rank. Only a complex log ψ has to be probed, and "complex" always fits."""
     if asked == "complex" or model.program.output_dtype.kind != "c":
         return {"real", "complex"}
-    at_once = chunk_size or max(1, 4 * _CHUNK_BYTES // model.program.bytes_per_sample)
+    at_once = chunk_size or max(1, 16 * _CHUNK_BYTES // model.program.bytes_per_sample)
     return fitting_modes(model, params, model_state, batch, center=center, chunk_size=at_once)
 
 

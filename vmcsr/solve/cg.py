@@ -3,23 +3,30 @@
 Each direction is made conjugate to the one before explicitly (Notay's flexible CG). That tolerates a
 preconditioner in single precision, so the same loop also refines the direct solvers. Whenever the loop ends,
 the true residual takes the place of the updated one, and the loop goes on if that is still too large.
+
+Two devices save about a third of the iterations. The loop ends on the best combination of its iterates
+(minimal residual smoothing), whose residual is smaller than the last one's. And rounding would make CG find
+the few largest eigenmodes again and again, which is prevented by keeping each residual orthogonal to the first.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vmcsr.qgt.arithmetic import with_precision
+from vmcsr.qgt.arithmetic import real_matmul, with_precision
 from vmcsr.solve.system import System
 
 # (system, r) → about (X†X + D)⁻¹ r. It is a pytree, so that its arrays are arguments of the compiled loop.
 Preconditioner = Callable[[System, jax.Array], jax.Array]
 
 # Products in single precision are trusted for a fall of the residual by this factor at a time.
-_ROUGH_FALL = 1e-3
+_ROUGH_FALL = 1e-6
+# How many residuals are kept. They cost two passes an iteration, in single precision.
+_KEPT_RESIDUALS = 32
 
 
 class Outcome(NamedTuple):
@@ -34,12 +41,15 @@ class Outcome(NamedTuple):
 class _Iterate(NamedTuple):
     x: jax.Array
     r: jax.Array  # b − Sx
-    p: jax.Array  # the last direction
-    q: jax.Array  # S p
     k: jax.Array
 
 
-class _Flags(NamedTuple):
+class _Carry(NamedTuple):
+    now: _Iterate
+    best: _Iterate
+    p: jax.Array  # the last direction
+    q: jax.Array  # S p
+    basis: jax.Array  # the first residuals, normalised
     done: jax.Array  # on all ranks
     drifted: jax.Array  # on all ranks
     differs: jax.Array  # this rank has drifted
@@ -71,15 +81,14 @@ def conjugate_gradients(
     free = np.asarray(system.regulariser) > 0 if system.is_scaled else 1
     left, stalled = _norm(free * np.asarray(s.r)), False
     while left > tol and int(s.k) < maxiter and not stalled:
-        target = tol if rough is None else max(tol, _ROUGH_FALL * left)
-        s, drifted = _iterate(rough or system, precondition, s, target, maxiter)
+        target = tol if rough is None else max(0.9 * tol, _ROUGH_FALL * left)
+        is_plain = getattr(precondition, "func", None) is by_regulariser and not system.is_scaled
+        kept = _KEPT_RESIDUALS if rough is not None and is_plain and len(b) > 4 * _KEPT_RESIDUALS else 0
+        s, drifted = _iterate(rough or system, precondition, s, target, maxiter, kept=kept)
         s = _with_true_residual(system, b, s)
         before, left = left, _norm(free * np.asarray(s.r))
-        if drifted:
-            s = s._replace(p=system.from_rank_zero(s.p), q=system.from_rank_zero(s.q))
-        elif not left < 0.5 * before and left > tol and int(s.k) < maxiter:
+        if not (drifted or left < 0.5 * before or left <= tol or int(s.k) >= maxiter):
             stalled, rough = rough is None, None
-            s = s._replace(p=jnp.zeros_like(b), q=jnp.zeros_like(b))
     return Outcome(_scaled(scale, s.x), int(s.k), _norm(np.asarray(s.r)), stalled)
 
 
@@ -108,12 +117,12 @@ def _start(system: System, b: jax.Array, x0: jax.Array | None, below: float) -> 
         multiple = jnp.where(jnp.linalg.norm(b - multiple * product) < below, multiple, 0)
         x, r = multiple * x0, b - multiple * product
     scale, x, r = system.from_rank_zero((scale, None if x0 is None else x, r))
-    return r if x0 is None else b, scale, _Iterate(zero if x is None else x, r, zero, zero, jnp.int32(0))
+    return r if x0 is None else b, scale, _Iterate(zero if x is None else x, r, jnp.int32(0))
 
 
-@jax.jit
+@partial(jax.jit, static_argnames="kept")
 def _iterate(
-    system: System, precondition: Preconditioner, start: _Iterate, target: float, maxiter: int
+    system: System, precondition: Preconditioner, start: _Iterate, target: float, maxiter: int, *, kept: int
 ) -> tuple[_Iterate, jax.Array]:
     """Iterate until the updated residual is small, or until the ranks' copies of it drift apart.
 
@@ -123,31 +132,39 @@ def _iterate(
     dtype = with_precision(start.x.dtype, jacobian.weights.dtype)
     eps = jnp.finfo(jacobian.weights.dtype).eps
 
-    def is_done(s: _Iterate, ahead: int = 0) -> jax.Array:
-        return ~(jnp.linalg.norm(_free(system, s.r)) > target) | (s.k + ahead >= maxiter)
+    def is_small(r: jax.Array) -> jax.Array:
+        return ~(jnp.linalg.norm(_free(system, r)) > target)
 
-    def iterate(carry: tuple[_Iterate, _Flags]) -> tuple[_Iterate, _Flags]:
-        s, flags = carry
-        z = _free(system, precondition(system, s.r))
-        p = z - _ratio(jnp.vdot(s.q, z), jnp.vdot(s.p, s.q).real) * s.p
-        size, slope = jnp.linalg.norm(p), jnp.vdot(p, s.r)
+    def iterate(c: _Carry) -> _Carry:
+        x, r, k = c.now
+        z = _free(system, precondition(system, r))
+        p = z - _ratio(jnp.vdot(c.q, z), jnp.vdot(c.p, c.q).real) * c.p
+        size, slope = jnp.linalg.norm(p), jnp.vdot(p, r)
         # The ranks' votes ride on the product, so that all leave together, one iteration later.
-        mine = jnp.array([is_done(s, 1) | flags.broke, flags.differs, _ratio(slope.real, size)], eps.dtype)
+        vote = is_small(c.best.r) | (k + 1 >= maxiter) | c.broke
+        mine = jnp.array([vote, c.differs, _ratio(slope.real, size)], eps.dtype)
         product, votes = comm.sum((jacobian.normal_times(_ratio(p, size).astype(dtype)), mine))
         q = size * product + system.regulariser * p
         curvature = jnp.vdot(p, q).real
-        broke = ~(curvature > 0)
-        step = jnp.where(broke, 0, _ratio(slope, curvature))
-        s = _Iterate(s.x + step * p, s.r - step * q, p, q, s.k + 1)
+        broke, step, basis = ~(curvature > 0), _ratio(slope, curvature), c.basis
+        x_next, r_next = jnp.where(broke, x, x + step * p), jnp.where(broke, r, r - step * q)
+        if kept:
+            row = jnp.minimum(k - start.k, kept - 1)
+            unit = jnp.where(k - start.k < kept, _ratio(r, jnp.linalg.norm(r)).astype(dtype), basis[row])
+            basis = jax.lax.dynamic_update_index_in_dim(basis, unit, row, 0)
+            r_next -= real_matmul(real_matmul(basis, r_next.conj().astype(dtype)).conj(), basis)
+        change = _free(system, r_next - c.best.r)
+        share = _ratio(-jnp.vdot(change, c.best.r), jnp.vdot(change, change).real)
+        best = _Iterate(c.best.x + share * (x_next - c.best.x), c.best.r + share * change, k + 1)
         differs = abs(votes[2] / comm.size - mine[2]) > (eps**0.7 + comm.size * eps) * abs(mine[2])
-        done = votes[0] > 0 if comm.size > 1 else is_done(s) | broke
-        return s, _Flags(done, votes[1] > 0, differs, broke)
+        done = votes[0] > 0 if comm.size > 1 else is_small(best.r) | (k + 1 >= maxiter) | broke
+        return _Carry(_Iterate(x_next, r_next, k + 1), best, p, q, basis, done, votes[1] > 0, differs, broke)
 
-    no = jnp.bool_(False)
-    s, flags = jax.lax.while_loop(
-        lambda carry: ~(carry[1].done | carry[1].drifted), iterate, (start, _Flags(no, no, no, no))
-    )
-    return s, flags.drifted & ~flags.done
+    no, zero = jnp.bool_(False), jnp.zeros_like(start.x)
+    first = _Carry(start, start, zero, zero, jnp.zeros((kept, len(zero)), dtype), no, no, no, no)
+    c = jax.lax.while_loop(lambda c: ~(c.done | c.drifted), iterate, first)
+    # Cut short, CG gives its own iterate: people limit its iterations in order to regularise.
+    return c.now._replace(x=jnp.where(is_small(c.best.r), c.best.x, c.now.x)), c.drifted & ~c.done
 
 
 @jax.jit

@@ -8,7 +8,7 @@ from vmcsr.solve.cost import Problem
 # CG's iterations grow about as this power of 1 / diag_shift.
 _POWER = 0.4
 # Trained spin models take about this many at a shift of 1e-3.
-_TYPICAL_ITERATIONS = 300
+_TYPICAL_ITERATIONS = 250
 # A fresh sketch leaves about this share of the iterations, and is expected to serve for so many steps.
 _SKETCH_LEAVES, _SKETCH_SERVES = 0.5, 8
 # After single precision or a sketch has failed, it is left out for this many steps.

@@ -57,7 +57,7 @@ class Problem:
         factors = sum(b.a.shape[1] * (b.a.shape[2] + b.g.shape[3]) for b in self._factored)
         # A factorisation needs its triangle about four times over, and so does a second try in double.
         extra = {
-            "cg": 24 * word * P,
+            "cg": 64 * word * P,
             "minsr": 2.2 * word * M**2 + self._held_rows + 2 * word * M * factors,
             "cholesky": 3 * word * P**2 + chunk,
             "pinv": 8 * word * P**2 + chunk,
