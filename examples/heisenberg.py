@@ -9,7 +9,6 @@ import vmcsr.netket as vnk  # before NetKet and JAX: it sets this rank's threads
 
 # isort: split
 import netket as nk
-import optax
 
 graph = nk.graph.Chain(16)
 hilbert = nk.hilbert.Spin(1 / 2, graph.n_nodes, total_sz=0)
@@ -17,7 +16,7 @@ hamiltonian = nk.operator.Heisenberg(hilbert, graph)  # with Marshall's sign rul
 
 sampler = nk.sampler.MetropolisExchange(hilbert, graph=graph, n_chains=128)
 state = vnk.MCState(sampler, nk.models.RBM(alpha=2), n_samples=2048, seed=0)
-driver = vnk.VMC_SR(hamiltonian, optax.sgd(0.025), variational_state=state, diag_shift=1e-3)
+driver = vnk.VMC_SR(hamiltonian, None, variational_state=state)  # no optimizer: the steps control themselves
 driver.run(200, checkpoint=sys.argv[1] if len(sys.argv) > 1 else None)
 
 state.n_samples = 16384

@@ -5,7 +5,6 @@ import vmcsr.netket as vnk  # before NetKet and JAX: it sets this rank's threads
 # isort: split
 import netket as nk
 import numpy as np
-import optax
 
 from vmcsr.models import SymmetricRBM
 
@@ -16,7 +15,7 @@ hamiltonian = nk.operator.Heisenberg(hilbert, graph, J=[1.0, 0.5], sign_rule=[Tr
 model = SymmetricRBM(permutations=np.asarray(graph.translation_group()), alpha=1, param_dtype=complex)
 sampler = nk.sampler.MetropolisExchange(hilbert, graph=graph, n_chains=128)
 state = vnk.MCState(sampler, model, n_samples=1024, n_discard_per_chain=2, seed=0)
-vnk.VMC_SR(hamiltonian, optax.sgd(0.01), variational_state=state, diag_shift=1e-3).run(200)
+vnk.VMC_SR(hamiltonian, None, variational_state=state).run(80)
 
 state.n_samples = 16384
 energy = state.expect(hamiltonian)  # over all ranks, so all of them call it

@@ -36,7 +36,7 @@ def system():
 class Net(nn.Module):
     @nn.compact
     def __call__(self, x):
-        return nk.nn.log_cosh(nn.Dense(4, param_dtype=float)(x / 4)).sum(axis=-1)
+        return nk.nn.activation.log_cosh(nn.Dense(4, param_dtype=float)(x / 4)).sum(axis=-1)
 
 def ansatz(hilbert):
     return Net()
@@ -209,7 +209,7 @@ def test_report(run, tmp_path, monkeypatch):
 def test_check_finds_a_wrong_derivative_and_a_missing_conjugate(job_from):
     assert check_job(job_from(OWN_JOB, files={"own.py": OWN_CODE})).ok
     code = "import jax\n" + OWN_CODE.replace("J=-1.0)", "J=-1.0) + nk.operator.spin.sigmap(nk.hilbert.Spin(0.5, 4), 2)")
-    code = code.replace("nk.nn.log_cosh(", "(lambda y: y * jax.lax.stop_gradient(y))(")
+    code = code.replace("nk.nn.activation.log_cosh(", "(lambda y: y * jax.lax.stop_gradient(y))(")
     found = check_job(job_from(OWN_JOB, files={"own.py": code}))
     assert "Dense_0/kernel" in found.faulty_leaves
     assert [finding.status for finding in found.findings if finding.check == "hermitian"] == ["failed"]

@@ -1,9 +1,12 @@
-"""A plain install on the newest Python: NEWEST_PYTHON=python3.13 pytest tests/manual/check_install.py"""
+"""A plain install, from a wheel, on the newest Python:
+
+scripts/install-wheel.sh python3.13 FOLDER && INSTALLED=FOLDER pytest tests/manual/check_install.py
+"""
 
 import json
 import os
 import subprocess
-import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -21,32 +24,17 @@ SENSITIVE = [
 
 
 def call(*command, cwd):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "XLA_FLAGS")}
     subprocess.run(command, cwd=cwd, env=environment, check=True, timeout=900)
 
 
-@pytest.fixture(scope="module")
-def place(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("install")
-    call(os.environ["NEWEST_PYTHON"], "-m", "venv", "venv", cwd=folder)
-    call("venv/bin/pip", "wheel", "--quiet", "--no-deps", ROOT, cwd=folder)
-    (wheel,) = folder.glob("*.whl")
-    assert "vmcsr/py.typed" in zipfile.ZipFile(wheel).namelist()
-    call(
-        "venv/bin/pip",
-        "install",
-        "--quiet",
-        "--constraint",
-        ROOT / "constraints.txt",
-        wheel,
-        "pytest",
-        "hypothesis",
-        cwd=folder,
-    )
-    return folder
+@pytest.fixture
+def place():
+    return Path(os.environ["INSTALLED"])
 
 
 def test_a_job_runs_outside_the_checkout_and_without_mpi(place):
+    assert list(place.glob("venv/lib/*/site-packages/vmcsr/py.typed"))
     call("venv/bin/vmcsr", "init", cwd=place)
     call("venv/bin/vmcsr", "run", "job.toml", cwd=place)
     assert abs(json.loads((place / "runs/001/result.json").read_text())["relative_error"]) < 1e-3

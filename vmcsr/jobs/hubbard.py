@@ -1,5 +1,6 @@
 """The Hubbard model of a job: H = −Σ t (c†c + h.c.) + U Σ n↑n↓."""
 
+import warnings
 from typing import Any
 
 import netket as nk
@@ -14,7 +15,12 @@ def hubbard_hamiltonian(job: Job) -> Any:
     hilbert = nk.hilbert.SpinOrbitalFermions(n, s=1 / 2, n_fermions_per_spin=(system["n_down"], system["n_up"]))
     hops = [(a + block, b + block, t) for i, j, t in job.bonds for a, b in ((i, j), (j, i)) for block in (0, n)]
     terms = [((a, 1), (b, 0)) for a, b, _ in hops] + [((i, 1), (i, 0), (i + n, 1), (i + n, 0)) for i in range(n)]
-    return nk.operator.FermionOperator2nd(hilbert, terms, [-t for *_, t in hops] + [system["U"]] * n, dtype=float)
+    operator = nk.operator.FermionOperator2nd(hilbert, terms, [-t for *_, t in hops] + [system["U"]] * n, dtype=float)
+    with warnings.catch_warnings():
+        # On first use NetKet advises an operator with fewer zero elements. Our local energies skip those.
+        warnings.simplefilter("ignore", UserWarning)
+        _ = operator.max_conn_size
+    return operator
 
 
 def free_orbitals(job: Job) -> np.ndarray:

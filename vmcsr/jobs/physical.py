@@ -12,10 +12,14 @@ from vmcsr.netket import private
 
 
 def in_physical_basis(job: Job, state: Any) -> Any:
-    """`state` with the signs of the job's sign rule, if it has one. Collective."""
-    if "system" in job.sources or not job.turned_sites.any():
+    """`state` with the signs of the job's sign rule, and with ψ = 0 outside its sector. Collective.
+
+    An ansatz gives some amplitude to any configuration, which an operator such as σˣσˣ would pick up.
+    """
+    turned = False if "system" in job.sources or not job.turned_sites.any() else job.turned_sites
+    if turned is False and getattr(state.hilbert, "constraint", None) is None:
         return state
-    signed = build_state(job, state.sampler, **_with_signs(state, job.turned_sites), comm=state.comm)
+    signed = build_state(job, state.sampler, **_with_signs(state, turned), comm=state.comm)
     signed.power = state.power
     signed.sampler_state = state.sampler_state  # |ψ|² is the same, so the chains are in equilibrium
     return signed
@@ -23,9 +27,12 @@ def in_physical_basis(job: Job, state: Any) -> Any:
 
 def _with_signs(state: Any, turned: Any) -> dict[str, Any]:
     """MCState's arguments for ψ(σ) · (−1)^(spins down on the `turned` sites), with the same variables."""
+    constraint = getattr(state.hilbert, "constraint", None)
 
     def add_signs(log_psi: Any, x: Any) -> Any:
-        return log_psi + 1j * jnp.pi * (jnp.sum((x < 0) & turned, axis=-1) % 2)
+        if turned is not False:
+            log_psi += 1j * jnp.pi * (jnp.sum((x < 0) & turned, axis=-1) % 2)
+        return log_psi if constraint is None else jnp.where(constraint(x), log_psi, -jnp.inf)
 
     model = private.linen_model(state)
     if isinstance(model, nk.models.AbstractARNN):  # direct sampling needs its other methods

@@ -171,7 +171,7 @@ class NaturalGradient:
         x = jnp.where(frozen, 0, x) if self._freeze else x
         if not np.isfinite(x).all():
             raise NonFiniteError("The direction is NaN or infinite, so no update was made. Raise diag_shift.")
-        self._report(info)
+        self._report(info, shift_adapts)
 
         result = direction = from_columns(plan, x)
         if shift_adapts or (self._step_control and self._step_control.learning_rate == "auto"):
@@ -210,7 +210,10 @@ class NaturalGradient:
         square = float(np.sum(direction.real**2 + direction.imag**2))
         return min(rate, math.sqrt(asked.norm_constraint / square)) if asked.norm_constraint and square else rate
 
-    def _report(self, info: SolveInfo) -> None:
+    def _report(self, info: SolveInfo, shift_adapts: bool) -> None:
+        if shift_adapts and info.fallbacks == ("float64",) and "float64" not in self._said:
+            self._said.add("float64")  # the shift is not the user's to mend
+            announce("factorising in double precision while the shift is too small for single")
         warn_about(info, self._comm, self._said)
         choice = f"method {info.method}, mode {info.mode}, solver {info.solver}"
         choice += " with a Nyström preconditioner" * (info.preconditioner == "nystrom")

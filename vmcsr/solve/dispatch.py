@@ -129,7 +129,7 @@ class Solve:
 
     def _by_cg(self, b: jax.Array, x0: jax.Array | None, maxiter: int) -> tuple[jax.Array, SolveInfo]:
         system, asked, rough = self.system, self.request.preconditioner, None
-        if choice.is_rough(self.problem, self.budget) and not self.fallbacks:
+        if choice.is_rough(self.problem, self.budget) and not self.fallbacks and not callable(asked):
             convert: Callable = fuse if self.problem.is_fused else in_single_precision
             rough = system.replace(jacobian=convert(system.jacobian))
         costs = SketchCosts.of(self.problem, self.shift, self.experience, self.budget)
