@@ -32,6 +32,8 @@ DEFAULT_CHECKPOINT_SECONDS = 600
 
 # Each rank notes its process id and keeps its own error stream, then becomes the job.
 WRAPPER = 'r=${PMI_RANK:-$OMPI_COMM_WORLD_RANK}; echo $$ > "$0/pid$r"; exec "$@" 2> "$0/stderr$r"'
+# JAX looks each program up in its cache on disk, by a key that names the program exactly.
+COMPILED = r"compilation cache (?:hit|miss) for .* with key '(.*)'"
 
 
 def require(condition: object, failure: str) -> None:
@@ -136,12 +138,12 @@ def read_log(folder: Path) -> list[dict]:
 def run_undisturbed(folder: Path, steps: int) -> float:
     """Run to the end, watching compilations and memory. Returns the seconds per step."""
     settled, last = steps // 4, steps - steps // 20
-    with Launch(folder, f"optimizer.steps={steps}", env={"JAX_LOG_COMPILES": "1"}) as job:
+    with Launch(folder, f"optimizer.steps={steps}", env={"JAX_LOG_COMPILES": "1", "JAX_EXPLAIN_CACHE_MISSES": "1"}) as job:
         marks = []
         for step in (settled, last):
             job.wait_for_step(step)
             memory = [int(status_of(pid, "VmRSS") or 0) for pid in job.pids]
-            compiled = [re.findall(r"Compiling (.*)", job.errors(rank)) for rank in RANKS]
+            compiled = [re.findall(COMPILED, job.errors(rank), flags=re.I) for rank in RANKS]
             marks.append((time.monotonic(), memory, compiled))
         job.finish(0)
     (start, memory_before, compiled_before), (end, memory, compiled) = marks
