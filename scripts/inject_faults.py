@@ -32,8 +32,8 @@ DEFAULT_CHECKPOINT_SECONDS = 600
 
 # Each rank notes its process id and keeps its own error stream, then becomes the job.
 WRAPPER = 'r=${PMI_RANK:-$OMPI_COMM_WORLD_RANK}; echo $$ > "$0/pid$r"; exec "$@" 2> "$0/stderr$r"'
-# JAX looks each program up in its cache on disk, by a key that names the program exactly.
-COMPILED = r"compilation cache (?:hit|miss) for .* with key '(.*)'"
+# A function with the types of its arguments, and the key that names its program in JAX's cache on disk.
+COMPILED = r"Compiling (.*)\n(?:.*\n)*?.*compilation cache (?:hit|miss) for .* with key '(.*)'"
 
 
 def require(condition: object, failure: str) -> None:

@@ -17,8 +17,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vmcsr.parallel import Communicator
 from vmcsr.qgt.arithmetic import real_matmul, with_precision
-from vmcsr.solve.system import System
+from vmcsr.solve.system import System, from_rank_zero
 
 # (system, r) → about (X†X + D)⁻¹ r. It is a pytree, so that its arrays are arguments of the compiled loop.
 Preconditioner = Callable[[System, jax.Array], jax.Array]
@@ -76,7 +77,7 @@ def conjugate_gradients(
     `rough` is `system` in single precision. The loop uses it for as long as it makes progress. `x0` is
     only used if it leaves a relative residual below `start_below`.
     """
-    b, scale, s = _start(system, b, x0, start_below)
+    b, scale, s = _start(system.jacobian.comm, b, None if x0 is None else (system, x0, start_below))
     # A parameter that ψ does not depend on stays at 0, so its part of the residual cannot fall.
     free = np.asarray(system.regulariser) > 0 if system.is_scaled else 1
     left, stalled = _norm(free * np.asarray(s.r)), False
@@ -102,22 +103,23 @@ def _scaled(scale: jax.Array, x: jax.Array) -> jax.Array:
     return scale * x
 
 
-@jax.jit
-def _start(system: System, b: jax.Array, x0: jax.Array | None, below: float) -> tuple[jax.Array, jax.Array, _Iterate]:
+@partial(jax.jit, static_argnums=0)
+def _start(comm: Communicator, b: jax.Array, warm: tuple[System, jax.Array, float] | None) -> tuple[jax.Array, jax.Array, _Iterate]:
     # Working with ‖b‖ = 1 keeps single-precision parts far from underflow.
     largest = abs(b).max()
     scale = jnp.where(largest > 0, largest * jnp.linalg.norm(b / largest), 1)
     b, zero = b / scale, jnp.zeros_like(b)
     x, r = zero, b
-    if x0 is not None:
+    if warm is not None:
+        system, x0, below = warm
         # The best multiple of x0 is never a worse start than 0.
         x0 = _free(system, x0)
         product = system.times(x0)
         multiple = _ratio(jnp.vdot(x0, b), jnp.vdot(x0, product).real)
         multiple = jnp.where(jnp.linalg.norm(b - multiple * product) < below, multiple, 0)
         x, r = multiple * x0, b - multiple * product
-    scale, x, r = system.from_rank_zero((scale, None if x0 is None else x, r))
-    return r if x0 is None else b, scale, _Iterate(zero if x is None else x, r, jnp.int32(0))
+    scale, x, r = from_rank_zero(comm, (scale, None if warm is None else x, r))
+    return r if warm is None else b, scale, _Iterate(zero if x is None else x, r, jnp.int32(0))
 
 
 @partial(jax.jit, static_argnames="kept")

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from vmcsr.parallel import Communicator
 from vmcsr.qgt.jacobian import Jacobian
 
 
@@ -34,6 +35,9 @@ class System(struct.PyTreeNode):
         return self.jacobian.comm.sum(share) + jnp.diag(jnp.broadcast_to(self.regulariser, layout.size))
 
     def from_rank_zero(self, tree: Any) -> Any:
-        """Rank 0's `tree`. Hosts of different kinds round differently, and the ranks must not drift apart."""
-        comm = self.jacobian.comm
-        return comm.sum(jax.tree.map(jnp.zeros_like, tree) if comm.rank else tree)
+        return from_rank_zero(self.jacobian.comm, tree)
+
+
+def from_rank_zero(comm: Communicator, tree: Any) -> Any:
+    """Rank 0's `tree`. Hosts of different kinds round differently, and the ranks must not drift apart."""
+    return comm.sum(jax.tree.map(jnp.zeros_like, tree) if comm.rank else tree)
