@@ -12,7 +12,7 @@ from benchmarks.workers import CACHE, in_new_process
 WORKLOADS = ["tfi", "j1j2", "mlp", "cnn", "vit"]
 SECTIONS = {
     "steps": lambda names, rounds: steps.main(names or WORKLOADS, rounds),
-    "methods": lambda names, rounds: methods.main(names or WORKLOADS[:3], rounds),
+    "methods": lambda names, rounds: methods.main(names or WORKLOADS[:2], rounds),
     "shortcuts": lambda _, rounds: in_new_process("benchmarks.shortcuts:main", rounds),
     "auto": lambda *_: in_new_process("benchmarks.auto:main"),
     "memory": lambda names, _: memory.main(names or WORKLOADS),
@@ -25,7 +25,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; default: all")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS)
-    parser.add_argument("--rounds", type=int, default=3, help="timed steps on each side")
+    parser.add_argument("--rounds", type=int, default=5, help="timed steps on each side")
     arguments = parser.parse_args()
     if not set(arguments.sections) <= set(SECTIONS):
         parser.error(f"the sections are {', '.join(SECTIONS)}")

@@ -14,13 +14,23 @@ from vmcsr.jobs.report import read_run
 
 JOBS = Path(__file__).with_name("jobs")
 # The energy plus two error bars should be at or below this.
-TARGETS = {"ising-6x6": -115.230, "heisenberg-6x6": -97.722, "j1j2-6x6": -72.38, "heisenberg-10x10": -268.0, "hubbard-4x4": -19.52}
+TARGETS = {
+    "ising-6x6": -115.230,
+    "heisenberg-6x6": -97.722,
+    "j1j2-6x6": -72.38,
+    "heisenberg-10x10": -268.0,
+    "hubbard-4x4": -19.52,
+}
 
 
 def run(name: str) -> None:
     folder = CACHE / "runs" / name
     if not (folder / "result.json").exists():
-        subprocess.run([sys.executable, "-m", "vmcsr", "run", JOBS / f"{name}.toml", "--out", folder], check=True, stdout=sys.stderr)
+        subprocess.run(
+            [sys.executable, "-m", "vmcsr", "run", JOBS / f"{name}.toml", "--out", folder],
+            check=True,
+            stdout=sys.stderr,
+        )
 
 
 def report(names: list[str], picture: Path) -> None:

@@ -138,7 +138,9 @@ def read_log(folder: Path) -> list[dict]:
 def run_undisturbed(folder: Path, steps: int) -> float:
     """Run to the end, watching compilations and memory. Returns the seconds per step."""
     settled, last = steps // 4, steps - steps // 20
-    with Launch(folder, f"optimizer.steps={steps}", env={"JAX_LOG_COMPILES": "1", "JAX_EXPLAIN_CACHE_MISSES": "1"}) as job:
+    with Launch(
+        folder, f"optimizer.steps={steps}", env={"JAX_LOG_COMPILES": "1", "JAX_EXPLAIN_CACHE_MISSES": "1"}
+    ) as job:
         marks = []
         for step in (settled, last):
             job.wait_for_step(step)

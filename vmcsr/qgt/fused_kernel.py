@@ -19,7 +19,7 @@ from vmcsr.qgt.threads import WORKER, run_shares, serve
 
 # A block of ROWS × 2 vectors of sums stays in registers. LLVM splits vectors that are too wide.
 LANES, ROWS = (16, 8) if binding.get_host_cpu_features().get("avx512f") else (8, 4)
-TILE = 32
+TILE = 128
 _TARGET = "vmcsr_fused_product"
 
 

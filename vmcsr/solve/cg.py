@@ -31,12 +31,13 @@ _KEPT_RESIDUALS = 32
 
 
 class Outcome(NamedTuple):
-    """residual: the true ‖b − Sx‖ / ‖b‖. stalled: more iterations would not lower it."""
+    """residual: the true ‖b − Sx‖ / ‖b‖. stalled: more iterations would not lower it. warm: x0 was used."""
 
     x: jax.Array
     iterations: int
     residual: float
     stalled: bool
+    warm: bool = False
 
 
 class _Iterate(NamedTuple):
@@ -80,9 +81,9 @@ def conjugate_gradients(
     b, scale, s = _start(system.jacobian.comm, b, None if x0 is None else (system, x0, start_below))
     # A parameter that ψ does not depend on stays at 0, so its part of the residual cannot fall.
     free = np.asarray(system.regulariser) > 0 if system.is_scaled else 1
-    left, stalled = _norm(free * np.asarray(s.r)), False
+    left, stalled, warm = _norm(free * np.asarray(s.r)), False, bool(np.any(np.asarray(s.x)))
     while left > tol and int(s.k) < maxiter and not stalled:
-        target = tol if rough is None else max(0.9 * tol, _ROUGH_FALL * left)
+        target = tol if rough is None else max(0.97 * tol, _ROUGH_FALL * left)
         is_plain = getattr(precondition, "func", None) is by_regulariser and not system.is_scaled
         kept = _KEPT_RESIDUALS if rough is not None and is_plain and len(b) > 4 * _KEPT_RESIDUALS else 0
         s, drifted = _iterate(rough or system, precondition, s, target, maxiter, kept=kept)
@@ -90,7 +91,7 @@ def conjugate_gradients(
         before, left = left, _norm(free * np.asarray(s.r))
         if not (drifted or left < 0.5 * before or left <= tol or int(s.k) >= maxiter):
             stalled, rough = rough is None, None
-    return Outcome(_scaled(scale, s.x), int(s.k), _norm(np.asarray(s.r)), stalled)
+    return Outcome(_scaled(scale, s.x), int(s.k), _norm(np.asarray(s.r)), stalled, warm)
 
 
 def _norm(r: np.ndarray) -> float:
@@ -104,7 +105,9 @@ def _scaled(scale: jax.Array, x: jax.Array) -> jax.Array:
 
 
 @partial(jax.jit, static_argnums=0)
-def _start(comm: Communicator, b: jax.Array, warm: tuple[System, jax.Array, float] | None) -> tuple[jax.Array, jax.Array, _Iterate]:
+def _start(
+    comm: Communicator, b: jax.Array, warm: tuple[System, jax.Array, float] | None
+) -> tuple[jax.Array, jax.Array, _Iterate]:
     # Working with ‖b‖ = 1 keeps single-precision parts far from underflow.
     largest = abs(b).max()
     scale = jnp.where(largest > 0, largest * jnp.linalg.norm(b / largest), 1)

@@ -19,7 +19,7 @@ class Experience(NamedTuple):
     """What earlier solves have shown. Losing it costs time, never accuracy.
 
     iterations: what plain CG took, scaled to a shift of 1e-3; 0 if it has not run.
-    rest_single, rest_sketch: for how many more steps single precision, or a sketch, is left out.
+    rest_single, rest_sketch, rest_warm: for how many more steps single precision, a sketch or a warm start is left out.
     sketch: the Nyström preconditioner, or None.
     age, spent: the steps that it has served, and their cost in iterations of plain CG, its own included.
     fresh: the iterations of its first step. excess: how many more the later ones took, in all and at last.
@@ -28,6 +28,7 @@ class Experience(NamedTuple):
     iterations: Any = 0.0
     rest_single: Any = 0
     rest_sketch: Any = 0
+    rest_warm: Any = 0
     sketch: Any = None
     age: Any = 0
     spent: Any = 0.0
@@ -113,6 +114,11 @@ def after_direct(experience: Experience, *, single_failed: bool) -> Experience:
     return e._replace(rest_single=_REST) if single_failed else e
 
 
+def after_cold_start(experience: Experience) -> Experience:
+    """Finding that the last direction is of no use costs a product, so it is not tried at every step."""
+    return experience._replace(rest_warm=10)
+
+
 def next_step(experience: Experience) -> Experience:
-    e = experience
-    return e._replace(rest_single=max(e.rest_single - 1, 0), rest_sketch=max(e.rest_sketch - 1, 0))
+    rests = ("rest_single", "rest_sketch", "rest_warm")
+    return experience._replace(**{name: max(getattr(experience, name) - 1, 0) for name in rests})

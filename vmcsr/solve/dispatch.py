@@ -142,8 +142,11 @@ class Solve:
             name, preconditioner = "nystrom", self._sketch(max(rank, 1))
         else:
             name, preconditioner = "none", Partial(by_regulariser)
-        start, below = (self.request.warm_start, _WARM_ENOUGH) if x0 is None else (x0, np.inf)
+        last = None if self.experience.rest_warm else self.request.warm_start
+        start, below = (last, _WARM_ENOUGH) if x0 is None else (x0, np.inf)
         outcome = conjugate_gradients(system, preconditioner, b, start, self.tol, maxiter, rough, below)
+        if last is not None and not outcome.warm:
+            self.experience = choice.after_cold_start(self.experience)
         if name == "nystrom":
             self.experience = choice.after_sketched_cg(self.experience, outcome.iterations, costs)
         elif name == "none":
@@ -179,7 +182,7 @@ class Solve:
         return None
 
     def _report(self, solver: str, outcome: Outcome, preconditioner: str = "none") -> tuple[jax.Array, SolveInfo]:
-        x, iterations, residual, stalled = outcome
+        x, iterations, residual, stalled, _ = outcome
         converged = residual <= self.tol or (stalled and residual <= 3 * self.eps**0.5)
         used = (self.method, self.plan.mode, self.shift, tuple(self.fallbacks), preconditioner)
         return x, SolveInfo(solver, iterations, residual, converged, *used)
