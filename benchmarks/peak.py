@@ -34,7 +34,7 @@ def matmul_rate(dtype: type) -> float:
     """The better of BLAS's and XLA's."""
     a, b = np.ones((2048, 2048), dtype), jax.numpy.ones((2048, 2048), dtype)
     products = (lambda: jax.block_until_ready(b @ b), lambda: a @ a)
-    return 2 * 2048**3 / min(min(timeit.repeat(product, number=1, repeat=4)) for product in products)
+    return 2 * 2048**3 / min(min(timeit.repeat(product, number=1, repeat=10)) for product in products)
 
 
 def print_shares(measured: dict[str, tuple[dict[str, float], list[Any]]]) -> None:

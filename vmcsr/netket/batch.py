@@ -18,10 +18,18 @@ class Batch(NamedTuple):
     samples: Any  # (rows, n_sites)
     weights: np.ndarray  # (rows,)
     places: np.ndarray  # (rows,) where each row is in the state's flattened samples, or in the basis
+    unmerged: int  # how many rows there would be without merging
 
-    def reweighted(self, weights: np.ndarray | None) -> "Batch":
-        """`weights` has an entry for each of the state's samples."""
-        return self if weights is None else self._replace(weights=self.weights * weights.ravel()[self.places])
+    def settled(self, weights: np.ndarray | None, comm: Communicator) -> "Batch":
+        """With `weights`, one for each of the state's samples, and merged as far as all ranks are. Collective.
+
+        Code is compiled for the numbers of rows of all ranks, so these must not vary rank by rank.
+        """
+        rows = len(self.places)
+        extra = min(max(comm.host_gather(rows)), self.unmerged) - rows
+        own = self.weights if weights is None else self.weights * weights.ravel()[self.places]
+        order = np.append(np.arange(rows), np.zeros(extra, int))
+        return Batch(self.samples[order], np.pad(own, (0, extra)), self.places[order], self.unmerged)
 
 
 def communicator_of(state: Any, comm: Any = None) -> Communicator:
@@ -48,11 +56,11 @@ def batch_of(state: Any, comm: Communicator) -> Batch:
     if isinstance(state, nk.vqs.FullSumState):
         index = np.asarray(comm.share(state.hilbert.n_states), dtype=np.int64)
         weights = np.asarray(state.probability_distribution())[index]
-        return Batch(np.asarray(state.hilbert.all_states())[index], weights, index)
+        return Batch(np.asarray(state.hilbert.all_states())[index], weights, index, len(index))
     samples = np.asarray(state.samples)
     samples = samples.reshape(-1, samples.shape[-1])
     discrete = isinstance(state.hilbert, nk.hilbert.DiscreteHilbert)
     distinct = distinct_samples(samples, unique=getattr(state, "unique", "auto")) if discrete else None
     if distinct is None:
-        return Batch(samples, np.ones(len(samples)), np.arange(len(samples)))
-    return Batch(distinct.samples, np.asarray(distinct.counts, np.float64), np.asarray(distinct.index))
+        return Batch(samples, np.ones(len(samples)), np.arange(len(samples)), len(samples))
+    return Batch(distinct.samples, np.asarray(distinct.counts, np.float64), np.asarray(distinct.index), len(samples))

@@ -206,7 +206,8 @@ class VMC_SR(private.Driver):
             acceptance = self._movement.check(state, statistics, self.comm)
         self.seconds["sample"] += sampled - start
         self.seconds["local_energies"] += time.perf_counter() - sampled
-        return batch.reweighted(weights), values.reshape(-1)[batch.places], statistics, acceptance
+        batch = batch.settled(weights, self.comm)
+        return batch, values.reshape(-1)[batch.places], statistics, acceptance
 
     def _diagnosis(self, batch: Batch, energies: np.ndarray, shift: float) -> str:
         counts = [batch.weights[~np.isfinite(energies)].sum(), batch.weights.sum()]

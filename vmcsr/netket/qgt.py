@@ -114,7 +114,7 @@ def QGT(
     ranks = communicator_of(vstate, comm)
     with ranks.together():
         batch, logarithms = batch_of(vstate, ranks), reweighting.log_weights(vstate)
-    batch = batch.reweighted(reweighting.normalised(logarithms, ranks))
+    batch = batch.settled(reweighting.normalised(logarithms, ranks), ranks)
     tensor = geometric_tensor(
         private.apply_function(vstate),
         vstate.parameters,
