@@ -14,7 +14,7 @@ SECTIONS = {
     "steps": lambda names, rounds: steps.main(names or WORKLOADS, rounds),
     "methods": lambda names, rounds: methods.main(names or WORKLOADS[:2], rounds),
     "shortcuts": lambda _, rounds: in_new_process("benchmarks.shortcuts:main", rounds),
-    "auto": lambda *_: in_new_process("benchmarks.auto:main"),
+    "auto": lambda names, _: in_new_process("benchmarks.auto:main", names),
     "memory": lambda names, _: memory.main(names or WORKLOADS),
     "ranks": lambda names, rounds: ranks.main(names or WORKLOADS, rounds),
     "quantax": lambda names, rounds: against_quantax.main(names or WORKLOADS, rounds),

@@ -104,11 +104,16 @@ def _row(name: str, n_samples: int, peak: float) -> list[str]:
     return [f"`{name}`", *sizes, _label(infos[-1]), figure(auto), label, figure(best), f"{auto / best:.2f}"]
 
 
-def main() -> None:
+def main(names: list[str] | None) -> None:
     warnings.simplefilter("ignore", vmcsr.VmcsrWarning)  # the probes stop early
     peak = matmul_rate(np.float32)
     table(
         "Seconds for a solve: `auto` against the best forced choice.",
         ["model", "N", "P", "`auto` took", "seconds", "best forced", "seconds", "ratio"],
-        [_row(name, n_samples, peak) for name, sizes in GRID.items() for n_samples in sizes],
+        [
+            _row(name, n_samples, peak)
+            for name, sizes in GRID.items()
+            for n_samples in sizes
+            if not names or name.split()[0] in names
+        ],
     )

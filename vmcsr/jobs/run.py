@@ -82,8 +82,9 @@ def _resume(job: Job, folder: RunFolder, driver: Any, comm: Communicator) -> Non
             write_durably(folder.job_file, to_json({"format": FORMAT, **job.to_record()}, indent=1))
             write_durably(folder.versions_file, to_json({"format": FORMAT, **package_versions()}, indent=1))
     state = driver.state
+    sites = job.n_sites if "model" in job["system"] else state.hilbert.size
     announce(
-        f"{folder.path}: {state.hilbert.size} sites, {state.n_parameters} parameters, "
+        f"{folder.path}: {sites} sites, {state.n_parameters} parameters, "
         f"{state.n_samples} samples, {comm.size} rank{'s' * (comm.size > 1)}"
     )
     if restored:
