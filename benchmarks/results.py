@@ -1,4 +1,6 @@
-"""Run the job files in benchmarks/jobs/, and print the table of docs/results.md: python -m benchmarks.results [NAME ...]
+"""Run the job files in benchmarks/jobs/, and print the table of docs/results.md.
+
+python -m benchmarks.results [NAME ...]
 
 Runs are kept in benchmarks/cache/runs/, and one that has stopped goes on.
 """
@@ -44,7 +46,7 @@ def report(names: list[str], picture: Path) -> None:
         met = "yes" if energy + 2 * error <= TARGETS[name] else "**no**"
         rows.append([f"`{name}`", with_error(energy, error), TARGETS[name], met, f"{reference:.4f}", f"{minutes:.1f}"])
         errors = [1 - line["energy"] / reference for line in found.log]
-        means = [sum(errors[k : k + 10]) / 10 for k in range(0, len(errors) - 9, 10)]
+        means = [abs(sum(errors[k : k + 10])) / 10 for k in range(0, len(errors) - 9, 10)]
         panel.semilogy(range(5, 10 * len(means), 10), means)
         panel.axhline(1 - TARGETS[name] / reference, color="black", linestyle="--", linewidth=0.8)
         panel.set(title=name, xlabel="step")
