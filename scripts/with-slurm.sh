@@ -24,10 +24,6 @@ hostname localhost
 ip link set lo up
 ip address add 127.0.0.2/8 dev lo  # with 127.0.0.1 alone, name lookup finds no address family
 
-# Under srun, the mpich wheel's UCX layer now and then fails to read the other rank's address.
-# Its other layer does not use UCX.
-export MPIR_CVAR_CH4_NETMOD=ofi
-
 export SLURM_CONF=$home/slurm.conf
 cat > "$SLURM_CONF" << END
 ClusterName=vmcsr

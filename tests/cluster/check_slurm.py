@@ -44,6 +44,10 @@ def test_a_dead_rank_ends_the_job_and_the_next_one_goes_on(tmp_path):
     folder = tmp_path / "run"
     endless = ["--out", folder, "--set", "optimizer.steps=1000000", "output.checkpoint_every=5"]
     job = submit("cpu.sbatch", arguments=endless)
+    wait_for(lambda: len(read_log(folder)) > 10 or field(job, "JobState") == ["FAILED"])
+    if not read_log(folder) and "UCX  ERROR" in (tmp_path / f"slurm-{job}.out").read_text():
+        # Now and then the mpich wheel's network layer fails inside MPI_Init, before vmcsr has a say.
+        job = submit("cpu.sbatch", arguments=endless)
     wait_for(lambda: len(read_log(folder)) > 10)
     rank_one = re.search(r"^(\d+) +\d+ +0 +1 +1\b", output("scontrol", "listpids", job), flags=re.M)
     os.kill(int(rank_one[1]), signal.SIGKILL)
