@@ -25,7 +25,7 @@ from benchmarks.workers import CACHE, timed
 from benchmarks.workloads import DIAG_SHIFT, WORKLOADS, ising
 from vmcsr.netket import private
 from vmcsr.qgt.plan import trace_model
-from vmcsr.solve.cost import DEFAULT_MEMORY_GB, Problem
+from vmcsr.solve.cost import Problem, budget_bytes
 
 GRID = {
     "small": (512, 4096, 40960),
@@ -84,7 +84,7 @@ def _row(name: str, n_samples: int, peak: float) -> list[str]:
         plan = model.plan(infos[-1].mode, factored=method == "factored")
         problem = Problem(plan, (n_samples,), method != "matrix_free", False)
         needed = iterations.get(contender, 1) if solver == "cg" else 1
-        if problem.bytes(solver) > 1e9 * DEFAULT_MEMORY_GB or problem.flops(solver, needed) / peak > auto:
+        if problem.bytes(solver) > budget_bytes(None) or problem.flops(solver, needed) / peak > auto:
             continue
         options = {"method": method, "solver": solver, "preconditioner": preconditioner or "none"}
         if contender in iterations:

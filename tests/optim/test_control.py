@@ -43,14 +43,7 @@ def test_steps_stay_in_the_trust_region_anneal_and_find_the_ground_state():
 
 
 def test_the_unit_of_energy_does_not_matter():
-    (
-        *_,
-        (small, *_),
-    ) = optimise(8, 1e-3, step_control=True)
-    (
-        *_,
-        (large, *_),
-    ) = optimise(8, 1e3, step_control=True)
+    small, large = (list(optimise(8, unit, step_control=True))[-1][0] for unit in (1e-3, 1e3))
     assert ref.error(ref.flat(small, "real"), ref.flat(large, "real")) < 1e-8
 
 
@@ -63,6 +56,17 @@ def test_what_is_given_is_kept_and_only_the_other_adapts():
     assert len(rates) > 1 and shifts == {1e-3}
     rates, shifts = seen(step_control=vmcsr.StepControl(steps=6, learning_rate=0.01))
     assert rates == {0.01} and len(shifts) > 1
+
+
+def test_noise_keeps_the_shift_up_where_outliers_hide_the_overfit():
+    def settled(noise):
+        now = control.Control(rate=0.01, length=10.0, recent=10.0)
+        for _ in range(60):
+            now = control.adapt(now, control.Observation(10.0, 7.0, 70 * control.SLOPE_TARGET, noise), 0.0)
+        return now.shift
+
+    assert settled(0.0) == control.LEAST_SHIFT
+    assert settled(0.05) == pytest.approx(0.01**2 * 0.05 / control.LARGEST_NOISE)
 
 
 def course_after(energies, tail=20):

@@ -59,3 +59,16 @@ def test_samples_of_weight_zero_are_ignored_even_where_psi_is_zero():
     S = vmcsr.geometric_tensor(with_nodes, params, SAMPLES, weights=kept, method="matrix_free")
     assert ref.error(S @ params, exact @ params) < 1e-10
     assert ref.error(S.force(energies), force) < 1e-10
+
+
+def test_a_run_notices_when_its_mode_no_longer_fits():
+    def far_out(variables, x):
+        z = x @ variables["params"]
+        return jnp.where(abs(variables["params"][0]) > 5, z.conj() ** 2, z)
+
+    sr, near = vmcsr.NaturalGradient(far_out, solver="pinv"), jnp.full(ref.SITES, 0.1 + 0.2j)
+    state, modes = sr.init(near), []
+    for params in (near, near, 100 * near, near):
+        _, state, info = sr.update(state, params, SAMPLES, ref.energies_for(40))
+        modes.append(info.mode)
+    assert modes == ["holomorphic", "holomorphic", "complex", "complex"]

@@ -15,8 +15,8 @@ from vmcsr.errors import InputError
 from vmcsr.models.ratios import Ratios, declared_ratios
 from vmcsr.parallel import Communicator
 from vmcsr.solve import geometric_tensor
+from vmcsr.solve.options import MODES
 
-_MODES = ("auto", "real", "complex", "holomorphic")
 _WRONG_DERIVATIVE = (
     "disagrees with finite differences. Look for a custom_vjp, custom_jvp or stop_gradient between the "
     "parameters and log ψ."
@@ -48,8 +48,8 @@ def check_ansatz(
 
     A fault in the numbers is a finding of the report. `InputError` means that nothing could be checked.
     """
-    if mode not in _MODES:
-        raise InputError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}.")
+    if mode not in MODES:
+        raise InputError(f"mode must be one of {', '.join(MODES)}, not {mode!r}.")
     apply_fun = getattr(model, "apply", model)
     if not callable(apply_fun):
         raise InputError(f"model must be a flax module or an apply function, not {type(model).__name__}.")

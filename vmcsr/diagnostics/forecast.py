@@ -15,7 +15,7 @@ from vmcsr.qgt.modes import choose_mode
 from vmcsr.qgt.plan import Model, trace_model
 from vmcsr.solve.build import choose_method, modes_of, row_chunk_size
 from vmcsr.solve.choice import is_rough
-from vmcsr.solve.cost import DEFAULT_MEMORY_GB, Problem
+from vmcsr.solve.cost import Problem, budget_bytes
 from vmcsr.solve.dispatch import Request, checked_choice
 
 
@@ -53,7 +53,7 @@ def forecast(
     method, plan = choose_method(model, mode, method, max(counts), memory_gb)
     problem = Problem(plan, counts, method != "matrix_free", scaled)
     solver = checked_choice(request, problem, shift, memory_gb).solver
-    budget = 1e9 * (DEFAULT_MEMORY_GB if memory_gb is None else memory_gb)
+    budget = budget_bytes(memory_gb)
     solving = problem.bytes(solver) - problem.jacobian_bytes
     solving += problem.jacobian_bytes / 2 * (solver == "cg" and is_rough(problem, budget))
     per_sample = model.program.bytes_per_sample

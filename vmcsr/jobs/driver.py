@@ -1,6 +1,5 @@
 """From a job to the plugin's state and driver."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from vmcsr.jobs.system import build_hamiltonian, build_sampler
 from vmcsr.netket import checkpoint
 from vmcsr.netket.leaves import from_arrays, to_arrays
 from vmcsr.optim import StepControl
+from vmcsr.parallel.resources import usable_memory
 
 # Parameters, force, direction, previous direction and CG's vectors.
 _COPIES_OF_PARAMETERS = 8
@@ -34,7 +34,7 @@ def build_problem(job: Job, *, warn: bool) -> tuple[Job, Any, Any, Any]:
 
 def _check_size(job: Job, model: Any, hilbert: Any) -> None:
     """Refuse, before allocating, a job whose parameters alone exceed the machine."""
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    memory = usable_memory()
     if isinstance(model, nn.Module) and "ansatz" not in job.sources:
         leaves = jax.tree.leaves(jax.eval_shape(model.init, jax.random.key(0), jnp.ones((1, hilbert.size))))
         if _COPIES_OF_PARAMETERS * sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) > memory:

@@ -1,10 +1,7 @@
 """`vmcsr plan`: a job's parameters, solver and memory, without running it."""
 
-import contextlib
-import os
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,6 +14,7 @@ from vmcsr.jobs.job import Job
 from vmcsr.netket import private
 from vmcsr.optim.control import FIRST_SHIFT
 from vmcsr.parallel import Communicator
+from vmcsr.parallel.resources import usable_memory
 from vmcsr.solve.dispatch import Request
 
 # Measured: Python with JAX, NetKet and numba, the compiled code, and the chunks of local energies.
@@ -111,11 +109,3 @@ def plan_job(job: Job, state: Any, ranks: int) -> JobPlan:
     per_sample = 8 * probes[0].nbytes + 200
     numbers = {"sampling.samples": counts[0], "measure.samples": job["measure"]["samples"] / ranks}
     return JobPlan(found, ranks, counts[0], {key: number * per_sample for key, number in numbers.items()})
-
-
-def usable_memory() -> float:
-    """The host's memory, or less where a container limits it."""
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    with contextlib.suppress(OSError, ValueError):
-        return min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return memory

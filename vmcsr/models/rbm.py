@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmcsr.errors import InputError
+from vmcsr.models.log_cosh import sum_log_cosh
 from vmcsr.models.ratios import Ratios
-from vmcsr.models.rbm_ratios import RBMRatios, log_cosh, log_sum
+from vmcsr.models.rbm_ratios import RBMRatios, log_sum
+from vmcsr.qgt.arithmetic import matmul
 from vmcsr.sampling.rbm_tables import RBMSum
 
 _NEGLIGIBLE = 1e-12  # Character tables are computed, so their zeros and real entries carry rounding.
@@ -82,8 +84,9 @@ class SymmetricRBM(nn.Module):
 
         # The symmetries act on the input, so that the weights feed one matrix product.
         permutations, signs, coefficients = _terms(self, weights.dtype)
-        images = samples[..., permutations].astype(weights.dtype) * signs[:, None]
-        return log_sum(images @ visible + log_cosh(images @ weights + hidden).sum(axis=-1), coefficients)
+        images = (samples[..., permutations].astype(weights.real.dtype) * signs[:, None]).reshape(-1, n_sites)
+        terms = matmul(images, visible[:, None])[:, 0] + sum_log_cosh(matmul(images, weights) + hidden)
+        return log_sum(terms.reshape(*samples.shape[:-1], len(signs)), coefficients)
 
     @nn.nowrap
     def ratios(self, n_sites: int, local_states: tuple[float, ...]) -> Ratios:

@@ -11,13 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from vmcsr.models.log_cosh import sum_log_cosh
 from vmcsr.sampling.rbm_tables import RBMSum
-
-
-def log_cosh(theta: jax.Array) -> jax.Array:
-    """log cosh θ up to a multiple of 2πi, for any real or complex θ."""
-    theta = jnp.where(theta.real < 0, -theta, theta)
-    return theta + jnp.log1p(jnp.exp(-2 * theta)) - jnp.log(2.0)
 
 
 def log_sum(log_terms: jax.Array, coefficients: Any) -> jax.Array:
@@ -71,7 +66,7 @@ class RBMRatios(abc.ABC):
 
 
 def _complete(tables: RBMSum, theta: jax.Array, linear: jax.Array) -> _Cache:
-    log_terms = linear + log_cosh(theta).sum(axis=-1)
+    log_terms = linear + sum_log_cosh(theta)
     log_psi = log_terms[:, 0] if log_terms.shape[1] == 1 else log_sum(log_terms, tables.coefficients)
     return _Cache(theta, linear, log_psi)
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from vmcsr.errors import InputError
 from vmcsr.models import geometry
+from vmcsr.models.log_cosh import sum_log_cosh
 from vmcsr.models.settings import require_count, require_counts, require_per_axis, require_real, require_sites
 
 
@@ -17,11 +18,6 @@ def _normalise(h: jax.Array) -> jax.Array:
     """Layer normalisation. A dense layer always follows, and takes the place of its scale and bias."""
     h = h - h.mean(axis=-1, keepdims=True)
     return h * jax.lax.rsqrt(jnp.mean(h * h, axis=-1, keepdims=True) + 1e-6)
-
-
-def _log_cosh(z: jax.Array) -> jax.Array:
-    z = jnp.where(z.real < 0, -z, z)  # so that exp cannot overflow
-    return z + jnp.log1p(jnp.exp(-2 * z)) - math.log(2)
 
 
 class Block(nn.Module):
@@ -108,4 +104,4 @@ class ViT(nn.Module):
         angles = dense(kernel_init=small, name="real")(z)
         if self.complex_output:
             angles = jax.lax.complex(angles, dense(kernel_init=small, name="imaginary")(z))
-        return _log_cosh(angles).sum(axis=1).reshape(samples.shape[:-1])
+        return sum_log_cosh(angles).reshape(samples.shape[:-1])

@@ -14,8 +14,9 @@ from netket.callbacks import AbstractCallback, RunFinished, StopRun
 from netket.utils import struct
 
 from vmcsr.netket import private
-from vmcsr.netket.leaves import checksum, from_arrays, to_arrays
+from vmcsr.netket.leaves import from_arrays, to_arrays
 from vmcsr.parallel import Communicator, announce
+from vmcsr.parallel.communicator import fingerprint
 
 _HOOKS = (
     "on_run_start",
@@ -121,13 +122,13 @@ class Agreement:
         if hook not in self.hooks:
             return False
         state = arguments[-1].state
-        bits = checksum(state.variables) if hook == "on_step_end" else 0
+        bits = hook == "on_step_end" and self.comm.size > 1 and fingerprint(state.variables)
         notes = self.comm.host_gather((self.stop, self.repeat, self.failure is not None, bits))
-        stops, repeats, failures, checksums = zip(*notes, strict=True)
+        stops, repeats, failures, fingerprints = zip(*notes, strict=True)
         self.repeat = False
         if any(failures):
             self.raise_failure()
-        if len(set(checksums)) > 1:
+        if len(set(fingerprints)) > 1:
             adopt_rank_zero(state, self.comm)
             if not self.drifted:
                 announce(

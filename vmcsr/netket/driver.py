@@ -196,9 +196,9 @@ class VMC_SR(private.Driver):
         with self.comm.together():
             batch = batch_of(state, self.comm)
             sampled = time.perf_counter()
-            values = _exact_local_energies(state, hamiltonian) if exact else state.local_estimators(hamiltonian).data
-            values, logarithms = np.asarray(values), reweighting.log_weights(state)
-        weights = reweighting.normalised(logarithms, self.comm)
+            found = None if exact else state.local_estimators(hamiltonian)
+            values = _exact_local_energies(state, hamiltonian) if found is None else np.asarray(found.data)
+        weights = reweighting.normalised(getattr(found, "log_weights", None), self.comm)
         if exact:
             statistics, acceptance = state.expect(hamiltonian), None
         else:

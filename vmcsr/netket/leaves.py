@@ -1,6 +1,5 @@
 """Pytrees as flat dictionaries of NumPy arrays, for files and fingerprints."""
 
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,14 +39,6 @@ def from_arrays(template: Any, arrays: Mapping[str, np.ndarray], what: str) -> A
     return jax.tree.unflatten(
         structure, [_like(leaf, arrays[name]) for name, leaf in zip(expected, leaves, strict=True)]
     )
-
-
-def checksum(tree: Any) -> int:
-    """A quick checksum of the bits of all leaves."""
-    value = 0
-    for array in to_arrays(tree).values():
-        value = zlib.crc32(array.tobytes(), value)
-    return value
 
 
 def is_finite(tree: Any) -> bool:

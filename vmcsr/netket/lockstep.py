@@ -17,9 +17,8 @@ import netket as nk
 from vmcsr.errors import InputError, VmcsrWarning
 from vmcsr.netket import fingerprint, private
 from vmcsr.netket.agreement import Agreement, adopt_rank_zero
-from vmcsr.netket.leaves import checksum
 from vmcsr.netket.state import MCState
-from vmcsr.parallel import Communicator, announce, get_communicator, launched
+from vmcsr.parallel import Communicator, announce, communicator, get_communicator, launched
 
 
 @functools.cache
@@ -103,7 +102,7 @@ def require_one_problem(state: Any, hamiltonian: Any, comm: Communicator) -> Non
             )
     if isinstance(state, MCState):
         state.require_same_on_all_ranks()
-    elif len(set(comm.host_gather(checksum(state.variables)))) > 1:
+    elif len(set(comm.host_gather(communicator.fingerprint(state.variables)))) > 1:
         # NetKet's FullSumState cannot share a seed that it was not given.
         adopt_rank_zero(state, comm)
         announce("The ranks' initial parameters differ; all take those of rank 0.")

@@ -4,7 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from vmcsr.netket import private
 from vmcsr.parallel import Communicator
+from vmcsr.sampling.amplitude import FullPass
+from vmcsr.sampling.local_energy import log_amplitudes
 
 
 def log_weights(state: Any) -> np.ndarray | None:
@@ -13,8 +16,7 @@ def log_weights(state: Any) -> np.ndarray | None:
         return None
     samples = np.asarray(state.samples)
     flat = samples.reshape(-1, samples.shape[-1])
-    size = state.chunk_size or len(flat)
-    log_psi = np.concatenate([state.log_value(flat[start : start + size]) for start in range(0, len(flat), size)])
+    log_psi = log_amplitudes(FullPass(private.apply_function(state)), state.variables, flat, state.chunk_size)
     return (2 - state.power) * log_psi.real.reshape(samples.shape[:-1])
 
 

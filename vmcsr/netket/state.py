@@ -20,6 +20,7 @@ from vmcsr.netket.leaves import is_key
 from vmcsr.netket.movement import Movement
 from vmcsr.netket.streams import side_stream, stream_of, with_stream
 from vmcsr.parallel import announce, get_communicator
+from vmcsr.qgt.unique import check_unique
 
 _Stock = nk.vqs.MCState
 _NO_WEIGHTS = "This part of NetKet would take samples of |ψ|^power for samples of |ψ|². Set the state's power to 2."
@@ -58,8 +59,7 @@ class MCState(private.State):
         comm: Any = None,
         **arguments: Any,
     ) -> None:
-        if unique != "auto" and not isinstance(unique, bool):
-            raise InputError(f'unique must be "auto", True or False, not {unique!r}.')
+        check_unique(unique)
         if memory_gb is not None and not memory_gb > 0:
             raise InputError(f"memory_gb must be positive, not {memory_gb!r}.")
         require_one_device()

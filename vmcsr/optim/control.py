@@ -7,8 +7,10 @@ With ‖v‖² = v†X†Xv the Fubini-Study metric of the new samples, d the la
   which is where the stiffest modes are about to become unstable.
 - overfit = ‖d‖² on the new samples over ‖d‖² on those that d was fitted to. It is near 1 unless the shift is
   so small that d follows the noise of its samples. The shift follows it to a value a little above 1.
+  Rare samples near the zeros of ψ hide that, since they lengthen d on its own samples. So the shift λ also has
+  a floor, which bounds what noise can add to a step's squared Euclidean length: rate² Var(E) / (N λ).
 
-Both are ratios, so no scale of energy or of system size enters, and both are averaged over tens of steps by
+These are ratios, so no scale of energy or of system size enters, and they are averaged over tens of steps by
 the small gains. The step is bounded by a radius in the same metric, which follows the length of recent steps.
 """
 
@@ -24,6 +26,7 @@ from vmcsr.solve.options import check_count, checked_number
 SLOPE_TARGET, RATE_GAIN = -0.15, 0.2
 OVERFIT_TARGET, SHIFT_GAIN = 1.4, 0.5
 FIRST_SHIFT, LEAST_SHIFT, LARGEST_SHIFT = 1e-2, 1e-5, 0.1
+LARGEST_NOISE = 1e-3
 FIRST_RADIUS, LARGEST_RADIUS = 0.1, 0.5
 RADIUS_OVER_RECENT = 1.5
 ANNEALED_PART, LAST_RATE = 0.4, 0.05
@@ -64,11 +67,12 @@ class Control(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """On the new samples: ‖d'‖, ‖d‖ and F'†d."""
+    """On the new samples: ‖d'‖, ‖d‖, F'†d, and Var(E) / N, or 0 where the control's rate is not the one in use."""
 
     length: float
     last_length: float
     slope: float
+    noise: float = 0.0
 
 
 def adapt(control: Control, seen: Observation, progress: float) -> Control:
@@ -86,6 +90,8 @@ def adapt(control: Control, seen: Observation, progress: float) -> Control:
     recent = 0.7 * control.recent + 0.3 * length if control.recent else length
     if recent:
         rate = min(rate or FIRST_RADIUS / recent, LARGEST_RADIUS / recent)
+    # The floor is approached by steps, since one outlier can multiply the variance.
+    shift = max(shift, min(rate**2 * seen.noise / LARGEST_NOISE, 2 * control.shift))
     return Control(rate, min(max(shift, LEAST_SHIFT), LARGEST_SHIFT), seen.length, recent)
 
 

@@ -102,6 +102,7 @@ class NaturalGradient:
         }
         self._request = Request("pinv" if snr else solver, tol, maxiter, preconditioner)
         self._said: set[str] = set()
+        self._last_mode: str | None = None
 
     def init(self, params: Any) -> State:
         """The state before the first step: an opaque pytree."""
@@ -152,9 +153,9 @@ class NaturalGradient:
             diag_scale=scale,
             **rows,
             **self._tensor_options,
+            _last_mode=self._last_mode,
         )
-        if tensor.mode == "complex":  # it always fits, so there is no more to find out
-            self._tensor_options["mode"] = "complex"
+        self._last_mode = tensor.mode
         system = system_of(tensor)
         jacobian, plan = system.jacobian, system.jacobian.plan
         if self._march:
@@ -174,9 +175,11 @@ class NaturalGradient:
         self._report(info, shift_adapts)
 
         result = direction = from_columns(plan, x)
-        if shift_adapts or (self._step_control and self._step_control.learning_rate == "auto"):
-            seen = Observation(*map(float, np.asarray(_observe(jacobian, x, previous, force))))
-            control = controls.adapt(control, seen, progress)
+        rate_adapts = bool(self._step_control and self._step_control.learning_rate == "auto")
+        if shift_adapts or rate_adapts:
+            *figures, variance, share = map(float, np.asarray(_observe(jacobian, x, previous, force, e)))
+            noise = variance / n_samples if n_samples else variance * share
+            control = controls.adapt(control, Observation(*figures, noise=noise * rate_adapts), progress)
             control = control if shift_adapts else control._replace(shift=state.control.shift)
         if self._step_control:
             rate = self._rate(self._step_control, step, control, progress, np.asarray(x))
@@ -229,12 +232,13 @@ def _with_momentum(force: jax.Array, mu: float, regulariser: jax.Array, previous
 
 
 @jax.jit
-def _observe(jacobian: Jacobian, direction: jax.Array, previous: jax.Array, force: jax.Array) -> jax.Array:
-    """An `Observation`, the same on all ranks."""
+def _observe(jacobian: Jacobian, direction: jax.Array, previous: jax.Array, force: jax.Array, e: Any) -> jax.Array:
+    """The first figures of an `Observation`, Var(E) and Σ p², the same on all ranks."""
     squares = jax.lax.map(lambda v: (abs(jacobian.times(v)) ** 2).sum(), jnp.stack([direction, previous]))
     slope = jnp.vdot(force, previous).real * (jacobian.comm.rank == 0)
-    squares, slope = jacobian.comm.sum((squares, slope))
-    return jnp.append(jnp.sqrt(squares), slope)
+    others = jnp.array([slope, (abs(e) ** 2).sum() / 4, (jacobian.weights**2).sum()])
+    squares, others = jacobian.comm.sum((squares, others))
+    return jnp.append(jnp.sqrt(squares), others)
 
 
 @jax.jit

@@ -1,8 +1,10 @@
-"""Divide a host's cores and GPUs among the ranks on it."""
+"""What a host has, and how its cores and GPUs are divided among the ranks on it."""
 
+import contextlib
 import glob
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 from vmcsr.parallel.messages import announce
@@ -15,6 +17,14 @@ def usable_cores() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
+
+
+def usable_memory() -> float:
+    """The host's memory, or less where a container limits it."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with contextlib.suppress(OSError, ValueError):
+        return min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return memory
 
 
 def divide_host(host: Any) -> None:

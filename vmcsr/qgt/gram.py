@@ -43,7 +43,7 @@ def own_rows(jacobian: Jacobian, y: jax.Array) -> jax.Array:
 class Gram:
     """K in the real dtype `precision`, with column weights W = diag(`column_weights`). Collective.
 
-    `edges` are those of the panels that will be asked for.
+    `edges` are those of the panels that will be asked for. Rows are formed and multiplied in `row_precision`.
     """
 
     def __init__(
@@ -51,6 +51,7 @@ class Gram:
         jacobian: StoredJacobian,
         column_weights: jax.Array | None,
         precision: Any,
+        row_precision: Any,
         edges: tuple[int, ...],
     ) -> None:
         self.comm, self.size = jacobian.comm, edges[-1]
@@ -70,11 +71,13 @@ class Gram:
             # XLA would form all rows at once. Made to wait for the last group, this one takes over its memory.
             after = 1 + 0 * sum(panel[0, 0].real for panel in self.from_rows.values())
             rows = [
-                _rows(block, mean, after * root_p, precision) * scale.astype(precision) for block, mean, scale in group
+                _rows(block, mean, after * root_p, row_precision) * scale.astype(row_precision)
+                for block, mean, scale in group
             ]
             r = _some_columns_of_all_rows(jacobian, jnp.concatenate(rows, axis=2))
             for start, stop in pairwise(edges):
-                self.from_rows[start] = self.from_rows.get(start, 0) + matmul(r[start:], r[start:stop].conj().T)
+                term = to_precision(matmul(r[start:], r[start:stop].conj().T), precision)
+                self.from_rows[start] = self.from_rows.get(start, 0) + term
 
         def gathered(x: jax.Array) -> jax.Array:
             return from_all_ranks(jacobian, self.comm.gather(to_precision(x, precision)))

@@ -1,5 +1,6 @@
 """Which of the modes real, complex and holomorphic give the right S for a model."""
 
+import itertools
 from functools import partial
 from typing import Any
 
@@ -13,40 +14,45 @@ from vmcsr.qgt.chunks import sum_chunks
 from vmcsr.qgt.layout import Layout
 from vmcsr.qgt.plan import Model
 
-_PROBES = 128
+# Samples in one probe, and how many probes are made at each point.
+_SAMPLES, _PROBES = 32, 4
 
 
 def fitting_modes(
-    model: Model, params: Any, model_state: Any, batch: Batch, *, center: bool, chunk_size: int
+    model: Model, params: Any, model_state: Any, batch: Batch, *, center: bool, chunk_size: int, thorough: bool = True
 ) -> set[str]:
     """The modes that fit a complex log ψ on this rank's samples.
 
     With B(w) the vector-Jacobian product for a real w, log ψ is holomorphic if B(iw) = i B(w) (the
     Cauchy-Riemann equations), and Im(O − ⟨O⟩) = 0 if B(iw) = 0 whenever Σw = 0. Both are tried at the
-    parameters and at a perturbed point, since an initial point can be special.
+    parameters and at a perturbed point, since an initial point can be special. The later steps of a run need
+    not be `thorough`: they make one probe, at the parameters.
     """
-    layout = model.layout
-    n = len(batch.samples)
-    spread = np.linspace(0, n - 1, min(n, _PROBES - 1)).astype(int)
-    # The reference sample is on every rank, so a phase that only differs between ranks shows too.
-    probes = np.concatenate([batch.reference[None], batch.samples[spread]])
+    layout, n = model.layout, len(batch.samples)
+    size = min(n, _SAMPLES - 1)
+    count = min(_PROBES, -(-n // size)) if thorough else 1
+    spreads = np.linspace(0, n - 1, size * count).astype(int).reshape(size, count).T
     random = np.random.default_rng(0)
-    w = random.normal(size=len(probes))
-    centred = w - w.mean() if center else w
+    w = random.normal(size=size + 1)
+    cotangents = np.stack([w, 1j * w, 1j * (w - w.mean() if center else w)], axis=1)
     leaves = [np.asarray(leaf, dtype) for leaf, dtype in zip(jax.tree.leaves(params), layout.dtypes, strict=True)]
+    points = [leaves, [_perturbed(leaf, random) for leaf in leaves]] if thorough else [leaves]
     eps = max(np.finfo(dtype).eps for dtype in layout.dtypes)
 
     fits = {"real", "complex", "holomorphic"} if layout.all_complex else {"real", "complex"}
-    for point in (leaves, [_perturbed(leaf, random) for leaf in leaves]):
+    for point, spread in itertools.product(points, spreads):
+        # The reference sample is on every rank, so a phase that only differs between ranks shows too.
+        probes = np.concatenate([batch.reference[None], batch.samples[spread]])
         tree = layout.structure.unflatten(point)
-        cotangents = np.stack([w, 1j * w, 1j * centred], axis=1)
-        size, mismatch, phase = np.asarray(_probe(model, chunk_size, tree, model_state, probes, cotangents)).T
+        norm, mismatch, phase = np.asarray(_probe(model, chunk_size, tree, model_state, probes, cotangents)).T
         # Each leaf is held to its own scale. A comparison with NaN is false: such a point shows nothing.
-        noise = 4 * eps ** (2 / 3) * size + 100 * eps * np.linalg.norm(size)
+        noise = 4 * eps ** (2 / 3) * norm + 100 * eps * np.linalg.norm(norm)
         if (mismatch > noise).any():
             fits.discard("holomorphic")
         if (phase > noise).any():
             fits.discard("real")
+        if len(fits) == 1:
+            break
     return fits
 
 

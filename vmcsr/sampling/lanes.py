@@ -2,11 +2,13 @@
 
 LLVM does not vectorise a product of complex numbers by itself. With these values one kernel source serves
 float64 and complex128, on whatever vector width the processor has. They support ``+`` and ``*``.
+In memory too, eight real parts come before their imaginary parts, which saves a shuffle for each load.
 """
 
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import models, overload, register_model
@@ -58,23 +60,35 @@ def _times(builder: Any, left: list[Any], right: list[Any]) -> list[Any]:
     return [builder.fsub(rr, ii, flags=_FUSE), builder.fadd(ri, ir_, flags=_FUSE)]
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
+def _addresses(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> list[Any]:
     data = context.make_array(array_type)(context, builder, array).data
-    memory = ir.VectorType(ir.DoubleType(), WIDTH * Lanes(array_type.dtype).parts)
-    return builder.bitcast(builder.gep(data, [start]), memory.as_pointer())
+    first = builder.bitcast(builder.gep(data, [start]), _PART.as_pointer())
+    return [builder.gep(first, [ir.IntType(32)(part)]) for part in range(Lanes(array_type.dtype).parts)]
+
+
+def _scalar(context: Any, builder: Any, dtype: Any, parts: list[Any], lane: Any) -> Any:
+    scalars = [builder.extract_element(part, lane) for part in parts]
+    if len(scalars) == 1:
+        return scalars[0]
+    number = context.make_complex(builder, dtype)
+    number.real, number.imag = scalars
+    return number._getvalue()
+
+
+def in_lanes(array: np.ndarray) -> np.ndarray:
+    """A copy with its numbers where `load` reads them. The last axis must be a multiple of WIDTH."""
+    parts = np.ascontiguousarray(array).view(np.float64).reshape(-1, WIDTH, array.itemsize // 8)
+    return parts.swapaxes(1, 2).flatten().view(array.dtype).reshape(array.shape)
 
 
 @intrinsic
 def load(_: Any, array: Any, start: Any) -> Any:
-    """``array.flat[start : start + WIDTH]`` of a C-contiguous array, unchecked."""
-    lanes = Lanes(array.dtype)
+    """Entries ``start`` to ``start + WIDTH`` of a C-contiguous array, unchecked. WIDTH must divide ``start``."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        raw = builder.load(_address(context, builder, array, *arguments), align=8)
-        n = lanes.parts
-        return _join(builder, [_shuffle(builder, raw, raw, range(part, n * WIDTH, n)) for part in range(n)])
+        return _join(builder, [builder.load(at, align=8) for at in _addresses(context, builder, array, *arguments)])
 
-    return (lanes(array, types.intp), emit) if array.layout == "C" else None
+    return (Lanes(array.dtype)(array, types.intp), emit) if array.layout == "C" else None
 
 
 @intrinsic
@@ -82,14 +96,23 @@ def store(_: Any, array: Any, start: Any, value: Any) -> Any:
     """Write ``value`` where `load` would read it."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        parts = _split(builder, arguments[2])
-        order = [lane + part * WIDTH for lane in range(WIDTH) for part in range(len(parts))]
-        raw = _shuffle(builder, parts[0], parts[-1], order)
-        builder.store(raw, _address(context, builder, array, *arguments[:2]), align=8)
+        addresses = _addresses(context, builder, array, *arguments[:2])
+        for part, at in zip(_split(builder, arguments[2]), addresses, strict=True):
+            builder.store(part, at, align=8)
         return context.get_dummy_value()
 
     fits = array.layout == "C" and array.dtype == value.dtype
     return (types.none(array, types.intp, value), emit) if fits else None
+
+
+@intrinsic
+def lane(_: Any, value: Any, index: Any) -> Any:
+    """One of the numbers."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _scalar(context, builder, value.dtype, _split(builder, arguments[0]), arguments[1])
+
+    return value.dtype(value, types.intp), emit
 
 
 @intrinsic
@@ -129,12 +152,7 @@ def product(_: Any, value: Any) -> Any:
             low = [_shuffle(builder, part, part, range(width // 2)) for part in parts]
             high = [_shuffle(builder, part, part, range(width // 2, width)) for part in parts]
             parts, width = _times(builder, low, high), width // 2
-        scalars = [builder.extract_element(part, ir.IntType(32)(0)) for part in parts]
-        if len(scalars) == 1:
-            return scalars[0]
-        number = context.make_complex(builder, value.dtype)
-        number.real, number.imag = scalars
-        return number._getvalue()
+        return _scalar(context, builder, value.dtype, parts, ir.IntType(32)(0))
 
     return value.dtype(value), emit
 

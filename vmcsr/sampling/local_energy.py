@@ -84,6 +84,18 @@ def local_energies(
     return energies.astype(dtype, copy=False)[inverse].reshape(samples.shape[:-1])
 
 
+def log_amplitudes(full_pass: FullPass, variables: Any, x: np.ndarray, chunk_size: int | None = None) -> np.ndarray:
+    """log ψ of the rows of ``x``, in chunks like those of the local energies."""
+    budget = _DEFAULT_BUDGET_GB * 1e9 / thread_count()
+    chunk = _chunk_size(budget, min(chunk_size or len(x), len(x)), footprint(full_pass, variables, x).work_bytes)
+    return _in_chunks(full_pass, variables, x, chunk)
+
+
+def _in_chunks(full_pass: FullPass, variables: Any, x: np.ndarray, chunk: int) -> np.ndarray:
+    chunks = (_padded(x[start : start + chunk], chunk) for start in range(0, len(x), chunk))
+    return np.concatenate([np.asarray(build_cache(full_pass, variables, some)) for some in chunks])[: len(x)]
+
+
 def _block_size(
     operator: Operator, amplitude: Amplitude, variables: Any, x: np.ndarray, budget: float, limit: int | None
 ) -> int:
@@ -97,12 +109,12 @@ def _block_size(
     return _power_of_two(min(most, budget / 2 / sample_bytes))
 
 
-def _chunk_size(plan: _Plan, row_bytes: int) -> int:
+def _chunk_size(budget: float, limit: int | None, row_bytes: int) -> int:
     if on_cpu():
-        size = min(_MAX_CPU_CHUNK, min(plan.budget / 2, _CPU_CHUNK_BYTES) / row_bytes)
+        size = min(_MAX_CPU_CHUNK, min(budget / 2, _CPU_CHUNK_BYTES) / row_bytes)
     else:
-        size = min(_BLOCK_CONNECTIONS, plan.budget / 2 / row_bytes)
-    return min(_power_of_two(size), plan.chunk_size or _BLOCK_CONNECTIONS)
+        size = min(_BLOCK_CONNECTIONS, budget / 2 / row_bytes)
+    return min(_power_of_two(size), limit or _BLOCK_CONNECTIONS)
 
 
 def _power_of_two(at_most: float) -> int:
@@ -140,24 +152,20 @@ def _off_diagonal_sums(plan: _Plan, x: np.ndarray, connections: Connections) -> 
 
 
 def _by_full_passes(plan: _Plan, full_pass: FullPass, x: np.ndarray, connections: Connections) -> np.ndarray:
-    chunk = _chunk_size(plan, footprint(full_pass, plan.variables, x).work_bytes)
+    chunk = _chunk_size(plan.budget, plan.chunk_size, footprint(full_pass, plan.variables, x).work_bytes)
     configurations = np.concatenate([x, connections.targets(x)])
     inverse: Any = slice(None)
     if plan.unique:
         index, inverse = first_occurrences(configurations)
         configurations = configurations[index]
-    parts = [
-        np.asarray(build_cache(full_pass, plan.variables, _padded(configurations[start : start + chunk], chunk)))
-        for start in range(0, len(configurations), chunk)
-    ]
-    log_psi = np.concatenate(parts)[: len(configurations)][inverse]
+    log_psi = _in_chunks(full_pass, plan.variables, configurations, chunk)[inverse]
     with np.errstate(invalid="ignore"):
         return log_psi[len(x) :] - log_psi[connections.rows]
 
 
 def _by_ratios(plan: _Plan, ratios: Ratios, x: np.ndarray, connections: Connections) -> np.ndarray:
     n_moves, n_changed = connections.sites.shape
-    chunk = _chunk_size(plan, footprint(ratios, plan.variables, x, n_changed).work_bytes)
+    chunk = _chunk_size(plan.budget, plan.chunk_size, footprint(ratios, plan.variables, x, n_changed).work_bytes)
     block = jax.device_put(_padded(x, plan.block))
     cache = build_cache(ratios, plan.tables, block)
     size = n_moves + -n_moves % chunk

@@ -9,16 +9,17 @@ import numba
 import numpy as np
 
 from vmcsr.sampling.kernels import kernel
-from vmcsr.sampling.lanes import WIDTH, load, ones_like, product, reciprocal, store
+from vmcsr.sampling.lanes import WIDTH, lane, load, ones_like, product, reciprocal, store
 
 _REFRESH_EVERY = 256  # Accepted moves; each adds a few roundings to p and q.
 _SMALLEST_TERM = 1e-100  # Below this, the next move could take a term to zero for good.
 
-_inlined = numba.njit(inline="always")
+# These allocate nothing. Left to count references to their arrays, they take three times as long.
+_inlined = numba.njit(forceinline=True, error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False)
 
 
 class Factors(NamedTuple):
-    """All float64 or all complex128. M is a multiple of the SIMD width."""
+    """All float64 or all complex128. M is a multiple of the SIMD width, and that axis is `in_lanes`."""
 
     hidden: np.ndarray  # F (R, 2d − 1, M), by step + d − 1
     visible: np.ndarray  # (R, 2d − 1), likewise
@@ -71,9 +72,9 @@ def _refresh(factors: Factors, levels: np.ndarray, p: np.ndarray, q: np.ndarray,
     for g in range(n_terms):
         for site in range(len(levels)):
             exponents[g] += factors.slope[images[g, site]] * levels[site]
-        running = q[g, 0] * 0 + 1
+        running = lane(ones_like(q), 0)
         for j in range(n_units):
-            running *= q[g, j]
+            running *= lane(load(q, g * n_units + j - j % WIDTH), j % WIDTH)
             if not 1e-50 < _size(running) < 1e50:
                 exponents[g] -= np.log(_size(running))
                 running *= 1 / _size(running)
@@ -85,33 +86,52 @@ def _refresh(factors: Factors, levels: np.ndarray, p: np.ndarray, q: np.ndarray,
 
 
 @_inlined
-def _locate(factors: Factors, g: int, sites: np.ndarray, steps: np.ndarray, starts: np.ndarray) -> complex:
-    """Note where term g's rows of F start for this move, and return its visible factor."""
+def _site(factors: Factors, g: int, site: int, step: int) -> tuple[int, complex]:
+    """Where term g's row of F starts for a step of one site, and its visible factor."""
     _, n_steps, n_units = factors.hidden.shape
-    visible = factors.visible[0, n_steps // 2]  # One, in the right type.
-    for k in range(len(sites)):
-        row, column = factors.images[g, sites[k]], n_steps // 2 + steps[k]
-        starts[k] = (row * n_steps + column) * n_units
-        visible *= factors.visible[row, column]
-    return visible
+    # Unsigned indices spare numba its test for negative ones.
+    row, column = np.uint32(factors.images[np.uint32(g), np.uint32(site)]), np.uint32(n_steps // 2 + step)
+    return (np.int64(row) * n_steps + np.int64(column)) * n_units, factors.visible[row, column]
 
 
 @_inlined
-def _moved_p(hidden: np.ndarray, starts: np.ndarray, p: np.ndarray, base: int, j: int) -> complex:
-    """p · F, for the lanes of units from j on."""
-    lanes = load(p, base + j) * load(hidden, starts[0] + j)
-    for k in range(1, len(starts)):
-        lanes = lanes * load(hidden, starts[k] + j)
-    return lanes
+def _ratio(
+    factors: Factors, sites: np.ndarray, steps: np.ndarray, move: int, p: np.ndarray, q: np.ndarray, g: int
+) -> complex:
+    """Term g after a move, over itself before. Flips and exchanges have loops of their own, for speed."""
+    hidden, base, lanes = factors.hidden, g * p.shape[1], ones_like(p)
+    first, visible = _site(factors, g, sites[move, 0], steps[move, 0])
+    if sites.shape[1] == 1:
+        for j in range(0, p.shape[1], WIDTH):
+            lanes = lanes * (load(q, base + j) + load(p, base + j) * load(hidden, first + j))
+    elif sites.shape[1] == 2:
+        second, other = _site(factors, g, sites[move, 1], steps[move, 1])
+        visible *= other
+        for j in range(0, p.shape[1], WIDTH):
+            lanes = lanes * (load(q, base + j) + load(p, base + j) * load(hidden, first + j) * load(hidden, second + j))
+    else:
+        for k in range(1, sites.shape[1]):
+            visible *= _site(factors, g, sites[move, k], steps[move, k])[1]
+        for j in range(0, p.shape[1], WIDTH):
+            moved = load(p, base + j)
+            for k in range(sites.shape[1]):
+                moved = moved * load(hidden, _site(factors, g, sites[move, k], steps[move, k])[0] + j)
+            lanes = lanes * (load(q, base + j) + moved)
+    return visible * product(lanes)
 
 
 @_inlined
-def _hidden_ratio(hidden: np.ndarray, starts: np.ndarray, p: np.ndarray, q: np.ndarray, g: int) -> complex:
-    base = g * p.shape[1]
-    lanes = ones_like(p)
+def _accept(factors: Factors, sites: np.ndarray, steps: np.ndarray, p: np.ndarray, q: np.ndarray, g: int) -> None:
+    """Update term g's p and q for a flip or an exchange."""
+    base, last = g * p.shape[1], sites.shape[1] - 1
+    first, second = _site(factors, g, sites[0, 0], steps[0, 0])[0], _site(factors, g, sites[0, last], steps[0, last])[0]
     for j in range(0, p.shape[1], WIDTH):
-        lanes = lanes * (load(q, base + j) + _moved_p(hidden, starts, p, base, j))
-    return product(lanes)
+        new_p, old_q = load(p, base + j) * load(factors.hidden, first + j), load(q, base + j)
+        if last:
+            new_p = new_p * load(factors.hidden, second + j)
+        inverse = reciprocal(old_q + new_p)
+        store(p, base + j, new_p * inverse)
+        store(q, base + j, old_q * inverse)
 
 
 @kernel
@@ -126,28 +146,24 @@ def weighted_ratios(
     """Σ weight · ψ(σ')/ψ(σ) for each row of ``x``, over moves that are sorted by row."""
     p, q, terms = np.empty_like(factors.origin), np.empty_like(factors.origin), np.empty_like(factors.offset)
     levels = np.empty(x.shape[1], np.int64)
-    n_changed = sites.shape[1]
-    where, steps, starts = (
-        np.empty(n_changed, np.int64),
-        np.empty(n_changed, np.int64),
-        np.empty(n_changed, np.int64),
-    )
+    steps = np.empty(sites.shape, np.int64)
     sums = np.zeros(len(x), weights.dtype)
-    move = 0
-    while move < len(rows):
-        row = rows[move]
+    end = 0
+    while end < len(rows):
+        row, first = rows[end], end
         for site in range(len(levels)):
             levels[site] = _level(factors, x[row, site])
         _refresh(factors, levels, p, q, terms)
+        while end < len(rows) and rows[end] == row:
+            for k in range(sites.shape[1]):
+                steps[end, k] = _level(factors, values[end, k]) - levels[sites[end, k]]
+            end += 1
         total = sums[row]
-        while move < len(rows) and rows[move] == row:
-            for k in range(n_changed):
-                where[k] = sites[move, k]
-                steps[k] = _level(factors, values[move, k]) - levels[where[k]]
-            for g in range(len(terms)):
-                visible = _locate(factors, g, where, steps, starts)
-                total += weights[move] * terms[g] * (visible * _hidden_ratio(factors.hidden, starts, p, q, g))
-            move += 1
+        for g in range(len(terms)):  # A term at a time, so that its p and q stay in the nearest cache.
+            part = sums[row]
+            for move in range(first, end):
+                part += weights[np.uint32(move)] * _ratio(factors, sites, steps, np.uint32(move), p, q, g)
+            total += terms[g] * part
         psi = terms.sum()
         sums[row] = total * np.conj(psi) * (1 / abs(psi) ** 2)
     return sums
@@ -175,11 +191,7 @@ def sweep(
     terms, new_terms = np.empty_like(factors.offset), np.empty_like(factors.offset)
     levels = np.empty(n_sites, np.int64)
     n_changed = 2 if len(pairs) else 1
-    sites, steps, starts = (
-        np.empty(n_changed, np.int64),
-        np.empty(n_changed, np.int64),
-        np.empty(n_changed, np.int64),
-    )
+    sites, steps = np.empty((1, n_changed), np.int32), np.empty((1, n_changed), np.int64)
     cumulative, new_cumulative = np.empty(len(pairs)), np.empty(len(pairs))
 
     for chain in range(n_chains):
@@ -194,19 +206,19 @@ def sweep(
                 if n_changed == 1:
                     move = min(int(pick * (n_sites * others)), n_sites * others - 1)
                     site, shift = (move, 0) if others == 1 else divmod(move, others)
-                    sites[0] = site
-                    steps[0] = shift + 1 - (others + 1) * (levels[site] + shift >= others)
+                    sites[0, 0] = site
+                    steps[0, 0] = shift + 1 - (others + 1) * (levels[site] + shift >= others)
                 else:
                     pair = 0
                     for candidate in range(len(pairs) - 1):
                         pair += cumulative[candidate] <= pick * total
-                    sites[0], sites[1] = pairs[pair, 0], pairs[pair, 1]
-                    steps[0] = levels[sites[1]] - levels[sites[0]]
-                    steps[1] = -steps[0]
-                    if steps[0] == 0:
+                    sites[0, 0], sites[0, 1] = pairs[pair, 0], pairs[pair, 1]
+                    steps[0, 0] = levels[sites[0, 1]] - levels[sites[0, 0]]
+                    steps[0, 1] = -steps[0, 0]
+                    if steps[0, 0] == 0:
                         continue
                 for k in range(n_changed):
-                    levels[sites[k]] += steps[k]
+                    levels[sites[0, k]] += steps[0, k]
                 odds = 1.0
                 if n_changed == 2:
                     new_total = _open_weight(pairs, weights, levels, new_cumulative)
@@ -214,13 +226,12 @@ def sweep(
 
                 new_psi = psi * 0
                 for g in range(len(terms)):
-                    visible = _locate(factors, g, sites, steps, starts)
-                    new_terms[g] = terms[g] * (visible * _hidden_ratio(factors.hidden, starts, p, q, g))
+                    new_terms[g] = terms[g] * _ratio(factors, sites, steps, 0, p, q, g)
                     new_psi += new_terms[g]
                 squared = (new_psi * np.conj(new_psi)).real / (psi * np.conj(psi)).real
                 if not numbers[chain, done, proposal, 1] < odds * (squared if power == 2 else squared ** (power / 2)):
                     for k in range(n_changed):
-                        levels[sites[k]] -= steps[k]
+                        levels[sites[0, k]] -= steps[0, k]
                     continue
 
                 accepted[chain] += 1
@@ -237,13 +248,7 @@ def sweep(
                 psi = new_psi * (1 / largest)
                 for g in range(len(terms)):
                     terms[g] = new_terms[g] * (1 / largest)
-                    _locate(factors, g, sites, steps, starts)
-                    base = g * p.shape[1]
-                    for j in range(0, p.shape[1], WIDTH):
-                        new_p, old_q = _moved_p(factors.hidden, starts, p, base, j), load(q, base + j)
-                        inverse = reciprocal(old_q + new_p)
-                        store(p, base + j, new_p * inverse)
-                        store(q, base + j, old_q * inverse)
+                    _accept(factors, sites, steps, p, q, g)
             for site in range(n_sites):
                 samples[chain, done, site] = factors.first_state + factors.spacing * levels[site]
     return samples, accepted

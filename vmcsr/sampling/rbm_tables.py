@@ -18,7 +18,7 @@ import numpy as np
 from vmcsr.sampling import rbm_kernels
 from vmcsr.sampling.connections import Connections
 from vmcsr.sampling.kernels import on_cpu
-from vmcsr.sampling.lanes import WIDTH
+from vmcsr.sampling.lanes import WIDTH, in_lanes
 from vmcsr.sampling.rbm_kernels import Factors
 from vmcsr.sampling.rules import Exchange, Rule
 
@@ -63,9 +63,9 @@ def tabulate(tables: Any, local_states: tuple[float, ...]) -> Factors | None:
     linear = visible - weights.sum(axis=1)
     origin = np.exp(2 * (hidden + states[0] * np.einsum("gr,rj->gj", uses, weights)))
     return Factors(
-        hidden=np.exp(2 * steps[:, None] * np.pad(weights, padding)[:, None]),
+        hidden=in_lanes(np.exp(2 * steps[:, None] * np.pad(weights, padding)[:, None])),
         visible=np.exp(steps * linear[:, None]),
-        origin=np.pad(origin, padding)[kinds.ravel()],
+        origin=in_lanes(np.pad(origin, padding))[kinds.ravel()],
         slope=spacing * linear,
         offset=states[0] * np.einsum("gr,r->g", uses, linear)[kinds.ravel()],
         coefficients=np.array(coefficients, dtype),

@@ -16,7 +16,7 @@ from vmcsr.qgt.matrix_free import linearise_jacobian
 from vmcsr.qgt.modes import choose_mode, fitting_modes
 from vmcsr.qgt.plan import Model, Plan, trace_model
 from vmcsr.qgt.stored import store_jacobian
-from vmcsr.solve.cost import DEFAULT_MEMORY_GB
+from vmcsr.solve.cost import budget_bytes
 from vmcsr.solve.options import check_tensor_options, checked_number
 from vmcsr.solve.tensor import GeometricTensor
 
@@ -39,6 +39,7 @@ def geometric_tensor(
     chunk_size: int | None = None,
     memory_gb: float | None = None,
     comm: Any = None,
+    _last_mode: str | None = None,
 ) -> GeometricTensor:
     """S = X†X + diag_shift·I + diag_scale·diag(X†X), with X = √p (O − ⟨O⟩) and O = ∂ log ψ / ∂θ. Collective.
 
@@ -64,7 +65,7 @@ def geometric_tensor(
         check_tensor_options(method, mode, chunk_size, memory_gb)
         shifts = checked_number("diag_shift", diag_shift), checked_number("diag_scale", diag_scale)
         model = _traced(apply_fun, params, model_state, batch.reference)
-        fits = modes_of(model, params, model_state, batch, mode, center, chunk_size)
+        fits = modes_of(model, params, model_state, batch, mode, center, chunk_size, _last_mode)
         options = (method, mode, center, shifts, chunk_size, memory_gb)
         return (model, shifts), (fits, options, comm.size > 1 and fingerprint((params, model_state)))
 
@@ -77,7 +78,7 @@ def geometric_tensor(
 
     arguments = (params, model_state, batch.samples, batch.weights.astype(plan.layout.real_dtype))
     common = {"plan": plan, "comm": comm, "counts": batch.counts, "center": bool(center)}
-    budget = 1e9 * (DEFAULT_MEMORY_GB if memory_gb is None else memory_gb)
+    budget = budget_bytes(memory_gb)
     rows_at_once = min(n, chunk_size or row_chunk_size(plan, budget))
     if method == "matrix_free":
         at_once = min(n, chunk_size or max(1, int(budget / 2 / max(model.program.bytes_per_sample, 1))))
@@ -96,12 +97,19 @@ def modes_of(
     asked: str,
     center: bool,
     chunk_size: int | None,
+    last: str | None = None,
 ) -> set[str]:
-    """The modes that fit on this rank. Only a complex log ψ has to be probed, and "complex" always fits."""
-    if asked == "complex" or model.program.output_dtype.kind != "c":
+    """The modes that fit on this rank. Only a complex log ψ has to be probed, and "complex" always fits.
+
+    `last` is the mode of a run's last step, which only has to be confirmed.
+    """
+    if model.program.output_dtype.kind != "c":
         return {"real", "complex"}
+    if "complex" in (asked, last):
+        return {"complex"}
     at_once = chunk_size or max(1, 16 * _CHUNK_BYTES // model.program.bytes_per_sample)
-    return fitting_modes(model, params, model_state, batch, center=center, chunk_size=at_once)
+    fits = fitting_modes(model, params, model_state, batch, center=center, chunk_size=at_once, thorough=not last)
+    return fits & {last, "complex"} if last else fits
 
 
 def choose_method(model: Model, mode: str, asked: str, n: int, memory_gb: float | None) -> tuple[str, Plan]:
@@ -114,7 +122,7 @@ def choose_method(model: Model, mode: str, asked: str, n: int, memory_gb: float 
         return asked, plan
     needed = n * plan.bytes_per_sample / 1e9
     if asked == "auto":
-        if needed > 0.75 * (DEFAULT_MEMORY_GB if memory_gb is None else memory_gb):
+        if 1e9 * needed > 0.75 * budget_bytes(memory_gb):
             return "matrix_free", model.plan(mode, factored=False)
         return "factored" if plan.layers else "dense", plan
     if memory_gb is not None and needed > memory_gb:

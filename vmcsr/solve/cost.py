@@ -17,8 +17,7 @@ from vmcsr.qgt.gram import stays_factored
 from vmcsr.qgt.plan import Plan
 from vmcsr.solve.panels import panel_edges
 
-DEFAULT_MEMORY_GB = 4.0
-
+_DEFAULT_MEMORY_GB = 4.0
 _FLOPS = 230e9  # of single-precision matrix products
 _COMPLEX_PENALTY = 1.4  # for splitting and joining real and imaginary parts
 _FUSED = 0.5  # the CPU kernel's time for a product, over XLA's
@@ -30,6 +29,11 @@ _NETWORK = 0.5e-9
 _LATENCY = 50e-6  # of a collective, per doubling of the ranks
 _REFINEMENTS = 3
 _LARGEST_SKETCH = 384
+
+
+def budget_bytes(memory_gb: float | None) -> float:
+    """What a solve may hold on one rank."""
+    return 1e9 * (_DEFAULT_MEMORY_GB if memory_gb is None else memory_gb)
 
 
 @dataclass(frozen=True)

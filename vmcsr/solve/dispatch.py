@@ -19,7 +19,7 @@ from vmcsr.solve import choice
 from vmcsr.solve.cg import Outcome, Preconditioner, by_regulariser, conjugate_gradients
 from vmcsr.solve.choice import Choice, Experience, SketchCosts
 from vmcsr.solve.cholesky import factorise_in_parameter_space
-from vmcsr.solve.cost import DEFAULT_MEMORY_GB, Problem
+from vmcsr.solve.cost import Problem, budget_bytes
 from vmcsr.solve.filtered import solve_filtered
 from vmcsr.solve.minsr import factorise_in_sample_space
 from vmcsr.solve.nystrom import sketch
@@ -83,7 +83,7 @@ class Solve:
         self.system, self.request, self.method, self.shift = system, request, method, shift
         self.plan = system.jacobian.plan
         self.problem = Problem(self.plan, system.jacobian.counts, method != "matrix_free", system.is_scaled)
-        self.budget = 1e9 * (DEFAULT_MEMORY_GB if memory_gb is None else memory_gb)
+        self.budget = budget_bytes(memory_gb)
         self.choice = checked_choice(request, self.problem, shift, memory_gb)
         self.eps = float(np.finfo(self.plan.layout.real_dtype).eps)
         self.tol = max(float(request.tol), 10 * self.eps)
@@ -209,7 +209,7 @@ def warn_about(info: SolveInfo, comm: Any, said: set[str]) -> None:
 
 def checked_choice(request: Request, problem: Problem, shift: float, memory_gb: float | None) -> Choice:
     """The solver for a request. One that is forced, and cannot do what is asked, is refused."""
-    solver, budget = request.solver, 1e9 * (DEFAULT_MEMORY_GB if memory_gb is None else memory_gb)
+    solver, budget = request.solver, budget_bytes(memory_gb)
     if callable(request.preconditioner) or request.preconditioner == "nystrom":
         if solver not in ("auto", "cg"):
             raise InputError(f"solver={solver!r} takes no preconditioner. Use solver='cg', or drop it.")
