@@ -1,37 +1,47 @@
-"""Print the tables of docs/performance.md: python -m benchmarks [SECTION ...]
+"""Print the measured tables of the manual: python -m benchmarks [SECTION ...]
 
-Run it on an idle machine. Trained states and NetKet's best configurations are found once, and kept in
+Run it on an idle machine. Trained states, NetKet's best configurations and finished jobs are kept in
 benchmarks/cache/: remove that folder on another machine, or after an upgrade.
 """
 
 import argparse
+import importlib
+import os
 
-from benchmarks import against_quantax, memory, methods, ranks, steps
-from benchmarks.workers import CACHE, in_new_process
+from benchmarks.workers import in_new_process
 
 WORKLOADS = ["tfi", "j1j2", "mlp", "cnn", "vit"]
-SECTIONS = {
-    "steps": lambda names, rounds: steps.main(names or WORKLOADS, rounds),
-    "methods": lambda names, rounds: methods.main(names or WORKLOADS[:2], rounds),
-    "shortcuts": lambda _, rounds: in_new_process("benchmarks.shortcuts:main", rounds),
-    "auto": lambda names, _: in_new_process("benchmarks.auto:main", names),
-    "memory": lambda names, _: memory.main(names or WORKLOADS),
-    "ranks": lambda names, rounds: ranks.main(names or WORKLOADS, rounds),
-    "quantax": lambda names, rounds: against_quantax.main(names or WORKLOADS, rounds),
-}
+# Each is a module with a function main(names, rounds).
+SECTIONS = "steps methods shortcuts ranks auto quantax memory projection results control accuracy".split()  # noqa: SIM905
+# These only start other processes. The rest get one of their own.
+_STARTERS = ("steps", "methods", "ranks", "quantax", "memory", "results")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; default: all")
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS)
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="the workloads or jobs to run; default: all")
     parser.add_argument("--rounds", type=int, default=5, help="timed steps on each side")
+    parser.add_argument("--quick", action="store_true", help="at toy sizes, whose figures mean nothing")
     arguments = parser.parse_args()
     if not set(arguments.sections) <= set(SECTIONS):
         parser.error(f"the sections are {', '.join(SECTIONS)}")
-    CACHE.mkdir(exist_ok=True)
+    if arguments.quick:
+        os.environ["VMCSR_BENCHMARKS_QUICK"] = "1"
+    from benchmarks.results import TARGETS
+    from benchmarks.scale import CACHE, sized
+
+    known = sized([*WORKLOADS, *TARGETS], ["tfi", "ising-6x6"])
+    if not set(arguments.only or ()) <= set(known):
+        parser.error(f"--only takes {', '.join(known)}")
+    CACHE.mkdir(parents=True, exist_ok=True)
     for section in arguments.sections or SECTIONS:
-        SECTIONS[section](arguments.workloads, arguments.rounds)
+        names = [name for name in arguments.only or known if (name in TARGETS) == (section == "results")]
+        module = "benchmarks." + {"quantax": "against_quantax"}.get(section, section)
+        if section in _STARTERS:
+            importlib.import_module(module).main(names, sized(arguments.rounds, 1))
+        else:
+            in_new_process(f"{module}:main", names, sized(arguments.rounds, 1))
 
 
 if __name__ == "__main__":

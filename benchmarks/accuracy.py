@@ -1,10 +1,8 @@
-"""Seconds to a fixed accuracy: our defaults against NetKet with its best rate and shift.
-
-python -m benchmarks.accuracy
+"""Seconds to a fixed accuracy: a job's defaults against NetKet with its best rate and shift.
 
 Both sides have the same ansatz, sampler, samples and seeds. Neither compilation nor the scan is counted, nor
 the exact sums that say how accurate a state is. NetKet runs until its state first reaches the accuracy. Step
-control anneals towards a known end, so it gets runs of doubling length, and those that fall short count too.
+control anneals towards a known end, so its run is doubled until it is accurate, and all of that counts.
 """
 
 from benchmarks.small_jobs import SmallJob
@@ -13,32 +11,37 @@ from benchmarks.small_jobs import SmallJob
 import contextlib
 import io
 import itertools
+import json
 import math
 import sys
 import time
-from statistics import median
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import netket as nk
 import optax
 
-from benchmarks.control import CHAIN, RATES, SHIFTS
+from benchmarks.control import CHAIN, RATES, SHIFTS, TOY
+from benchmarks.scale import CACHE, sized
 from benchmarks.tables import figure, table
+from vmcsr.errors import NonFiniteError
 
-PROBLEMS = {
-    "Heisenberg ring of 16, RBM α = 2": (SmallJob(f"{CHAIN} = 16", "alpha = 2", 1024, 128), 2e-4),
-    "Ising 4×4, h = 3, RBM α = 2": (
-        SmallJob('model = "ising", lattice = "square", size = 4, h = 3', "alpha = 2", 1024, 128),
-        2e-5,
-    ),
-    "J1-J2 ring of 14, J2 = 0.2, complex RBM α = 2": (
-        SmallJob(f"{CHAIN} = 14, J2 = 0.2", "alpha = 2", 1024, 128),
-        1e-3,
-    ),
-}
-SEEDS = (0, 1, 2)
-LONGEST, STEPS_BETWEEN_CHECKS, SHORTEST_RUN = 30.0, 10, 50
+PROBLEMS = sized(
+    {
+        "Heisenberg ring of 16": SmallJob(f"{CHAIN} = 16", "alpha = 2", 4096, 128),
+        "Ising 4×4, h = 3": SmallJob('model = "ising", lattice = "square", size = 4, h = 3', "alpha = 2", 4096, 128),
+        "J1-J2 ring of 14, J2 = 0.2": SmallJob(f"{CHAIN} = 14, J2 = 0.2", "alpha = 2", 4096, 128),
+    },
+    {"Heisenberg ring of 6": TOY},
+)
+ERRORS = sized((1e-4, 1e-5), (1e-1,))
+SEEDS = sized((0, 1, 2), (0,))
+SHORTEST_RUN, STEPS_BETWEEN_CHECKS, MOST_STEPS = 25, 5, sized(400, 25)
+# NetKet is stopped once it has taken this many times as long as vmcsr.
+PATIENCE = 10
+# One optimizer for each rate, so that NetKet compiles its update once.
+_OPTIMIZERS = {rate: optax.sgd(rate) for rate in RATES}
 
 
 def _seconds(driver: Any, steps: int) -> float:
@@ -48,13 +51,48 @@ def _seconds(driver: Any, steps: int) -> float:
     return time.perf_counter() - start
 
 
-def ours(job: SmallJob, target: float, seed: int) -> float:
-    """One run, extended to twice its length until it is accurate."""
-    driver = job.driver(f"sampling.seed={seed}")
-    seconds = _seconds(driver, SHORTEST_RUN)
-    while job.error(driver.state) > target and seconds < LONGEST:
-        seconds += _seconds(driver, driver.step_count)
-    return seconds if job.error(driver.state) <= target else math.inf
+def _course(
+    job: SmallJob, driver: Any, goal: float, is_hopeless: Callable[..., bool], *, doubling: bool = False
+) -> list[tuple]:
+    """(steps, seconds, error) at each check, until the error is down to `goal`."""
+    checks = [(0, 0.0, 1.0)]
+    while checks[-1][2] > goal and driver.step_count < MOST_STEPS and not is_hopeless(*checks[-1]):
+        seconds = _seconds(driver, max(driver.step_count, SHORTEST_RUN) if doubling else STEPS_BETWEEN_CHECKS)
+        checks.append((driver.step_count, checks[-1][1] + seconds, job.error(driver.state)))
+    return checks
+
+
+def _reached(checks: list[tuple], error: float) -> tuple[float, float, bool]:
+    """The steps and seconds to `error`, and True; or those spent in vain, and False."""
+    steps, seconds, found = next((check for check in checks if check[2] <= error), checks[-1])
+    return steps, seconds, found <= error
+
+
+def best_settings(name: str) -> list[list[float]]:
+    """For each of ERRORS, the rate and shift that reach it in the fewest steps, or else come nearest.
+
+    With fixed settings vmcsr takes NetKet's steps, only sooner, so it does the scan.
+    """
+    path, job = CACHE / f"accuracy-{list(PROBLEMS).index(name)}.json", PROBLEMS[name]
+    if not path.exists():
+        scan: dict[tuple, list[tuple]] = {}
+
+        def is_beaten(steps: int, _: float, error: float) -> bool:
+            best = min([0.02, *(check[2] for checks in scan.values() for check in checks if check[0] <= steps)])
+            return best <= ERRORS[-1] or (steps >= 75 and error > 5 * best)
+
+        for rate, shift in itertools.product(RATES[::-1], SHIFTS[::-1]):
+            driver = job.driver(f"optimizer.learning_rate={rate}", f"optimizer.diag_shift={shift}")
+            with contextlib.suppress(NonFiniteError):
+                scan[rate, shift] = _course(job, driver, ERRORS[-1], is_beaten)
+                print(f"{name}: rate {rate}, shift {shift}: {scan[rate, shift][-1]}", file=sys.stderr)
+
+        def rank(settings: tuple, error: float) -> tuple[float, float]:
+            steps, _, found = _reached(scan[settings], error)
+            return steps if found else math.inf, min(check[2] for check in scan[settings])
+
+        path.write_text(json.dumps([min(scan, key=lambda s, e=error: rank(s, e)) for error in ERRORS]))
+    return json.loads(path.read_text())
 
 
 def netket_driver(job: SmallJob, seed: int, rate: float, shift: float, kind: str) -> Any:
@@ -67,62 +105,48 @@ def netket_driver(job: SmallJob, seed: int, rate: float, shift: float, kind: str
         with contextlib.redirect_stdout(io.StringIO()):
             return nk.driver.VMC_SR(hamiltonian, optimizer, variational_state=state, diag_shift=shift)
     holomorphic = jax.numpy.iscomplexobj(jax.tree.leaves(state.parameters)[0]) or None
-    sr = nk.optimizer.SR(getattr(nk.optimizer.qgt, kind), diag_shift=shift, holomorphic=holomorphic)
+    solver = {"solver": nk.optimizer.solver.cholesky} if kind == "QGTJacobianDense" else {}
+    sr = nk.optimizer.SR(getattr(nk.optimizer.qgt, kind), diag_shift=shift, holomorphic=holomorphic, **solver)
     return nk.driver.VMC(hamiltonian, optimizer, variational_state=state, preconditioner=sr)
 
 
-# One optimizer for each rate, so that NetKet compiles its update once.
-_OPTIMIZERS = {rate: optax.sgd(rate) for rate in RATES}
-
-
-def netket(job: SmallJob, target: float, limit: float, *settings: Any) -> float:
-    _seconds(netket_driver(job, *settings), 2)
-    driver, seconds = netket_driver(job, *settings), 0.0
-    while seconds < limit:
-        seconds += _seconds(driver, STEPS_BETWEEN_CHECKS)
-        if (error := job.error(driver.state)) <= target:
-            return seconds
-        if not math.isfinite(error):
-            break
-    return math.inf
-
-
-def _fastest_kind(job: SmallJob) -> str:
-    trained = job.driver()
-    trained.run(SHORTEST_RUN, show_progress=False)
-
+def _fastest_kind(job: SmallJob, parameters: Any, rate: float, shift: float) -> str:
     def step_time(kind: str) -> float:
-        driver = netket_driver(job, 0, RATES[0], SHIFTS[1], kind)
-        driver.state.parameters = trained.state.parameters
-        return [_seconds(driver, steps) for steps in (2, 5)][1]
+        driver = netket_driver(job, 0, rate, shift, kind)
+        driver.state.parameters = parameters
+        return [_seconds(driver, steps) for steps in (1, 3)][1]
 
-    return min(("VMC_SR", "QGTOnTheFly", "QGTJacobianDense"), key=step_time)
-
-
-def _row(name: str, job: SmallJob, target: float) -> list[str]:
-    ours(job, target, SEEDS[0])
-    mine, kind = median(ours(job, target, seed) for seed in SEEDS), _fastest_kind(job)
-    best = (math.inf, RATES[0], SHIFTS[0])
-    for rate, shift in itertools.product(RATES[::-1], SHIFTS[::-1]):
-        found = netket(job, target, min(best[0], LONGEST), SEEDS[0], rate, shift, kind), rate, shift
-        print(f"{name}: NetKet with {kind}: {found}", file=sys.stderr)
-        best = min(best, found)
-    theirs = median([best[0], *(netket(job, target, LONGEST, seed, *best[1:], kind) for seed in SEEDS[1:])])
-    shown = figure(theirs) if math.isfinite(theirs) else f"over {LONGEST:.0f}"
-    gain = f"{theirs / mine:.1f}×" if math.isfinite(theirs) else f"over {LONGEST / mine:.0f}×"
-    return [
-        name,
-        f"{target:.0e}",
-        figure(mine),
-        shown,
-        f"`{kind}`, rate {best[1]}, shift {best[2]:g}",
-        f"**{gain}**",
-    ]
+    return min(sized(("VMC_SR", "QGTOnTheFly", "QGTJacobianDense"), ("VMC_SR",)), key=step_time)
 
 
-if __name__ == "__main__":
+def _rows(name: str, job: SmallJob) -> list[list[str]]:
+    settings, ours, theirs = [tuple(pair) for pair in best_settings(name)], [], {}
+    for seed in (SEEDS[0], *SEEDS):  # the first time compiles
+        driver = job.driver(f"sampling.seed={seed}")
+        ours.append(_course(job, driver, ERRORS[-1], lambda *_: False, doubling=True))
+    ours, kind = ours[1:], _fastest_kind(job, driver.state.parameters, *settings[-1])
+    patience = PATIENCE * _median(ours, ERRORS[-1])[1]
+    for (pair, goal), seed in itertools.product(dict(zip(settings, ERRORS, strict=True)).items(), SEEDS):
+        _seconds(netket_driver(job, seed, *pair, kind), 1)
+        driver = netket_driver(job, seed, *pair, kind)
+        theirs[pair, seed] = _course(job, driver, goal, lambda _, seconds, __: seconds > patience)
+    rows = []
+    for error, pair in zip(ERRORS, settings, strict=True):
+        sides = [_median(runs, error) for runs in (ours, [theirs[pair, seed] for seed in SEEDS])]
+        cells = [f"{'' if found else 'over '}{figure(seconds)} ({steps})" for steps, seconds, found in sides]
+        (_, mine, we_did), (_, netket, they_did) = sides
+        gain = f"**{'' if they_did else 'over '}{netket / mine:.1f}×**" if we_did else ""
+        rows.append([name, f"{error:.0e}", *cells, f"`{kind}`, {pair[0]}, {pair[1]:g}", gain])
+    return rows
+
+
+def _median(runs: list[list[tuple]], error: float) -> tuple[float, float, bool]:
+    return sorted((_reached(checks, error) for checks in runs), key=lambda r: (not r[2], r[1]))[len(runs) // 2]
+
+
+def main(*_: Any) -> None:
     table(
-        "Seconds to a relative error of the energy, the median of three seeds.",
-        ["problem", "error", "vmcsr", "NetKet", "NetKet's best settings", "ratio"],
-        [_row(name, *problem) for name, problem in PROBLEMS.items()],
+        "Seconds (and steps) to a relative error of the energy: the median of three seeds.",
+        ["problem", "error", "vmcsr", "NetKet", "its solver, rate and shift", "ratio"],
+        [row for name, job in PROBLEMS.items() for row in _rows(name, job)],
     )

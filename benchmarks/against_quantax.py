@@ -10,9 +10,10 @@ from statistics import median
 
 import numpy as np
 
-from benchmarks.steps import OURS
+from benchmarks.scale import CACHE
+from benchmarks.steps import OURS, require_trained
 from benchmarks.tables import figure, table
-from benchmarks.workers import CACHE, Worker, in_new_process
+from benchmarks.workers import Worker
 
 VERSION = "0.4.0"
 WRITTEN_FOR_QUANTAX = ("tfi", "j1j2", "mlp", "cnn")
@@ -30,7 +31,7 @@ def _python() -> Path:
 def _row(name: str, rounds: int) -> list[str]:
     from flax.traverse_util import flatten_dict
 
-    in_new_process("benchmarks.ours:train", name)
+    require_trained(name)
     with Worker(OURS, name) as worker:
         steps = [worker.call("step") for _ in range(1 + rounds)]
     np.savez(path := CACHE / f"{name}.npz", **flatten_dict({"params": steps[-1]["parameters"]}, sep="/"))

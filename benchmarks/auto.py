@@ -20,8 +20,9 @@ import numpy as np
 
 import vmcsr
 from benchmarks.peak import matmul_rate
+from benchmarks.scale import CACHE, sized
 from benchmarks.tables import figure, table
-from benchmarks.workers import CACHE, timed
+from benchmarks.workers import timed
 from benchmarks.workloads import DIAG_SHIFT, WORKLOADS, ising
 from vmcsr.netket import private
 from vmcsr.qgt.plan import trace_model
@@ -34,10 +35,12 @@ GRID = {
     "mlp": (512, 4096),
     "cnn (ours)": (1024,),
 }
+GRID = sized(GRID, {"tfi": (256,)})
 CONTENDERS = [
     *itertools.product(("factored", "dense"), ("cg", "cg+nystrom", "minsr", "cholesky")),
     ("matrix_free", "cg"),
 ]
+CONTENDERS = sized(CONTENDERS, CONTENDERS[:4:2])
 UNTIMED, TIMED, PROBE = 2, 3, 10
 
 
@@ -104,7 +107,7 @@ def _row(name: str, n_samples: int, peak: float) -> list[str]:
     return [f"`{name}`", *sizes, _label(infos[-1]), figure(auto), label, figure(best), f"{auto / best:.2f}"]
 
 
-def main(names: list[str] | None) -> None:
+def main(names: list[str], _: int) -> None:
     warnings.simplefilter("ignore", vmcsr.VmcsrWarning)  # the probes stop early
     peak = matmul_rate(np.float32)
     table(
@@ -114,6 +117,6 @@ def main(names: list[str] | None) -> None:
             _row(name, n_samples, peak)
             for name, sizes in GRID.items()
             for n_samples in sizes
-            if not names or name.split()[0] in names
+            if name.split()[0].replace("small", "tfi") in names
         ],
     )

@@ -1,13 +1,15 @@
-"""Step control against fixed settings, on small systems: python -m benchmarks.control"""
+"""Step control against fixed settings, on small systems."""
 
 from benchmarks.small_jobs import SmallJob
 
 # isort: split
 import itertools
+from typing import Any
 
+from benchmarks.scale import sized
 from benchmarks.tables import table
 
-STEPS = 200
+STEPS = sized(200, 5)
 CHAIN, SQUARE = (
     'model = "heisenberg", lattice = "chain", size',
     'model = "heisenberg", lattice = "square", size = 4',
@@ -29,9 +31,10 @@ HELD_OUT = {
         'model = "hubbard", lattice = "chain", size = 6, U = 4, n_up = 3, n_down = 3', "features = 16", 512
     ),
 }
-RATES, SHIFTS = (0.003, 0.01, 0.03), (1e-2, 1e-3, 1e-4)
+RATES, SHIFTS = sized((0.003, 0.01, 0.03), (0.01,)), sized((1e-2, 1e-3, 1e-4), (1e-2,))
 
 FRUSTRATED = SmallJob(f"{CHAIN} = 16, J2 = 0.4", 'symmetry = "full"', 4096, 128)
+TOY = SmallJob(f"{CHAIN} = 6", "alpha = 1", 128)
 
 
 def _row(name: str, job: SmallJob) -> list[str]:
@@ -47,13 +50,13 @@ def against_fixed_settings() -> None:
     table(
         f"Relative error of the energy after {STEPS} steps.",
         ["system", "", "step control", "best of 9 fixed", "median of 9 fixed"],
-        [_row(name, job) for name, job in (TUNING | HELD_OUT).items()],
+        [_row(name, job) for name, job in sized(TUNING | HELD_OUT, {"toy": TOY}).items()],
     )
 
 
 def over_seeds() -> None:
-    steps = FRUSTRATED.job()["optimizer"]["steps"]
-    errors = [FRUSTRATED.final_error(steps, f"sampling.seed={seed}") for seed in range(10)]
+    job, steps = sized((FRUSTRATED, FRUSTRATED.job()["optimizer"]["steps"]), (TOY, 2))
+    errors = [job.final_error(steps, f"sampling.seed={seed}") for seed in range(10)]
     table(
         "Relative error on a J1-J2 ring of 16 at J2 = 0.4, with a projected RBM and all defaults.",
         ["seed", *map(str, range(10))],
@@ -61,6 +64,6 @@ def over_seeds() -> None:
     )
 
 
-if __name__ == "__main__":
+def main(*_: Any) -> None:
     against_fixed_settings()
     over_seeds()

@@ -7,11 +7,12 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from benchmarks.scale import sized
 from benchmarks.tables import table
 
 HEISENBERG = 'model = "heisenberg", lattice = "square", size = 6'
 JOBS = {
-    "tfi": ('model = "ising", lattice = "square", size = 10, h = 3', "alpha = 1", 4096),
+    "tfi": (f'model = "ising", lattice = "square", size = {sized(10, 4)}, h = 3', "alpha = 1", sized(4096, 256)),
     "j1j2": (f"{HEISENBERG}, J2 = 0.5", "alpha = 2", 4096),
     "mlp": (HEISENBERG, 'kind = "mlp", features = [256, 256]', 2048),
     "cnn": (f"{HEISENBERG}, J2 = 0.5", 'kind = "cnn", residual = false', 1024),
@@ -39,7 +40,7 @@ def _row(name: str) -> list[str]:
     return [f"`{name}`", f"{planned:.2f}", f"{peak:.2f}", f"{planned / peak:.2f}"]
 
 
-def main(names: Sequence[str]) -> None:
+def main(names: Sequence[str], _: int) -> None:
     table(
         "GB per rank: `vmcsr plan` against a run's peak.",
         ["workload", "planned", "measured", "ratio"],

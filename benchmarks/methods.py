@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks import scan
-from benchmarks.steps import OURS
+from benchmarks.scale import sized
+from benchmarks.steps import OURS, require_trained
 from benchmarks.tables import figure, ratio, table
 from benchmarks.workers import Worker, in_new_process, peak_gb, timed
 
@@ -55,8 +56,9 @@ def chunked_product(n_samples: int) -> list[Any]:
 
 
 def main(names: Sequence[str], rounds: int) -> None:
+    names = [name for name in names if name in ("tfi", "j1j2")]  # the others' rows are too large
     for name in names:
-        in_new_process("benchmarks.ours:train", name)
+        require_trained(name)
     table(
         "Seconds for a solve by conjugate gradients, with the method forced.",
         ["workload", "method", "vmcsr", "NetKet's tensor", "NetKet", "ratio"],
@@ -65,5 +67,5 @@ def main(names: Sequence[str], rounds: int) -> None:
     table(
         "One `matrix_free` product on `mlp`, in chunks of 512.",
         ["samples", "seconds", "working memory, MB", "peak of the process, GB"],
-        [in_new_process(f"{__name__}:chunked_product", n) for n in (4096, 40960)],
+        [in_new_process(f"{__name__}:chunked_product", n) for n in sized((4096, 40960), (1024,))],
     )

@@ -11,11 +11,11 @@ import jax
 import numpy as np
 import optax
 
-from benchmarks.workers import CACHE
+from benchmarks.scale import CACHE, sized
 from benchmarks.workloads import DIAG_SHIFT, WORKLOADS, Workload
 
 TRAINING_STEPS = 100
-ROUND_SECONDS = 1.0
+ROUND_SECONDS = sized(1.0, 0.0)
 
 logging.getLogger("vmcsr").setLevel(logging.WARNING)
 
@@ -27,7 +27,7 @@ def driver_for(workload: Workload, unique: Any = "auto", **options: Any) -> Any:
 
 
 def train(name: str) -> None:
-    """Does nothing once the trained state is in the cache. Both forms of `cnn` share one."""
+    """Goes on from what is in the cache. Both forms of `cnn` share one state."""
     driver = driver_for(WORKLOADS["cnn (ours)" if name == "cnn" else name]())
     driver.run(TRAINING_STEPS, checkpoint=CACHE / name.split()[0], show_progress=False)
 

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from benchmarks.ours import driver_for
+from benchmarks.scale import sized
 from benchmarks.tables import table
 from benchmarks.workloads import CHAINS, DISCARD, WORKLOADS
 from vmcsr.netket import private
@@ -32,9 +33,10 @@ FLOPS_PER_RATIO = {
 
 def matmul_rate(dtype: type) -> float:
     """The better of BLAS's and XLA's."""
-    a, b = np.ones((2048, 2048), dtype), jax.numpy.ones((2048, 2048), dtype)
+    size = sized(2048, 128)
+    a, b = np.ones((size, size), dtype), jax.numpy.ones((size, size), dtype)
     products = (lambda: jax.block_until_ready(b @ b), lambda: a @ a)
-    return 2 * 2048**3 / min(min(timeit.repeat(product, number=1, repeat=10)) for product in products)
+    return 2 * size**3 / min(min(timeit.repeat(product, number=1, repeat=6)) for product in products)
 
 
 def print_shares(measured: dict[str, tuple[dict[str, float], list[Any]]]) -> None:

@@ -75,7 +75,7 @@ def main(name, parameters, n_samples):
         prefix = next(filter(path.startswith, short))
         p[short[prefix] + path.removeprefix(prefix)] = jnp.asarray(array)
     if name == "tfi":
-        qtx.sites.Square(10)
+        qtx.sites.Square(round(len(p["visible_bias"]) ** 0.5))
         hamiltonian, moves = qtx.operator.Ising(h=3.0, J=1.0), qtx.sampler.LocalFlip
     else:
         qtx.sites.Square(6, Nparticles=(18, 18))

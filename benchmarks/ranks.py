@@ -12,9 +12,9 @@ from statistics import median
 from typing import Any
 
 from benchmarks import scan
-from benchmarks.steps import OURS, VARIANTS
+from benchmarks.steps import OURS, VARIANTS, require_trained
 from benchmarks.tables import figure, ratio, table
-from benchmarks.workers import Worker, in_new_process
+from benchmarks.workers import Worker
 
 
 def _seconds(*commands: list[Any]) -> list[float]:
@@ -29,7 +29,7 @@ def _seconds(*commands: list[Any]) -> list[float]:
 def main(names: Sequence[str], rounds: int) -> None:
     cores, here, rows = sorted(os.sched_getaffinity(0))[:2], [sys.executable, "-m", __name__], []
     for name in names:
-        in_new_process("benchmarks.ours:train", name)
+        require_trained(name)
         with Worker(OURS, name) as worker:
             best = scan.best_configuration(name, worker.call("step"))
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -75,7 +75,7 @@ def _time_netket(name: str, rounds: str, configuration: str, port: str, index: s
     import optax
 
     from benchmarks.peer_netket import preconditioner, sr_driver
-    from benchmarks.workers import CACHE
+    from benchmarks.scale import CACHE
     from benchmarks.workloads import WORKLOADS
     from vmcsr.netket.leaves import from_arrays
     from vmcsr.netket.store import read_checkpoint

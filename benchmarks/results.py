@@ -1,16 +1,15 @@
 """Run the job files in benchmarks/jobs/, and print the table of docs/results.md.
 
-python -m benchmarks.results [NAME ...]
-
-Runs are kept in benchmarks/cache/runs/, and one that has stopped goes on.
+Runs are kept in benchmarks/cache/runs/, and one that has stopped goes on. The minutes are those from the making
+of a run's folder to its result, so they include compiling and the final measurement.
 """
 
 import subprocess
 import sys
 from pathlib import Path
 
+from benchmarks.scale import CACHE, sized
 from benchmarks.tables import table
-from benchmarks.workers import CACHE
 from vmcsr.jobs.console import with_error
 from vmcsr.jobs.report import read_run
 
@@ -23,13 +22,14 @@ TARGETS = {
     "heisenberg-10x10": -268.0,
     "hubbard-4x4": -19.52,
 }
+_TOY = ["--set=system.size=4", "--set=sampling.samples=256", "--set=optimizer.steps=20", "--set=measure.samples=256"]
 
 
 def run(name: str) -> None:
     folder = CACHE / "runs" / name
     if not (folder / "result.json").exists():
         subprocess.run(
-            [sys.executable, "-m", "vmcsr", "run", JOBS / f"{name}.toml", "--out", folder],
+            [sys.executable, "-m", "vmcsr", "run", JOBS / f"{name}.toml", "--out", folder, *sized([], _TOY)],
             check=True,
             stdout=sys.stderr,
         )
@@ -40,9 +40,9 @@ def report(names: list[str], picture: Path) -> None:
 
     figure, rows = Figure(figsize=(2.8 * len(names), 2.8), layout="constrained"), []
     for name, panel in zip(names, figure.subplots(1, len(names), squeeze=False, sharey=True)[0], strict=True):
-        found = read_run(CACHE / "runs" / name)
+        found = read_run(folder := CACHE / "runs" / name)
         energy, error, reference = (found.result[key] for key in ("energy", "energy_error", "exact_energy"))
-        minutes = sum(sum(line["seconds"].values()) for line in found.log) / 60
+        minutes = ((folder / "result.json").stat().st_mtime - (folder / "versions.json").stat().st_mtime) / 60
         met = "yes" if energy + 2 * error <= TARGETS[name] else "**no**"
         rows.append([f"`{name}`", with_error(energy, error), TARGETS[name], met, f"{reference:.4f}", f"{minutes:.1f}"])
         errors = [1 - line["energy"] / reference for line in found.log]
@@ -52,11 +52,10 @@ def report(names: list[str], picture: Path) -> None:
         panel.set(title=name, xlabel="step")
     figure.supylabel("relative error", fontsize="medium")
     figure.savefig(picture, dpi=110)
-    table("Total energies.", ["job", "energy", "target", "met", "reference", "minutes of steps"], rows)
+    table("Total energies.", ["job", "energy", "target", "met", "reference", "minutes"], rows)
 
 
-if __name__ == "__main__":
-    chosen = sys.argv[1:] or list(TARGETS)
-    for each in chosen:
-        run(each)
-    report(chosen, CACHE / "results.png")
+def main(names: list[str], _: int) -> None:
+    for name in names:
+        run(name)
+    report(names, CACHE / "results.png")

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workers import CACHE, Worker
+from benchmarks.scale import CACHE, sized
+from benchmarks.workers import Worker
 
 PEER = "benchmarks.peer_netket:NetKet"
 SOLVERS: list[dict[str, Any]] = [
@@ -21,9 +22,10 @@ SOLVERS: list[dict[str, Any]] = [
     {"use_ntk": True, "on_the_fly": True, "chunk_size_bwd": 256},
     {"use_ntk": False, "on_the_fly": False, "chunk_size_bwd": 256},
 ]
-CHUNKS = (256, 1024, 4096)
+SOLVERS = sized(SOLVERS, [SOLVERS[1], SOLVERS[4]])
+CHUNKS = sized((256, 1024, 4096), (256,))
 LONGEST = 40.0
-COMPILING = 5.0
+COMPILING = sized(5.0, LONGEST)
 
 
 def best_configuration(name: str, step: dict[str, Any]) -> dict[str, Any]:

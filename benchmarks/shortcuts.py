@@ -6,6 +6,7 @@ from benchmarks.ours import TRAINING_STEPS, driver_for, take_step
 from collections.abc import Sequence
 from typing import Any
 
+from benchmarks.scale import sized
 from benchmarks.tables import ratio, table
 from benchmarks.workloads import MLP, heisenberg, our_cnn
 from vmcsr import models
@@ -22,9 +23,12 @@ def _row(label: str, slow: Any, fast: Any, rate: float, phases: Sequence[str], r
     return [label, *(gains.get(phase, "") for phase in ("sample", "local_energies", "solve"))]
 
 
-def main(rounds: int) -> None:
+def main(_: Any, rounds: int) -> None:
     # The cost of a move does not depend on the weights, so these two are not trained.
-    large = [heisenberg(our_cnn(16, kind), 16, 1e-4, size=(16, 16), chains=16) for kind in (FullPassCNN, models.CNN)]
+    side, n = sized((16, 16), (4, 2))
+    large = [
+        heisenberg(our_cnn(side, kind), n, 1e-4, size=(side, side), chains=n) for kind in (FullPassCNN, models.CNN)
+    ]
     label = "`cnn (ours)`, 16×16, 16 samples: local recomputation against full passes"
     rows = [
         _row(
@@ -36,9 +40,9 @@ def main(rounds: int) -> None:
         )
     ]
 
-    small = heisenberg(MLP(), 16384, 0.003, size=(12,))
+    small = heisenberg(MLP(), sized(16384, 256), 0.003, size=(sized(12, 4),))
     merged, plain = driver_for(small), driver_for(small, unique=False)
-    merged.run(TRAINING_STEPS, show_progress=False)
+    merged.run(sized(TRAINING_STEPS, 1), show_progress=False)
     plain.state.parameters = merged.state.parameters
     label = "`mlp`, 12-site chain, 16,384 samples: unique samples on against off"
     rows.append(_row(label, plain, merged, small.rate, ["local_energies", "solve"], rounds))

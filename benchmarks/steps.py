@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import scan
+from benchmarks.scale import CACHE
 from benchmarks.tables import figure, ratio, table
 from benchmarks.workers import Worker, in_new_process
 
@@ -45,8 +46,13 @@ class Comparison:
     residual: float
 
 
+def require_trained(name: str) -> None:
+    if not any((CACHE / name).glob("step-*100.ckpt")):
+        in_new_process("benchmarks.ours:train", name)
+
+
 def compare(name: str, rounds: int) -> Comparison:
-    in_new_process("benchmarks.ours:train", name)
+    require_trained(name)
     ours, netket, residuals = {variant: Side() for variant in (name, *VARIANTS.get(name, []))}, Side(), []
     with ExitStack() as stack:
         workers = {variant: stack.enter_context(Worker(OURS, variant)) for variant in ours}

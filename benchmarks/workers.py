@@ -8,8 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-CACHE = Path(__file__).with_name("cache")
-
 
 class Worker:
     """An instance of the class `kind` ("module:Class") in another process. It sleeps between calls."""

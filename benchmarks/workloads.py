@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 import netket as nk
 
+from benchmarks.scale import sized
 from vmcsr import models
 
 CHAINS = 128
@@ -75,7 +76,7 @@ def our_cnn(side: int = 6, kind: type = models.CNN) -> Any:
 
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {
-    "tfi": lambda: ising(nk.models.RBM(alpha=1), 4096, 0.003),
+    "tfi": lambda: ising(nk.models.RBM(alpha=1), sized(4096, 256), 0.003, sized(10, 4)),
     "j1j2": lambda: heisenberg(nk.models.RBM(alpha=2, param_dtype=jnp.complex128), 4096, 0.005, 0.5, holomorphic=True),
     "mlp": lambda: heisenberg(MLP(), 2048, 0.003),
     "cnn": lambda: heisenberg(CNN(), 1024, 0.003, 0.5),

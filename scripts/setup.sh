@@ -20,6 +20,6 @@ install() { python -m pip install --quiet --disable-pip-version-check --constrai
 
 install mpich --editable '.[mpi,dev]'
 # mpi4jax is compiled against the mpicc just installed. CUDA_PATH=/dev/null leaves out its CUDA part.
-CUDA_PATH=/dev/null install mpi4jax > "$venv/mpi4jax.log" 2>&1 ||
+CUDA_PATH=/dev/null install --editable '.[mpi4jax]' > "$venv/mpi4jax.log" 2>&1 ||
     echo "mpi4jax did not build (it needs a C++ compiler; see $venv/mpi4jax.log). Using mpi4py alone." >&2
 echo "$wanted" > "$venv/.installed"

@@ -1,7 +1,7 @@
 """Run what the manual shows, page by page, and the examples: pytest tests/manual/check_pages.py
 
 A block whose first line is `# name.ext` is saved under that name. `sh` blocks run in order. The other `python`
-blocks of a page then run as one script.
+blocks of a page then run as one script. `console` blocks hold what runs in the checkout: see `IN_THE_CHECKOUT`.
 """
 
 import re
@@ -10,10 +10,15 @@ import sys
 
 import pytest
 
+from benchmarks.__main__ import SECTIONS
 from tests.launching import ROOT, run_ranks
 from vmcsr.jobs.keys import ALL_KEYS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# Commands that .ci/run or a test below runs, the long ones in their short form.
+IN_THE_CHECKOUT = r"scripts/(test|demo)\.sh|python scripts/inject_faults\.py|python -m benchmarks( [a-z]+)*"
+# The first group shares a trained state and NetKet's scan.
+BENCHMARKS = ["steps methods ranks projection auto quantax", "shortcuts memory results control accuracy"]
 
 
 def blocks(page):
@@ -24,6 +29,13 @@ def succeed(ranks, command, folder):
     done = run_ranks(ranks, command, cwd=folder, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+@pytest.mark.parametrize("sections", BENCHMARKS)
+def test_every_benchmark_prints_its_table_at_toy_size(sections):
+    assert sorted(" ".join(BENCHMARKS).split()) == sorted(SECTIONS)
+    output = succeed(0, [sys.executable, "-m", "benchmarks", "--quick", *sections.split()], ROOT)
+    assert len(re.findall(r"--- \|\n\| .*\d", output)) >= len(sections.split()) and "nan" not in output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -44,7 +56,9 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path):
         elif language == "python":
             script += text
         else:
-            assert language == "console", f"nothing runs this block:\n{text}"
+            for command in re.findall(r"^(.+?) *(?:#.*)?$", text, flags=re.M):
+                assert language == "console" and re.fullmatch(IN_THE_CHECKOUT, command), f"nothing runs {command}"
+                assert set(command.partition("benchmarks")[2].split()) <= set(SECTIONS)
     succeed(0, [sys.executable, "-c", script], tmp_path)
 
 
@@ -76,3 +90,8 @@ def test_an_example_job_by_the_commands_at_its_head(name, bound, tmp_path):
     commands = re.findall(r"^#   (?:mpirun -n 2 )?(.*)", (ROOT / "examples" / f"{name}.toml").read_text(), flags=re.M)
     errors = re.findall(r"relative error +(\S+)", succeed(0, ["bash", "-ec", "\n".join(commands)], tmp_path))
     assert errors and max(abs(float(error)) for error in errors) < bound
+
+
+def test_the_demo(tmp_path):
+    (error,) = re.findall(r"relative error +(\S+)", succeed(0, ["scripts/demo.sh", "--out", tmp_path / "run"], ROOT))
+    assert abs(float(error)) < 1e-3
