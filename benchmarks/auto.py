@@ -100,7 +100,7 @@ def _row(name: str, n_samples: int, peak: float) -> list[str]:
         if seconds[-1] < 1.5 * auto or (preconditioner and seconds[-1] < 3 * auto):
             seconds = [mean(_solve(apply_fun, steps, **options)[0][UNTIMED:])]
         found.append((seconds[-1], _label(forced[-1])))
-        print(f"{name}, {n_samples}: {found[-1]}, {forced[-1].iterations} iterations", file=sys.stderr)
+        print(f"{name}, {n_samples}: {found[-1]}, {forced[-1].iterations} iterations; auto {auto}", file=sys.stderr)
     best, label = min(found)
     jax.clear_caches()
     sizes = [f"{n_samples:,}", f"{sum(leaf.size for leaf in jax.tree.leaves(steps[0][0])):,}"]

@@ -1,4 +1,5 @@
 import logging
+import types
 
 import flax
 import jax
@@ -21,6 +22,8 @@ from tests.netket.systems import (
     replay,
 )
 from vmcsr.errors import InputError, VmcsrWarning
+from vmcsr.netket.movement import Movement
+from vmcsr.parallel import Communicator
 
 
 @pytest.mark.parametrize(("model", "chunk_size"), [(REAL_RBM, None), (COMPLEX_RBM, 64)])
@@ -122,3 +125,11 @@ def test_an_eigenstate_is_not_a_collapse():
 def test_bad_arguments_are_named(arguments):
     with pytest.raises(InputError, match=next(iter(arguments))):
         make_state(**arguments)
+
+
+def test_the_energy_of_a_diverged_run_is_no_collapse():
+    state = types.SimpleNamespace(samples=np.ones((2, 2, 3)), sampler_state=None)
+    for mean in (1e200, complex(1.7e308, 1.7e308)):
+        movement = Movement()
+        movement.check(state, types.SimpleNamespace(mean=mean, variance=np.inf), Communicator())
+        assert not movement.frozen

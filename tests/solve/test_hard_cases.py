@@ -142,3 +142,14 @@ def test_bad_vectors_are_named():
         S.solve({**b, "b1": np.nan * b["b1"]})
     with pytest.raises(vmcsr.InputError, match="outside jit"):
         jax.jit(lambda b: S.solve(b)[0])(b)
+
+
+def test_wide_rows_in_single_precision_serve_an_ill_conditioned_tensor():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(64, 512)) * np.geomspace(30, 1e-3, 512) ** np.linspace(1, 3, 512)
+    rows[:, 8:] /= 1000
+    S = vmcsr.geometric_tensor(lambda v, x: x @ v["params"], np.zeros(512), rows, method="dense", diag_shift=1e-3)
+    b = (rows - rows.mean(axis=0)).T @ random.normal(size=64)
+    x, info = S.solve(b, solver="minsr", tol=1e-9)
+    assert info.fallbacks == () and info.iterations <= 15
+    assert ref.error(x, np.linalg.solve(np.cov(rows.T, bias=True) + 1e-3 * np.eye(512), b)) < 1e-3

@@ -1,5 +1,6 @@
 """Whether the chains still move."""
 
+import math
 import warnings
 from typing import Any
 
@@ -22,7 +23,9 @@ class Movement:
         moved = np.any(samples != samples[:, :1])
         accepted, proposed, moving = comm.host_sum(np.array([*counts, moved], dtype=np.float64))
         # An eigenstate has no variance either, but its chains move.
-        flat = float(statistics.variance) <= 1e-24 * abs(complex(statistics.mean)) ** 2
+        # Unlike `abs` and `**`, these do not raise on the energy of a run that has diverged.
+        mean = complex(statistics.mean)
+        flat = math.sqrt(max(float(statistics.variance), 0)) <= 1e-12 * math.hypot(mean.real, mean.imag) < math.inf
         frozen = bool((proposed > 0 and accepted == 0) or (flat and not moving and samples.shape[1] > 1))
         if frozen and not self.frozen and comm.rank == 0:
             warnings.warn(
