@@ -1,8 +1,9 @@
 """`auto` against the best forced method and solver, over a grid of N and P.
 
-Each contender solves the same few steps of a trained state, and the later ones are timed. A contender is left
-out if its arithmetic alone, at this machine's peak rate, would outlast `auto`; if its first iterations show
-that CG would take twice as long as `auto`; or if it needs more than the default memory budget.
+Each contender solves the same few steps of a trained state, and the later ones are timed. Making a sketch counts
+as a share of each step that it is expected to serve. A contender is left out if its arithmetic alone, at this
+machine's peak rate, would outlast `auto`; if its first iterations show that CG would take twice as long as `auto`;
+or if it needs more than the default memory budget.
 """
 
 from benchmarks.ours import TRAINING_STEPS, driver_for, train
@@ -26,6 +27,7 @@ from benchmarks.workers import timed
 from benchmarks.workloads import DIAG_SHIFT, WORKLOADS, ising
 from vmcsr.netket import private
 from vmcsr.qgt.plan import trace_model
+from vmcsr.solve.choice import SKETCH_SERVES
 from vmcsr.solve.cost import Problem, budget_bytes
 
 GRID = {
@@ -72,6 +74,18 @@ def _solve(apply_fun: Any, steps: list[tuple], **options: Any) -> tuple[list[flo
     return seconds, infos
 
 
+def _per_step(apply_fun: Any, steps: list[tuple], **options: Any) -> float:
+    """Of code that is compiled already. Short runs are repeated, and the fastest counts."""
+    runs, spent = [], 0.0
+    while spent < sized(1.0, 1e-9):
+        seconds, infos = _solve(apply_fun, steps, **options)
+        later, sketched = mean(seconds[UNTIMED:]), [info.preconditioner == "nystrom" for info in infos[:UNTIMED]]
+        making = max(seconds[sketched.index(True)] - later, 0) if any(sketched) else 0
+        runs.append(later + making / SKETCH_SERVES)
+        spent += sum(seconds)
+    return min(runs)
+
+
 def _label(info: Any) -> str:
     return f"{info.method}, {info.solver}" + " with Nyström" * (info.preconditioner == "nystrom")
 
@@ -98,13 +112,15 @@ def _row(name: str, n_samples: int, peak: float) -> list[str]:
         if solver == "cg":
             iterations.setdefault(contender, forced[-1].iterations)
         if seconds[-1] < 1.5 * auto or (preconditioner and seconds[-1] < 3 * auto):
-            seconds = [mean(_solve(apply_fun, steps, **options)[0][UNTIMED:])]
+            seconds = [_per_step(apply_fun, steps, **options)]
         found.append((seconds[-1], _label(forced[-1])))
-        print(f"{name}, {n_samples}: {found[-1]}, {forced[-1].iterations} iterations; auto {auto}", file=sys.stderr)
-    best, label = min(found)
+        print(f"{name}, {n_samples}: {found[-1]}, {forced[-1].iterations} iterations", file=sys.stderr)
+    (best, label), auto = min(found), _per_step(apply_fun, steps)
     jax.clear_caches()
     sizes = [f"{n_samples:,}", f"{sum(leaf.size for leaf in jax.tree.leaves(steps[0][0])):,}"]
-    return [f"`{name}`", *sizes, _label(infos[-1]), figure(auto), label, figure(best), f"{auto / best:.2f}"]
+    row = [f"`{name}`", *sizes, _label(infos[-1]), figure(auto), label, figure(best), f"{auto / best:.2f}"]
+    print(row, file=sys.stderr)
+    return row
 
 
 def main(names: list[str], _: int) -> None:

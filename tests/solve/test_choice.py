@@ -6,7 +6,7 @@ import pytest
 
 from tests import reference as ref
 from vmcsr.qgt.plan import trace_model
-from vmcsr.solve.choice import Experience, choose_solver
+from vmcsr.solve.choice import Choice, Experience, choose_solver
 from vmcsr.solve.cost import Problem
 
 
@@ -23,10 +23,19 @@ def problem(sites, counts):
 def test_the_smaller_matrix_is_factorised_and_none_past_the_budget(sites, counts, solver):
     hard = Experience(iterations=1e5)
     assert choose_solver(problem(sites, counts), 1e-3, hard, 4e9).solver == solver
-    assert choose_solver(problem(sites, counts), 1e-3, hard, 1e4) == ("cg", None, float("inf"))
+    assert choose_solver(problem(sites, counts), 1e-3, hard, 1e4) == Choice("cg")
 
 
 def test_cg_is_taken_while_it_needs_few_iterations():
     sizes = problem(100, (4096,))
     easy, hard = (choose_solver(sizes, 1e-3, Experience(iterations=k), 4e9) for k in (20, 5000))
     assert (easy.solver, easy.reserve, hard.solver) == ("cg", "minsr", "minsr")
+
+
+def test_a_series_of_solves_with_many_samples_gets_a_sketch_until_that_fails():
+    many, few = problem(25, (40960,)), problem(25, (512,))
+    seen = Experience(iterations=250)
+    assert choose_solver(many, 1e-3, seen, 4e9, may_sketch=True).sketch
+    assert not choose_solver(many, 1e-3, seen, 4e9).sketch
+    assert not choose_solver(many, 1e-3, seen._replace(rest_sketch=1), 4e9, may_sketch=True).sketch
+    assert not choose_solver(few, 1e-3, seen, 4e9, may_sketch=True).sketch

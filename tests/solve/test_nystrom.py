@@ -45,7 +45,7 @@ def test_a_sketch_serves_later_steps_and_survives_a_checkpoint():
 
 def test_a_sketch_is_kept_while_it_helps_and_rests_if_it_never_paid():
     def after(*iterations):
-        experience, costs = choice.Experience(sketch="kept"), choice.SketchCosts(100, 1, 300)
+        experience, costs = choice.Experience(sketch="kept"), choice.SketchCosts(100, 1, 150, 300)
         for count in iterations:
             experience = choice.after_sketched_cg(experience, count, costs)
         return experience.sketch, experience.rest_sketch > 0

@@ -9,8 +9,8 @@ from vmcsr.solve.cost import Problem
 _POWER = 0.4
 # Trained spin models take about this many at a shift of 1e-3.
 _TYPICAL_ITERATIONS = 250
-# A fresh sketch leaves about this share of the iterations, and is expected to serve for so many steps.
-_SKETCH_LEAVES, _SKETCH_SERVES = 0.5, 8
+# A sketch is expected to serve for so many steps. A smaller rank is not worth making.
+SKETCH_SERVES, _LEAST_RANK = 20, 64
 # After single precision or a sketch has failed, it is left out for this many steps.
 _REST = 50
 
@@ -46,23 +46,42 @@ def _by_shift(shift: float) -> float:
 
 
 class Choice(NamedTuple):
-    """`reserve` is the direct solver that takes over if CG has not converged in `patience` iterations."""
+    """`reserve` is the direct solver that costs `even` iterations. It takes over if CG needs twice as many."""
 
     solver: str
     reserve: str | None = None
-    patience: float = math.inf
+    even: float = math.inf
+    sketch: bool = False  # whether CG gets a Nyström preconditioner
 
 
-def choose_solver(problem: Problem, shift: float, experience: Experience, budget: float) -> Choice:
+def choose_solver(
+    problem: Problem, shift: float, experience: Experience, budget: float, *, may_sketch: bool = False
+) -> Choice:
     """The fastest solver that fits in `budget` bytes. CG needs next to none, and works without a shift."""
+    best, even = _best_direct(problem, shift, budget)
+    sketch = may_sketch and wants_sketch(problem, shift, experience, budget, even)
+    if best is None or sketch or experience.expected_iterations(problem, shift) < even:
+        return Choice("cg", best, even, sketch)
+    return Choice(best)
+
+
+def wants_sketch(problem: Problem, shift: float, experience: Experience, budget: float, even: float = math.inf) -> bool:
+    """Whether a sketch should beat both plain CG and a factorisation that costs `even` of its iterations."""
+    # Where plain CG would do, it is first seen what that takes.
+    is_known = experience.iterations or experience.expected_iterations(problem, shift) >= even
+    may = bool(is_known and not experience.rest_sketch and shift > 0)
+    return may and SketchCosts.of(problem, shift, experience, budget, even).is_promising
+
+
+def _best_direct(problem: Problem, shift: float, budget: float) -> tuple[str | None, float]:
+    """The fastest factorisation that fits, and its cost in iterations of plain CG."""
     # The direct solvers form rows, which someone who holds none has no room for or has chosen against.
     direct = ("minsr", "cholesky") if problem.stored and (shift > 0 or problem.scaled) else ()
     fitting = [name for name in direct if problem.bytes(name) <= budget]
     if not fitting:
-        return Choice("cg")
+        return None, math.inf
     best = min(fitting, key=problem.direct_seconds)
-    even = problem.direct_seconds(best) / problem.product_seconds(rough=is_rough(problem, budget))
-    return Choice("cg", best, 2 * even) if experience.expected_iterations(problem, shift) < even else Choice(best)
+    return best, problem.direct_seconds(best) / problem.product_seconds(rough=is_rough(problem, budget))
 
 
 def is_rough(problem: Problem, budget: float) -> bool:
@@ -71,21 +90,26 @@ def is_rough(problem: Problem, budget: float) -> bool:
 
 
 class SketchCosts(NamedTuple):
-    """In iterations of plain CG: `making` a sketch, one `iteration` with it, and a `plain` solve."""
+    """In iterations of plain CG: `making` a sketch, one `iteration` and a `solve` with it, and a solve `without`."""
 
     making: float
     iteration: float
-    plain: float
+    solve: float
+    without: float
 
     @classmethod
-    def of(cls, problem: Problem, shift: float, experience: Experience, budget: float) -> "SketchCosts":
-        product = problem.product_seconds(rough=is_rough(problem, budget))
-        making, applying = problem.sketch_seconds(problem.sketch_rank(budget))
-        return cls(making / product, 1 + applying / product, experience.expected_iterations(problem, shift))
+    def of(cls, problem: Problem, shift: float, experience: Experience, budget: float, even: float) -> "SketchCosts":
+        product, rank = problem.product_seconds(rough=is_rough(problem, budget)), problem.sketch_rank(budget)
+        making, applying = problem.sketch_seconds(rank)
+        plain, iteration = experience.expected_iterations(problem, shift), 1 + applying / product
+        # The share of the iterations that RBMs were seen to keep. With few samples, the next step's modes are others.
+        left = max(0.1, 0.68 - 1.15 * rank / problem.plan.layout.size)
+        left = left if rank >= _LEAST_RANK and sum(problem.counts) >= 8 * rank else 1
+        return cls(making / product, iteration, left * plain * iteration, min(plain, even))
 
     @property
     def is_promising(self) -> bool:
-        return _SKETCH_LEAVES * self.plain * self.iteration + self.making / _SKETCH_SERVES < 0.75 * self.plain
+        return self.solve + self.making / SKETCH_SERVES < 0.75 * self.without
 
 
 def after_plain_cg(experience: Experience, iterations: float, shift: float) -> Experience:
@@ -102,9 +126,9 @@ def after_sketched_cg(experience: Experience, iterations: int, costs: SketchCost
     else:
         e = e._replace(excess=e.excess + iterations - e.fresh, last_excess=max(iterations - e.fresh, 0))
     e = e._replace(age=e.age + 1, spent=e.spent + cost)
-    if (e.excess + e.last_excess) * costs.iteration < costs.making and cost < costs.plain:
+    if (e.excess + e.last_excess) * costs.iteration < costs.making and cost < costs.without:
         return e
-    paid = e.spent < e.age * costs.plain
+    paid = e.spent < e.age * costs.without
     return e._replace(sketch=None, age=0, rest_sketch=0 if paid else _REST, last_excess=e.last_excess * paid)
 
 

@@ -1,7 +1,7 @@
 """Estimates of each solver's seconds and bytes per rank.
 
 They use shapes, ranks and counters only, never a clock or free memory, so that all ranks agree and a resumed
-run repeats itself. The rates were fitted on two AVX-512 cores; only their ratios matter.
+run repeats itself. The rates were fitted on two AVX-512 cores and checked on two with AVX2; only their ratios matter.
 `python -m benchmarks auto` measures how good the choices are.
 """
 
@@ -28,6 +28,7 @@ _COPYING = 1.5e-9  # of a matrix that is formed and rearranged
 _NETWORK = 0.5e-9
 _LATENCY = 50e-6  # of a collective, per doubling of the ranks
 _REFINEMENTS = 3
+_WOODBURY = 0.5e-3  # the small operations of `minsr`, per byte of an entry
 _LARGEST_SKETCH = 384
 
 
@@ -89,7 +90,8 @@ class Problem:
         arithmetic = 1.2 * self.flops(solver, 0) / _FLOPS * (_COMPLEX_PENALTY if self._word == 8 else 1)
         network = self._network(2 * triangle + rows * (solver == "minsr"), 2 * len(panel_edges(size)))
         refinement = (1 + _REFINEMENTS * (1 + (solver == "minsr"))) * self.product_seconds(rough=False)
-        return arithmetic + _COPYING * (triangle + rows) + network + refinement
+        fixed = _WOODBURY * self._word * (solver == "minsr")
+        return arithmetic + _COPYING * (triangle + rows) + network + refinement + fixed
 
     def product_seconds(self, *, rough: bool) -> float:
         """Of X†X v with its collective; `rough` is for single precision."""

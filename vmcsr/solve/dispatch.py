@@ -32,8 +32,6 @@ _FACTORISERS: dict[str, Callable] = {
 }
 # A factorisation that needs more refinement than this is redone in higher precision.
 _MOST_REFINEMENTS = 30
-# A smaller sketch is not worth making.
-_LEAST_RANK = 64
 # A last direction that is mostly noise brings in modes that b lacks, and costs iterations.
 _WARM_ENOUGH = 0.5
 
@@ -94,7 +92,7 @@ class Solve:
     def __call__(self, b: jax.Array, x0: jax.Array | None) -> tuple[jax.Array, SolveInfo]:
         """Collective. Afterwards `experience` includes this solve."""
         self._require_finite(b, x0)
-        solver, reserve, patience = self.choice
+        solver, reserve, patience = self.choice.solver, self.choice.reserve, 2 * self.choice.even
         if solver == "cg":
             x, info = self._by_cg(b, x0, int(min(self.maxiter, patience)))
             if info.converged or reserve is None or info.iterations == self.request.maxiter:
@@ -132,13 +130,11 @@ class Solve:
         if choice.is_rough(self.problem, self.budget) and not self.fallbacks and not callable(asked):
             convert: Callable = fuse if self.problem.is_fused else in_single_precision
             rough = system.replace(jacobian=convert(system.jacobian))
-        costs = SketchCosts.of(self.problem, self.shift, self.experience, self.budget)
+        costs = SketchCosts.of(self.problem, self.shift, self.experience, self.budget, self.choice.even)
         rank = self.problem.sketch_rank(self.budget)
-        # `auto` first sees what plain CG takes.
-        pays = self.experience.iterations and not self.experience.rest_sketch and costs.is_promising
         if callable(asked):
             name, preconditioner = "given", asked
-        elif asked == "nystrom" or (asked == "auto" and pays and rank >= _LEAST_RANK and self.shift > 0):
+        elif asked == "nystrom" or self.choice.sketch:
             name, preconditioner = "nystrom", self._sketch(max(rank, 1))
         else:
             name, preconditioner = "none", Partial(by_regulariser)
@@ -214,8 +210,12 @@ def checked_choice(request: Request, problem: Problem, shift: float, memory_gb: 
         if solver not in ("auto", "cg"):
             raise InputError(f"solver={solver!r} takes no preconditioner. Use solver='cg', or drop it.")
         return Choice("cg")
+    # A sketch only pays in a series of solves.
+    may_sketch = request.preconditioner == "auto" and request.step > 0
     if solver == "auto":
-        return choice.choose_solver(problem, shift, request.experience, budget)
+        return choice.choose_solver(problem, shift, request.experience, budget, may_sketch=may_sketch)
+    if solver == "cg":
+        return Choice("cg", sketch=may_sketch and choice.wants_sketch(problem, shift, request.experience, budget))
     if solver == "minsr" and shift == 0 and not problem.scaled:
         raise InputError("solver='minsr' needs diag_shift or diag_scale above 0. Set one, or use 'pinv' or 'cg'.")
     if memory_gb is not None and solver != "cg" and problem.bytes(solver) > budget:
