@@ -59,14 +59,15 @@ def test_what_is_given_is_kept_and_only_the_other_adapts():
 
 
 def test_noise_keeps_the_shift_up_where_outliers_hide_the_overfit():
-    def settled(noise):
+    def settled(*noise):
         now = control.Control(rate=0.01, length=10.0, recent=10.0)
         for _ in range(60):
-            now = control.adapt(now, control.Observation(10.0, 7.0, 70 * control.SLOPE_TARGET, noise), 0.0)
+            now = control.adapt(now, control.Observation(10.0, 7.0, 70 * control.SLOPE_TARGET, *noise), 0.0)
         return now.shift
 
     assert settled(0.0) == control.LEAST_SHIFT
     assert settled(0.05) == pytest.approx(0.01**2 * 0.05 / control.LARGEST_NOISE)
+    assert settled(0.05, 1e-3) == pytest.approx(5e-4)
 
 
 def course_after(energies, tail=20):

@@ -48,7 +48,7 @@ def _of_parts(x: jax.Array, y: jax.Array) -> jax.Array:
     k, cosh, sinh, cos, sin = _pieces(x, y)
     factors = jax.lax.complex(cosh * cos, sinh * sin)
     groups = jnp.pad(factors, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % _FACTORS)], constant_values=1)
-    logarithms = jnp.log(groups.reshape(*x.shape[:-1], -1, _FACTORS).prod(axis=-1))
+    logarithms = jnp.log(groups.reshape(*x.shape[:-1], groups.shape[-1] // _FACTORS, _FACTORS).prod(axis=-1))
     return logarithms.sum(axis=-1) + jax.lax.complex(abs(x).sum(axis=-1), np.pi * (k.sum(axis=-1) % 2))
 
 

@@ -68,12 +68,16 @@ class Control(NamedTuple):
 
 
 class Observation(NamedTuple):
-    """On the new samples: ‖d'‖, ‖d‖, F'†d, and Var(E) / N, or 0 where the control's rate is not the one in use."""
+    """On the new samples: ‖d'‖, ‖d‖ and F'†d.
+
+    noise: Var(E) / N, or 0 where the control's rate is not the one in use. curvature: ‖d'‖² / d'†d'.
+    """
 
     length: float
     last_length: float
     slope: float
     noise: float = 0.0
+    curvature: float = math.inf
 
 
 def adapt(control: Control, seen: Observation, progress: float) -> Control:
@@ -91,8 +95,9 @@ def adapt(control: Control, seen: Observation, progress: float) -> Control:
     recent = 0.7 * control.recent + 0.3 * length if control.recent else length
     if recent:
         rate = min(rate or FIRST_RADIUS / recent, LARGEST_RADIUS / recent)
-    # The floor is approached by steps, since one outlier can multiply the variance.
-    shift = max(shift, min(rate**2 * seen.noise / LARGEST_NOISE, 2 * control.shift))
+    # The floor is approached by steps, since one outlier can multiply the variance. A shift above the
+    # curvature would only be answered by a larger rate, and that by a higher floor.
+    shift = max(shift, min(rate**2 * seen.noise / LARGEST_NOISE, 2 * control.shift, seen.curvature / 2))
     return Control(rate, min(max(shift, LEAST_SHIFT), LARGEST_SHIFT), seen.length, recent)
 
 

@@ -177,10 +177,11 @@ class NaturalGradient:
         result = direction = from_columns(plan, x)
         rate_adapts = bool(self._step_control and self._step_control.learning_rate == "auto")
         if shift_adapts or rate_adapts:
-            *figures, variance = map(float, np.asarray(_observe(jacobian, x, previous, force, e)))
+            *figures, variance, square = map(float, np.asarray(_observe(jacobian, x, previous, force, e)))
             # Weights alone do not say how many samples they stand for: they may be exact.
             noise = variance / (n_samples or (sum(jacobian.counts) if weights is None else math.inf))
-            control = controls.adapt(control, Observation(*figures, noise=noise * rate_adapts), progress)
+            seen = Observation(*figures, noise=noise * rate_adapts, curvature=figures[0] * figures[0] / (square or 1))
+            control = controls.adapt(control, seen, progress)
             control = control if shift_adapts else control._replace(shift=state.control.shift)
         if self._step_control:
             rate = self._rate(self._step_control, step, control, progress, np.asarray(x))
@@ -234,10 +235,12 @@ def _with_momentum(force: jax.Array, mu: float, regulariser: jax.Array, previous
 
 @jax.jit
 def _observe(jacobian: Jacobian, direction: jax.Array, previous: jax.Array, force: jax.Array, e: Any) -> jax.Array:
-    """The first figures of an `Observation` and Var(E), the same on all ranks."""
+    """The first figures of an `Observation`, Var(E) and d†d, the same on all ranks."""
     squares = jax.lax.map(lambda v: (abs(jacobian.times(v)) ** 2).sum(), jnp.stack([direction, previous]))
-    slope = jnp.vdot(force, previous).real * (jacobian.comm.rank == 0)
-    others = jnp.array([slope, (abs(e) ** 2).sum() / 4])
+    slope, square = (
+        jnp.vdot(a, b).real * (jacobian.comm.rank == 0) for a, b in ((force, previous), (direction, direction))
+    )
+    others = jnp.array([slope, (abs(e) ** 2).sum() / 4, square])
     squares, others = jacobian.comm.sum((squares, others))
     return jnp.append(jnp.sqrt(squares), others)
 
