@@ -11,14 +11,13 @@ import sys
 import pytest
 
 from benchmarks.__main__ import SECTIONS
+from tests.jobs.running import read_result
 from tests.launching import ROOT, run_ranks
 from vmcsr.jobs.keys import ALL_KEYS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# Commands that .ci/run or a test below runs, the long ones in their short form.
+# .ci/run or a test below runs these, the long ones in a short form; check_benchmarks.py has the last.
 IN_THE_CHECKOUT = r"scripts/(test|demo)\.sh|python scripts/inject_faults\.py|python -m benchmarks( [a-z]+)*"
-# The first group shares a trained state and NetKet's scan.
-BENCHMARKS = ["steps methods ranks projection auto quantax", "shortcuts memory results control accuracy"]
 
 
 def blocks(page):
@@ -29,13 +28,6 @@ def succeed(ranks, command, folder):
     done = run_ranks(ranks, command, cwd=folder, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
-
-
-@pytest.mark.parametrize("sections", BENCHMARKS)
-def test_every_benchmark_prints_its_table_at_toy_size(sections):
-    assert sorted(" ".join(BENCHMARKS).split()) == sorted(SECTIONS)
-    output = succeed(0, [sys.executable, "-m", "benchmarks", "--quick", *sections.split()], ROOT)
-    assert len(re.findall(r"--- \|\n\| .*\d", output)) >= len(sections.split()) and "nan" not in output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -92,6 +84,8 @@ def test_an_example_job_by_the_commands_at_its_head(name, bound, tmp_path):
     assert errors and max(abs(float(error)) for error in errors) < bound
 
 
-def test_the_demo(tmp_path):
-    (error,) = re.findall(r"relative error +(\S+)", succeed(0, ["scripts/demo.sh", "--out", tmp_path / "run"], ROOT))
-    assert abs(float(error)) < 1e-3
+def test_the_demo_starts_on_two_ranks(tmp_path):
+    """tests/jobs/test_command.py runs the same job to its end."""
+    short = ["--set", "optimizer.steps=2", "measure.samples=2048"]
+    output = succeed(0, ["scripts/demo.sh", "--out", tmp_path / "run", *short], ROOT)
+    assert "relative error" in output and read_result(tmp_path / "run")["ranks"] == 2

@@ -177,10 +177,10 @@ class NaturalGradient:
         result = direction = from_columns(plan, x)
         rate_adapts = bool(self._step_control and self._step_control.learning_rate == "auto")
         if shift_adapts or rate_adapts:
-            *figures, variance, square = map(float, np.asarray(_observe(jacobian, x, previous, force, e)))
+            length, last, slope, variance, square = map(float, np.asarray(_observe(jacobian, x, previous, force, e)))
             # Weights alone do not say how many samples they stand for: they may be exact.
             noise = variance / (n_samples or (sum(jacobian.counts) if weights is None else math.inf))
-            seen = Observation(*figures, noise=noise * rate_adapts, curvature=figures[0] * figures[0] / (square or 1))
+            seen = Observation(length, last, slope, noise * rate_adapts, length * length / (square or 1))
             control = controls.adapt(control, seen, progress)
             control = control if shift_adapts else control._replace(shift=state.control.shift)
         if self._step_control:

@@ -3,7 +3,7 @@
 A site's ``level`` is the index of its value among the d local states; a ``step`` is a change of level.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -15,7 +15,8 @@ _REFRESH_EVERY = 256  # Accepted moves; each adds a few roundings to p and q.
 _SMALLEST_TERM = 1e-100  # Below this, the next move could take a term to zero for good.
 
 # These allocate nothing. Left to count references to their arrays, they take three times as long.
-_inlined = numba.njit(forceinline=True, error_model="numpy", fastmath={"reassoc", "contract"}, _nrt=False)
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "_nrt": False}
+_inlined = numba.njit(forceinline=True, **_OPTIONS)
 
 
 class Factors(NamedTuple):
