@@ -32,6 +32,8 @@ _FACTORISERS: dict[str, Callable] = {
 }
 # A factorisation that needs more refinement than this is redone in higher precision.
 _MOST_REFINEMENTS = 30
+# Beyond these, single precision is about to fail, so the next steps use double. `cholesky` gives the less warning.
+_SLOW_REFINEMENTS = {"minsr": 15, "cholesky": 3}
 # A last direction that is mostly noise brings in modes that b lacks, and costs iterations.
 _WARM_ENOUGH = 0.5
 
@@ -101,7 +103,7 @@ class Solve:
             solver = reserve
         if solver in _FACTORISERS:
             found = self._by_factorisation(solver, b, x0)
-            slow = found is None or found[1].iterations > _MOST_REFINEMENTS / 2
+            slow = found is None or found[1].iterations > _SLOW_REFINEMENTS[solver]
             self.experience = choice.after_direct(self.experience, single_failed=slow or bool(self.fallbacks))
             if found is not None:
                 return found
