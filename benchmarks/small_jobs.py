@@ -16,7 +16,7 @@ import numpy as np
 from vmcsr.errors import NonFiniteError, VmcsrWarning
 from vmcsr.jobs.driver import build_driver, build_problem, build_state
 from vmcsr.jobs.jobfile import read_job
-from vmcsr.parallel import Communicator
+from vmcsr.parallel import SERIAL
 
 logging.getLogger("vmcsr").setLevel(logging.WARNING)
 warnings.simplefilter("ignore", VmcsrWarning)  # scans are meant to include settings that fail
@@ -48,7 +48,7 @@ class SmallJob:
 
     def driver(self, *overrides: str) -> Any:
         job, (hamiltonian, model, sampler) = self.job(*overrides), self.problem
-        return build_driver(job, hamiltonian, build_state(job, sampler, model, Communicator()))
+        return build_driver(job, hamiltonian, build_state(job, sampler, model, SERIAL))
 
     def final_error(self, steps: int, *overrides: str) -> float:
         driver = self.driver(f"optimizer.steps={steps}", *overrides)

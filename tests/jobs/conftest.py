@@ -3,7 +3,7 @@ import pytest
 from tests.jobs.running import SMALL_JOB
 from vmcsr.jobs.jobfile import read_job
 from vmcsr.jobs.stopping import StopRequest
-from vmcsr.parallel import Communicator
+from vmcsr.parallel import SERIAL
 
 
 @pytest.fixture
@@ -25,6 +25,6 @@ def run(job_from, tmp_path):
 
     def start(*overrides, text=SMALL_JOB, out="run", max_time=None, files=None):
         job = job_from(text, *overrides, files=files)
-        return run_job(job, out and tmp_path / out, Communicator(), StopRequest(max_time), progress=True)
+        return run_job(job, out and tmp_path / out, SERIAL, StopRequest(max_time), progress=True)
 
     return start

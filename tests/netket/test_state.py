@@ -23,7 +23,7 @@ from tests.netket.systems import (
 )
 from vmcsr.errors import InputError, VmcsrWarning
 from vmcsr.netket.movement import Movement
-from vmcsr.parallel import Communicator
+from vmcsr.parallel import SERIAL
 
 
 @pytest.mark.parametrize(("model", "chunk_size"), [(REAL_RBM, None), (COMPLEX_RBM, 64)])
@@ -131,5 +131,5 @@ def test_the_energy_of_a_diverged_run_is_no_collapse():
     state = types.SimpleNamespace(samples=np.ones((2, 2, 3)), sampler_state=None)
     for mean in (1e200, complex(1.7e308, 1.7e308)):
         movement = Movement()
-        movement.check(state, types.SimpleNamespace(mean=mean, variance=np.inf), Communicator())
+        movement.check(state, types.SimpleNamespace(mean=mean, variance=np.inf), SERIAL)
         assert not movement.frozen

@@ -13,7 +13,7 @@ from vmcsr.diagnostics.findings import AnsatzReport, Finding, judge
 from vmcsr.diagnostics.subject import Subject
 from vmcsr.errors import InputError
 from vmcsr.models.ratios import Ratios, declared_ratios
-from vmcsr.parallel import Communicator
+from vmcsr.parallel import SERIAL
 from vmcsr.solve import geometric_tensor
 from vmcsr.solve.options import MODES
 
@@ -78,7 +78,7 @@ def check_ansatz(
                     model_state=model_state,
                     method=method,
                     mode=found_mode or mode,
-                    comm=Communicator(),
+                    comm=SERIAL,
                 )
             except InputError as refusal:
                 findings.append(Finding(method, None, "failed", str(refusal)))

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from vmcsr.parallel import Communicator
+from vmcsr.parallel import SERIAL
 from vmcsr.qgt.batch import make_batch
 from vmcsr.qgt.layers import Linear, Lookup, find_layer
 from vmcsr.qgt.modes import choose_mode
@@ -48,7 +48,7 @@ def forecast(
 ) -> Forecast:
     """For the first step, with `counts` samples on the ranks. `probes` are a few configurations."""
     model = trace_model(apply_fun, params, model_state, probes[0])
-    batch = make_batch(probes, None, Communicator())
+    batch = make_batch(probes, None, SERIAL)
     mode = choose_mode(mode, modes_of(model, params, model_state, batch, mode, True, chunk_size), model.layout)
     method, plan = choose_method(model, mode, method, max(counts), memory_gb)
     problem = Problem(plan, counts, method != "matrix_free", scaled)

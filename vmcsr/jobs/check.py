@@ -12,7 +12,7 @@ from vmcsr.jobs.driver import build_problem, build_state
 from vmcsr.jobs.job import Job
 from vmcsr.netket import private
 from vmcsr.netket.fast.models import amplitude_of
-from vmcsr.parallel import Communicator
+from vmcsr.parallel import SERIAL
 
 _CONFIGURATIONS = 32
 _ELEMENTS_PER_ROW = 16
@@ -21,7 +21,7 @@ _ELEMENTS_PER_ROW = 16
 def check_job(job: Job) -> AnsatzReport:
     """On this process alone, at the job's initial parameters and on uniformly random configurations."""
     job, hamiltonian, model, sampler = build_problem(job, warn=True)
-    state, hilbert = build_state(job, sampler, model, Communicator()), hamiltonian.hilbert
+    state, hilbert = build_state(job, sampler, model, SERIAL), hamiltonian.hilbert
     samples = np.asarray(hilbert.random_state(jax.random.key(job["sampling"]["seed"]), _CONFIGURATIONS))
     module = private.linen_model(state)
     amplitude = amplitude_of(module, hilbert)

@@ -13,7 +13,7 @@ from vmcsr.jobs.driver import build_problem, build_state
 from vmcsr.jobs.job import Job
 from vmcsr.netket import private
 from vmcsr.optim.control import FIRST_SHIFT
-from vmcsr.parallel import Communicator
+from vmcsr.parallel import SERIAL
 from vmcsr.parallel.resources import usable_memory
 from vmcsr.solve.dispatch import Request
 
@@ -73,7 +73,7 @@ class JobPlan:
 def plan_alone(job: Job, ranks: int) -> JobPlan:
     """The plan for `ranks` ranks, made by this process alone."""
     job, _, model, sampler = build_problem(job, warn=True)
-    return plan_job(job, build_state(job, sampler, model, Communicator()), ranks)
+    return plan_job(job, build_state(job, sampler, model, SERIAL), ranks)
 
 
 def plan_job(job: Job, state: Any, ranks: int) -> JobPlan:

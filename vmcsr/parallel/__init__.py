@@ -3,6 +3,7 @@
 These are the only MPI calls in vmcsr. Importing this package loads neither JAX nor MPI.
 """
 
+from vmcsr.parallel.communicator import SERIAL as SERIAL
 from vmcsr.parallel.communicator import Communicator as Communicator
 from vmcsr.parallel.launch import Launch as Launch
 from vmcsr.parallel.launch import launched as launched

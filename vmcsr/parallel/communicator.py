@@ -107,6 +107,10 @@ class Communicator:
         return kept, _raise_first(self.host_gather(shared))
 
 
+# Compiled code is cached per communicator, so all that run alone share this one.
+SERIAL = Communicator()
+
+
 def _raise_first(per_rank: list[Any]) -> list[Any]:
     for rank, item in enumerate(per_rank):
         if isinstance(item, Exception):

@@ -7,12 +7,11 @@ from types import TracebackType
 from typing import Any
 
 from vmcsr.errors import InputError, LaunchError
-from vmcsr.parallel.communicator import Communicator
+from vmcsr.parallel.communicator import SERIAL, Communicator
 from vmcsr.parallel.launch import Launch, launched
 from vmcsr.parallel.messages import announce
 from vmcsr.parallel.resources import divide_host
 
-_SERIAL = Communicator()
 # Compiled code is cached per communicator, so each mpi4py communicator is wrapped once.
 _wrapped: list[tuple[Any, Communicator]] = []
 _joined: list[Any] = []
@@ -40,7 +39,7 @@ def get_communicator(comm: Any = None) -> Communicator:
     elif "mpi4py.MPI" not in sys.modules or not isinstance(comm, sys.modules["mpi4py.MPI"].Intracomm):
         raise InputError(f"comm must be an mpi4py communicator or None, not {type(comm).__name__}.")
     if comm is None or comm.size == 1:
-        return _SERIAL
+        return SERIAL
     for known, communicator in _wrapped:
         if known == comm:
             return communicator
