@@ -45,11 +45,12 @@ def _run(arguments: argparse.Namespace) -> int:
     job = read_job(*_job_and_overrides(arguments))
     comm = console.join_ranks()
     stop.listen()
-    from vmcsr.jobs.cache import use_compilation_cache
+    with console.importing():
+        from vmcsr.jobs.cache import use_compilation_cache
 
-    use_compilation_cache(prune=comm.rank == 0)
-    from vmcsr.jobs.profile import Profile
-    from vmcsr.jobs.run import run_job
+        use_compilation_cache(prune=comm.rank == 0)
+        from vmcsr.jobs.profile import Profile
+        from vmcsr.jobs.run import run_job
 
     with Profile() if arguments.profile else nullcontext() as profile:
         outcome = run_job(job, arguments.out, comm, stop, progress=not arguments.no_progress)

@@ -70,6 +70,13 @@ def test_noise_keeps_the_shift_up_where_outliers_hide_the_overfit():
     assert settled(0.05, 1e-3) == pytest.approx(5e-4)
 
 
+def test_the_shift_starts_lower_with_many_samples_for_each_parameter():
+    shifts = [
+        control.adapt(control.Control(), control.Observation(1, 0, 0, crowding=c), 0).shift for c in (9, 0.5, 0.01)
+    ]
+    assert shifts == pytest.approx([1e-2, 5e-3, 1e-3])
+
+
 def course_after(energies, tail=20):
     course = Course().towards(1000, 0)
     for step, energy in enumerate(energies):

@@ -47,8 +47,9 @@ def test_sizes_are_few():
     assert sizes == {64, 128, 256, 512, 1024}
 
 
-def test_it_switches_on_when_it_halves_the_rows():
-    assert distinct_samples(repeated(513, 1024)) is None
+def test_it_switches_on_when_an_eighth_of_the_rows_repeat():
+    assert distinct_samples(repeated(897, 1024)) is None
+    assert len(distinct_samples(repeated(896, 1024)).samples) == 1024
     assert len(distinct_samples(repeated(512, 1024)).samples) == 512
     assert distinct_samples(repeated(2, 1024), unique=False) is None
     assert distinct_samples(np.zeros((0, 4)), unique=True) is None

@@ -10,10 +10,12 @@ from vmcsr.solve.choice import Choice, Experience, choose_solver
 from vmcsr.solve.cost import Problem
 
 
-def problem(sites, counts):
+def problem(sites, counts, factored=True):
     model, samples = nk.models.RBM(alpha=1), ref.spins(1, sites)
     params = jax.eval_shape(model.init, jax.random.key(0), samples)["params"]
-    return Problem(trace_model(model.apply, params, {}, samples[0]).plan("real", factored=True), counts, True, False)
+    return Problem(
+        trace_model(model.apply, params, {}, samples[0]).plan("real", factored=factored), counts, True, False
+    )
 
 
 @pytest.mark.parametrize(
@@ -33,9 +35,14 @@ def test_cg_is_taken_while_it_needs_few_iterations():
 
 
 def test_a_series_of_solves_with_many_samples_gets_a_sketch_until_that_fails():
-    many, few = problem(25, (40960,)), problem(25, (512,))
+    many, few = problem(25, (40960,), factored=False), problem(25, (512,), factored=False)
     seen = Experience(iterations=250)
     assert choose_solver(many, 1e-3, seen, 4e9, may_sketch=True).sketch
     assert not choose_solver(many, 1e-3, seen, 4e9).sketch
     assert not choose_solver(many, 1e-3, seen._replace(rest_sketch=1), 4e9, may_sketch=True).sketch
     assert not choose_solver(few, 1e-3, seen, 4e9, may_sketch=True).sketch
+
+
+def test_many_samples_of_one_dense_layer_are_factorised_from_pairs():
+    many, seen = problem(25, (40960,)), Experience(iterations=250)
+    assert many.by_pairs and choose_solver(many, 1e-3, seen, 4e9, may_sketch=True) == Choice("cholesky")

@@ -1,11 +1,14 @@
 """What the commands print: once per job, not once per rank."""
 
+import contextlib
 import errno
+import gc
 import math
 import os
 import sys
 import threading
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 from vmcsr.errors import VmcsrWarning
@@ -127,3 +130,14 @@ def describe_result(result: dict[str, Any]) -> str:
             )
         )
     return "\n".join(f"{label:<17}{text}" for label, text in rows)
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Keep the garbage collector off the modules that are loaded here, now and at exit. That saves about a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -28,6 +28,8 @@ class Batch(NamedTuple):
         rows = len(self.places)
         extra = min(max(comm.host_gather(rows)), self.unmerged) - rows
         own = self.weights if weights is None else self.weights * weights.ravel()[self.places]
+        if not extra:
+            return self._replace(weights=own)
         order = np.append(np.arange(rows), np.zeros(extra, int))
         return Batch(self.samples[order], np.pad(own, (0, extra)), self.places[order], self.unmerged)
 

@@ -16,6 +16,7 @@ from vmcsr.netket.leaves import from_arrays, to_arrays
 from vmcsr.netket.sector import in_sector
 from vmcsr.netket.streams import split_stream, stream_of, with_stream
 from vmcsr.parallel import Communicator
+from vmcsr.qgt.kernels import to_device
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,11 +102,11 @@ class Chains:
         moved = fast.advance_chains(
             self.sampler, model, variables, start, indices, seed, 0, chain_length=length, n_discard=discard
         )
-        return jnp.asarray(moved.samples), state.replace(
-            σ=jnp.asarray(moved.configurations),
-            n_accepted_proc=jnp.asarray(moved.accepted.astype(state.n_accepted_proc.dtype)),
-            n_steps_proc=jnp.asarray(np.asarray(moved.proposed * len(indices), state.n_steps_proc.dtype)),
-        )
+        accepted = moved.accepted.astype(state.n_accepted_proc.dtype)
+        proposed = np.asarray(moved.proposed * len(indices), state.n_steps_proc.dtype)
+        fields = {"σ": moved.configurations, "n_accepted_proc": accepted, "n_steps_proc": proposed}
+        samples, fields = to_device((moved.samples, fields))
+        return samples, _replace(state, **fields)
 
     def _draw_with_netket(self, state: Any, model: Any, variables: Any, length: int, discard: int) -> tuple[Any, Any]:
         sampler = self.local_sampler

@@ -12,6 +12,7 @@ from netket.vqs.mc import local_estimators as local_estimators_rule
 from vmcsr.errors import InputError
 from vmcsr.netket import fast, reweighting
 from vmcsr.parallel import Communicator
+from vmcsr.qgt.kernels import to_device
 from vmcsr.sampling.statistics import Statistics, statistics
 
 
@@ -50,7 +51,7 @@ def chain_statistics(values: Any, comm: Communicator, weights: np.ndarray | None
     if nk.config.netket_experimental_fft_autocorrelation or nk.config.netket_use_plain_rhat:
         return nk.stats.statistics(all_chains(values, comm))
     result: Statistics = statistics(values, comm)
-    return nk.stats.Stats(*map(jnp.asarray, result))
+    return nk.stats.Stats(*to_device(tuple(result)))
 
 
 def is_plain_operator(state: Any, operator: Any, *rules: Any) -> bool:
@@ -74,12 +75,18 @@ def has_fast_estimator(state: Any, operator: Any) -> bool:
     )
 
 
+# By a rule's methods and the arguments' types. Resolving takes as long as a small model's local energies.
+_verdicts: dict[tuple[Any, ...], bool] = {}
+
+
 def _is_netkets(rule: Any, *arguments: Any) -> bool:
-    try:
-        method, _ = rule.resolve_method(arguments)
-    except LookupError:
-        return False
-    return method.__module__.startswith("netket.vqs")
+    key = (*(method.implementation for method in rule.methods), *map(type, arguments))
+    if key not in _verdicts:
+        try:
+            _verdicts[key] = rule.resolve_method(arguments)[0].__module__.startswith("netket.vqs")
+        except LookupError:
+            _verdicts[key] = False
+    return _verdicts[key]
 
 
 @partial(jax.jit, static_argnames=("apply_fun", "chunk_size", "comm"))

@@ -16,7 +16,8 @@ def log_weights(state: Any) -> np.ndarray | None:
         return None
     samples = np.asarray(state.samples)
     flat = samples.reshape(-1, samples.shape[-1])
-    log_psi = log_amplitudes(FullPass(private.apply_function(state)), state.variables, flat, state.chunk_size)
+    full_pass = FullPass(private.apply_function(state))
+    log_psi = log_amplitudes(full_pass, state.variables, flat, state.chunk_size, state.memory_gb)
     return (2 - state.power) * log_psi.real.reshape(samples.shape[:-1])
 
 

@@ -7,7 +7,6 @@ import sys
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import netket as nk
 import numpy as np
 from netket.vqs.mc import local_estimators as local_estimators_rule
@@ -20,6 +19,7 @@ from vmcsr.netket.leaves import is_key
 from vmcsr.netket.movement import Movement
 from vmcsr.netket.streams import side_stream, stream_of, with_stream
 from vmcsr.parallel import announce, get_communicator
+from vmcsr.qgt.kernels import to_device
 from vmcsr.qgt.unique import check_unique
 
 _Stock = nk.vqs.MCState
@@ -227,7 +227,7 @@ class MCState(private.State):
         if op.hilbert == self.hilbert and estimators.has_fast_estimator(self, op):
             options: dict[str, Any] = {"memory_gb": self.memory_gb, "chunk_size": chunk_size, "unique": self.unique}
             values = fast.local_energies(op, private.linen_model(self), self.variables, samples, **options)
-            return nk.stats.LocalEstimators(jnp.asarray(values))
+            return nk.stats.LocalEstimators(to_device(values))
         view = copy.copy(self)
         view._alone = True
         return local_estimators_rule(view, op, chunk_size)

@@ -7,6 +7,7 @@ With ‖v‖² = v†X†Xv the Fubini-Study metric of the new samples, d the la
   which is where the stiffest modes are about to become unstable.
 - overfit = ‖d‖² on the new samples over ‖d‖² on those that d was fitted to. It is near 1 unless the shift is
   so small that d follows the noise of its samples. The shift follows it to a value a little above 1.
+  Noise is fitted in proportion to P / N, so with many samples for each parameter the shift starts lower.
   Rare samples near the zeros of ψ hide that, since they lengthen d on its own samples. So the shift λ also has
   a floor, which bounds what noise can add to a step's squared Euclidean length: rate² Var(E) / (N λ).
 
@@ -23,11 +24,11 @@ from vmcsr.errors import InputError
 from vmcsr.solve.options import check_count, checked_number
 
 # Chosen by experiment on the systems that `python -m benchmarks control` calls "tuning".
-# LARGEST_NOISE was chosen on the 6×6 J1-J2 model.
+# LARGEST_NOISE was chosen on the 6×6 J1-J2 model, and LEAST_CROWDING on the real RBMs of `benchmarks accuracy`.
 SLOPE_TARGET, RATE_GAIN = -0.15, 0.2
 OVERFIT_TARGET, SHIFT_GAIN = 1.4, 0.5
 FIRST_SHIFT, LEAST_SHIFT, LARGEST_SHIFT = 1e-2, 1e-5, 0.1
-LARGEST_NOISE = 1e-3
+LARGEST_NOISE, LEAST_CROWDING = 1e-3, 0.1
 FIRST_RADIUS, LARGEST_RADIUS = 0.1, 0.5
 RADIUS_OVER_RECENT = 1.5
 ANNEALED_PART, LAST_RATE = 0.4, 0.05
@@ -71,6 +72,7 @@ class Observation(NamedTuple):
     """On the new samples: ‖d'‖, ‖d‖ and F'†d.
 
     noise: Var(E) / N, or 0 where the control's rate is not the one in use. curvature: ‖d'‖² / d'†d'.
+    crowding: P / N.
     """
 
     length: float
@@ -78,6 +80,7 @@ class Observation(NamedTuple):
     slope: float
     noise: float = 0.0
     curvature: float = math.inf
+    crowding: float = 1.0
 
 
 def adapt(control: Control, seen: Observation, progress: float) -> Control:
@@ -91,6 +94,8 @@ def adapt(control: Control, seen: Observation, progress: float) -> Control:
         # While it anneals, short steps would only ask for a larger rate.
         if annealing(progress) == 1 or cosine < SLOPE_TARGET:
             rate *= math.exp(RATE_GAIN * (cosine - SLOPE_TARGET) * (1 if cosine > 2 * SLOPE_TARGET else 2))
+    elif not control.recent:
+        shift *= min(max(seen.crowding, LEAST_CROWDING), 1)
     length = min(seen.length, RADIUS_OVER_RECENT * control.recent) if control.recent else seen.length
     recent = 0.7 * control.recent + 0.3 * length if control.recent else length
     if recent:

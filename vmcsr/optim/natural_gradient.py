@@ -16,7 +16,9 @@ from vmcsr.optim.regulariser import next_spread, with_frozen, with_march
 from vmcsr.optim.state import State
 from vmcsr.parallel import announce, get_communicator
 from vmcsr.qgt.jacobian import Jacobian
-from vmcsr.solve import SolveInfo, geometric_tensor
+from vmcsr.solve import SolveInfo
+from vmcsr.solve.build import TensorOptions, build_tensor
+from vmcsr.solve.cg import squared_norm
 from vmcsr.solve.choice import Experience
 from vmcsr.solve.dispatch import Request, warn_about
 from vmcsr.solve.options import check_solver_options, check_tensor_options, checked_number
@@ -94,15 +96,9 @@ class NaturalGradient:
         self._scheduled(0, Control(), {})
         self._march, self._snr, self._freeze, self._clip = march, snr, freeze, clip
         self._comm = get_communicator(comm)
-        self._tensor_options: dict[str, Any] = {
-            "method": method,
-            "mode": mode,
-            "chunk_size": chunk_size,
-            "memory_gb": memory_gb,
-        }
+        self._options = TensorOptions(method, mode, chunk_size, memory_gb, keep_log_psi=False)
         self._request = Request("pinv" if snr else solver, tol, maxiter, preconditioner)
         self._said: set[str] = set()
-        self._last_mode: str | None = None
 
     def init(self, params: Any) -> State:
         """The state before the first step: an opaque pytree."""
@@ -145,17 +141,8 @@ class NaturalGradient:
         step, control = int(state.step), Control(*map(float, state.control))
         shift, scale, mu, shift_adapts = self._scheduled(step, control, overrides)
         rows = {"model_state": model_state, "weights": weights, "comm": self._comm}
-        tensor = geometric_tensor(
-            self._apply_fun,
-            params,
-            samples,
-            diag_shift=shift,
-            diag_scale=scale,
-            **rows,
-            **self._tensor_options,
-            _last_mode=self._last_mode,
-        )
-        self._last_mode = tensor.mode
+        tensor = build_tensor(self._apply_fun, params, samples, self._options, (shift, scale), **rows)
+        self._options = self._options._replace(last_mode=tensor.mode)
         system = system_of(tensor)
         jacobian, plan = system.jacobian, system.jacobian.plan
         if self._march:
@@ -176,15 +163,17 @@ class NaturalGradient:
 
         result = direction = from_columns(plan, x)
         rate_adapts = bool(self._step_control and self._step_control.learning_rate == "auto")
+        square = squared_norm(np.asarray(x))
         if shift_adapts or rate_adapts:
-            length, last, slope, variance, square = map(float, np.asarray(_observe(jacobian, x, previous, force, e)))
+            length, last, slope, variance = map(float, np.asarray(_observe(jacobian, x, previous, force, e)))
             # Weights alone do not say how many samples they stand for: they may be exact.
-            noise = variance / (n_samples or (sum(jacobian.counts) if weights is None else math.inf))
-            seen = Observation(length, last, slope, noise * rate_adapts, length * length / (square or 1))
+            count = n_samples or (sum(jacobian.counts) if weights is None else math.inf)
+            noise, crowding = variance / count * rate_adapts, len(x) / count if count < math.inf else 1
+            seen = Observation(length, last, slope, noise, length * length / (square or 1), crowding)
             control = controls.adapt(control, seen, progress)
             control = control if shift_adapts else control._replace(shift=state.control.shift)
         if self._step_control:
-            rate = self._rate(self._step_control, step, control, progress, np.asarray(x))
+            rate = self._rate(self._step_control, step, control, progress, square)
             result, info = _scaled(direction, rate), dataclasses.replace(info, learning_rate=rate)
         spread = next_spread(state.spread, direction, state.previous, self._march) if self._march else None
         return result, State(np.int32(step + 1), direction, spread, control, solve.experience), info
@@ -206,13 +195,12 @@ class NaturalGradient:
         return shift, scale, mu, adapts
 
     @staticmethod
-    def _rate(asked: StepControl, step: int, control: Control, progress: float, direction: np.ndarray) -> float:
+    def _rate(asked: StepControl, step: int, control: Control, progress: float, square: float) -> float:
         given = asked.learning_rate
         if given == "auto":
             rate = controls.bounded_rate(control, progress)
         else:
             rate = checked_number("learning_rate", given(step) if callable(given) else given)
-        square = float(np.sum(direction.real**2 + direction.imag**2))
         return min(rate, math.sqrt(asked.norm_constraint / square)) if asked.norm_constraint and square else rate
 
     def _report(self, info: SolveInfo, shift_adapts: bool) -> None:
@@ -222,7 +210,7 @@ class NaturalGradient:
         warn_about(info, self._comm, self._said)
         choice = f"method {info.method}, mode {info.mode}, solver {info.solver}"
         choice += " with a Nyström preconditioner" * (info.preconditioner == "nystrom")
-        is_auto = "auto" in (self._request.solver, *self._tensor_options.values())
+        is_auto = "auto" in (self._request.solver, self._options.method, self._options.mode)
         if is_auto and choice not in self._said:
             self._said.add(choice)
             announce(f"using {choice}")
@@ -235,12 +223,9 @@ def _with_momentum(force: jax.Array, mu: float, regulariser: jax.Array, previous
 
 @jax.jit
 def _observe(jacobian: Jacobian, direction: jax.Array, previous: jax.Array, force: jax.Array, e: Any) -> jax.Array:
-    """The first figures of an `Observation`, Var(E) and d†d, the same on all ranks."""
+    """The first figures of an `Observation`, and Var(E), the same on all ranks."""
     squares = jax.lax.map(lambda v: (abs(jacobian.times(v)) ** 2).sum(), jnp.stack([direction, previous]))
-    slope, square = (
-        jnp.vdot(a, b).real * (jacobian.comm.rank == 0) for a, b in ((force, previous), (direction, direction))
-    )
-    others = jnp.array([slope, (abs(e) ** 2).sum() / 4, square])
+    others = jnp.array([jnp.vdot(force, previous).real * (jacobian.comm.rank == 0), (abs(e) ** 2).sum() / 4])
     squares, others = jacobian.comm.sum((squares, others))
     return jnp.append(jnp.sqrt(squares), others)
 

@@ -48,11 +48,12 @@ def make_batch(samples: Any, weights: Any, comm: Communicator) -> Batch:
     reference = examples[0]
     if any(example.shape != reference.shape for example in examples):
         raise InputError("The ranks' samples differ in their number of sites. Use one system on all ranks.")
-    padded = np.tile(reference, (max(counts), 1))
+    padded = np.empty((max(counts), len(reference)), reference.dtype)
     p = np.zeros(len(padded))
     p[: len(w)] = w / sum(totals)
     if w.any():
-        padded[np.flatnonzero(w)] = rows[w > 0]
+        padded[: len(w)] = rows
+    padded[np.flatnonzero(p == 0)] = reference
     return Batch(padded, p, counts, shape, reference)
 
 

@@ -4,6 +4,8 @@ Every array has this rank's n samples as its first axis. A sample has c rows: tw
 `complex`, else one. Each block gives O v as (n, c), O† w as (width,), and its rows as (n, c, width).
 """
 
+from typing import TypeGuard
+
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -82,6 +84,11 @@ class SparseBlock(struct.PyTreeNode):
 
 
 Block = DenseBlock | OuterBlock | SparseBlock
+
+
+def is_dense_layer(block: Block) -> TypeGuard[OuterBlock]:
+    """Whether a row is one product a ⊗ g, with a real a."""
+    return isinstance(block, OuterBlock) and block.a.shape[1] == 1 and block.a.dtype.kind != "c"
 
 
 def outer_rows(a: jax.Array, g: jax.Array) -> jax.Array:

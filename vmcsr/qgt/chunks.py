@@ -27,8 +27,18 @@ def map_chunks(function: Callable[[Any], Any], per_sample: Any, largest: int) ->
     return jax.lax.fori_loop(0, count, step, empty)
 
 
-def sum_chunks(function: Callable[[Any, jax.Array], Any], per_sample: Any, weights: jax.Array, largest: int) -> Any:
-    """Σ function(chunk, its weights). A sample that comes twice has weight 0 the second time."""
+def sum_chunks(
+    function: Callable[[Any, jax.Array], Any],
+    per_sample: Any,
+    weights: jax.Array,
+    largest: int,
+    *,
+    skip_padding: bool = False,
+) -> Any:
+    """Σ function(chunk, its weights). A sample that comes twice has weight 0 the second time.
+
+    With `skip_padding` the loop ends at the last weight above 0. JAX cannot transpose such a loop.
+    """
     n, size, count = _plan(per_sample, largest)
     if count == 1:
         return function(per_sample, weights)
@@ -41,7 +51,8 @@ def sum_chunks(function: Callable[[Any, jax.Array], Any], per_sample: Any, weigh
         return jax.tree.map(jnp.add, total, part)
 
     shapes = jax.eval_shape(function, *_cut((per_sample, weights), jnp.asarray(0), size))
-    return jax.lax.fori_loop(0, count, step, jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes))
+    needed = jnp.where(weights > 0, jnp.arange(n) // size + 1, 0).max() if skip_padding else count
+    return jax.lax.fori_loop(0, needed, step, jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes))
 
 
 def _plan(per_sample: Any, largest: int) -> tuple[int, int, int]:

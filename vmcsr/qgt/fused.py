@@ -7,7 +7,7 @@ All layers lie side by side, padded to whole vectors: a is (n, inputs) and g is 
 layer is written as a real one with twice the outputs, and a narrow block as a layer with the one input 1.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +16,11 @@ import numpy as np
 from flax import struct
 
 from vmcsr.qgt.arithmetic import real_matmul, to_precision
-from vmcsr.qgt.blocks import Block, OuterBlock
-from vmcsr.qgt.fused_kernel import LANES, ROWS, TILE, fused_product
+from vmcsr.qgt.blocks import Block, OuterBlock, is_dense_layer
+from vmcsr.qgt.fused_kernel import TILE, fused_product
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.plan import Plan
+from vmcsr.qgt.products import LANES, ROWS, round_up
 from vmcsr.qgt.stored import StoredJacobian
 from vmcsr.qgt.threads import MOST_THREADS
 
@@ -29,11 +30,8 @@ _MOST_PARAMETERS, _MOST_ROW_COLUMNS = 100_000, 512
 _LEAST_WORK = 4e6
 
 
-def _is_layer(block: Block) -> bool:
-    if not isinstance(block, OuterBlock):
-        return False
-    _, positions, n_in = block.a.shape
-    return positions == 1 and block.a.dtype.kind != "c" and n_in > 1 and block.g.shape[3] >= 8
+def _is_layer(block: Block) -> TypeGuard[OuterBlock]:
+    return is_dense_layer(block) and block.a.shape[2] > 1 and block.g.shape[3] >= 8
 
 
 def can_fuse(plan: Plan, n: int) -> bool:
@@ -99,17 +97,17 @@ def fuse(jacobian: StoredJacobian) -> FusedJacobian:
 
 @jax.jit(static_argnums=1)
 def _fuse(jacobian: StoredJacobian, threads: int) -> FusedJacobian:
-    n, plan = _round_up(len(jacobian.weights), TILE), jacobian.plan
+    n, plan = round_up(len(jacobian.weights), TILE), jacobian.plan
     inputs, gradients, shapes = [], [], []
     for block in jacobian.blocks:
-        if isinstance(block, OuterBlock) and _is_layer(block):
+        if _is_layer(block):
             a, g = block.a[:, 0], block.g[:, :, 0]
         else:
             a, g = jnp.ones((len(jacobian.weights), 1)), block.rows()
         n_out = g.shape[2]
         if plan.layout.holomorphic:  # rows for Re and Im of g·z, with z as [Re z, Im z]
             g = jnp.concatenate([_as_real(g.conj(), True), _as_real(1j * g.conj(), True)], axis=1)
-        shapes.append(_Shape(a.shape[1], n_out, _round_up(a.shape[1], ROWS), _round_up(g.shape[2], LANES)))
+        shapes.append(_Shape(a.shape[1], n_out, round_up(a.shape[1], ROWS), round_up(g.shape[2], LANES)))
         inputs.append(_padded(a, n, shapes[-1].height))
         gradients.append(_padded(g, n, g.shape[1], shapes[-1].width))
     weights, mean = _padded(jacobian.weights, n), to_precision(jacobian.mean, np.float32)
@@ -127,7 +125,3 @@ def _from_real(x: jax.Array, length: int, is_complex: bool) -> jax.Array:
 
 def _padded(x: jax.Array, *shape: int) -> jax.Array:
     return jnp.pad(x.astype(np.float32), [(0, wanted - size) for wanted, size in zip(shape, x.shape, strict=True)])
-
-
-def _round_up(size: int, multiple: int) -> int:
-    return size + -size % multiple

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -44,21 +44,21 @@ class Layout:
     def as_holomorphic(self) -> "Layout":
         return replace(self, holomorphic=True)
 
-    @property
+    @cached_property
     def all_complex(self) -> bool:
         return all(dtype.kind == "c" for dtype in self.dtypes)
 
-    @property
+    @cached_property
     def real_dtype(self) -> np.dtype:
         """The precision of the most precise leaf."""
         return np.finfo(np.result_type(*self.dtypes)).dtype
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype:
         """Of the flat vector."""
         return np.result_type(*self.dtypes) if self.holomorphic else self.real_dtype
 
-    @property
+    @cached_property
     def size(self) -> int:
         """P, the length of the flat vector."""
         return sum(math.prod(shape) * (1 + self.is_split(k)) for k, shape in enumerate(self.shapes))

@@ -46,6 +46,12 @@ def words(address: int) -> Any:
 
 
 @numba.njit
+def floats(array: np.ndarray) -> Any:
+    """A pointer to a C-contiguous float32 array, which it does not keep alive."""
+    return _pointer(np.int64(array.ctypes.data), np.float32)
+
+
+@numba.njit
 def _word(address: int, index: int) -> int:
     return _pointer(address, np.int64)[index]
 

@@ -37,7 +37,7 @@ class Model:
 
 def trace_model(apply_fun: Callable, params: Any, model_state: Any, sample: np.ndarray) -> Model:
     leaves, structure = jax.tree.flatten((params, model_state, sample))
-    types = tuple((jnp.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)
+    types = tuple((kind.shape, kind.dtype) for kind in map(jax.typeof, leaves))
     return _trace_model(apply_fun, structure, types, jnp.result_type(float))
 
 
@@ -112,9 +112,18 @@ class Plan:
         samples = jax.ShapeDtypeStruct((1, *sample.shape), sample.dtype)
         return jax.eval_shape(self.evaluate, params, model_state, samples)[0]
 
-    @property
+    @cached_property
     def bytes_per_sample(self) -> int:
         return sum(array.size * array.dtype.itemsize for array in jax.tree.leaves(self.shapes))
+
+    @cached_property
+    def reads_samples(self) -> bool:
+        """Whether no factored layer's input depends on the parameters, so that it is most likely the samples."""
+        program, reached = self.model.program, set(range(len(self.layout.shapes)))
+        for op in program.operations:
+            if reached.intersection(op.inputs):
+                reached.update(op.outputs)
+        return not any(layer.source in reached for layer in self.outer)
 
     @cached_property
     def differentiates_a_convolution(self) -> bool:

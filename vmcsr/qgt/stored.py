@@ -38,7 +38,7 @@ class StoredJacobian(Jacobian):
             return function(self.centre_rows(jnp.concatenate([b.rows() for b in blocks], axis=2), p))
 
         size = max(at_least, _ROW_CHUNK_BYTES // (self.mean.size * self.mean.dtype.itemsize))
-        return sum_chunks(of_chunk, self.blocks, self.weights, size)
+        return sum_chunks(of_chunk, self.blocks, self.weights, size, skip_padding=True)
 
 
 @jax.jit
@@ -48,7 +48,7 @@ def in_single_precision(jacobian: StoredJacobian) -> StoredJacobian:
     return rough.replace(blocks=tuple(b.with_adjoint() if isinstance(b, OuterBlock) else b for b in rough.blocks))
 
 
-@partial(jax.jit, static_argnames=("plan", "comm", "counts", "center", "chunk_size"))
+@partial(jax.jit, static_argnames=("plan", "comm", "counts", "center", "chunk_size", "keep_log_psi"))
 def store_jacobian(
     params: Any,
     model_state: Any,
@@ -60,9 +60,15 @@ def store_jacobian(
     counts: tuple[int, ...],
     center: bool,
     chunk_size: int,
-) -> tuple[Jacobian, jax.Array]:
-    """X, and log ψ of this rank's samples. Collective."""
-    blocks, log_psi = map_chunks(lambda x: plan.evaluate(params, model_state, x), samples, chunk_size)
+    keep_log_psi: bool = True,
+) -> tuple[Jacobian, jax.Array | None]:
+    """X, and log ψ of this rank's samples, whose last operations X does not need. Collective."""
+
+    def evaluate(x: jax.Array) -> tuple[tuple[Block, ...], jax.Array | None]:
+        blocks, log_psi = plan.evaluate(params, model_state, x)
+        return blocks, log_psi if keep_log_psi else None
+
+    blocks, log_psi = map_chunks(evaluate, samples, chunk_size)
     mean = jnp.zeros((plan.parts, plan.layout.size), plan.layout.dtype)
     jacobian = StoredJacobian(weights, mean, plan, comm, counts, blocks)
     return jacobian.centred() if center else jacobian, log_psi

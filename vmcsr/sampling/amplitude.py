@@ -76,7 +76,7 @@ def build_cache(ratios: Ratios, tables: Any, x: jax.Array) -> Any:
 def footprint(ratios: Ratios, variables: Any, x: np.ndarray, n_changed: int = 0) -> Footprint:
     """Measure, by tracing alone, the cache of a row of ``x``; or one move, if ``n_changed`` is given."""
     leaves, tree = jax.tree.flatten(variables)
-    shapes = tuple(jax.ShapeDtypeStruct(np.shape(leaf), jnp.result_type(leaf)) for leaf in leaves)
+    shapes = tuple((kind.shape, kind.dtype) for kind in map(jax.typeof, leaves))
     return _footprint(ratios, tree, shapes, x.shape[-1], x.dtype, n_changed)
 
 
@@ -95,7 +95,7 @@ def _footprint(
 
     # The difference between two batch sizes leaves out whatever depends on the parameters alone.
     batch = 64
-    variables = jax.tree.unflatten(tree, shapes)
+    variables = jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(*kind) for kind in shapes])
     small, large = (jax.make_jaxpr(run, static_argnums=1)(variables, n) for n in (batch, 2 * batch))
     if isinstance(ratios, FullPass) and [aval.shape for aval in small.out_avals] != [(batch,)]:
         raise InputError(

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, Literal, jaxpr_as_fun, jaxprs_in_params, primitives
 
-from vmcsr.sampling.kernels import on_cpu
+from vmcsr.qgt.kernels import on_cpu
 
 _SLOW_DTYPES = (np.float64, np.complex64, np.complex128)
 _MAX_TAPS = 64  # Each tap is a slice in the compiled code, and a copy of the input in memory.

@@ -5,17 +5,18 @@ of moves or of distinct samples changes how often that code runs, never its shap
 """
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from vmcsr.errors import InputError
+from vmcsr.qgt.kernels import map_threads, on_cpu, thread_count
 from vmcsr.qgt.unique import Unique, check_unique, first_occurrences
 from vmcsr.sampling import rbm_tables
 from vmcsr.sampling.amplitude import Amplitude, FullPass, build_cache, footprint, prepare
 from vmcsr.sampling.connections import Connections, Operator, sum_by_row
-from vmcsr.sampling.kernels import map_threads, on_cpu, thread_count
 from vmcsr.sampling.ratios import Ratios
 
 _DEFAULT_BUDGET_GB = 1.0
@@ -64,7 +65,7 @@ def local_energies(
     if not len(x):
         return np.zeros(samples.shape[:-1], dtype)
 
-    budget = (memory_gb or _DEFAULT_BUDGET_GB) * 1e9 / thread_count()
+    budget = _budget(memory_gb)
     tables = None if amplitude.ratios is None else prepare(amplitude.ratios, variables)
     factors = rbm_tables.tabulate(tables, amplitude.local_states) if kernels else None
     block = _block_size(operator, amplitude, variables, x, budget, chunk_size if factors is None else None)
@@ -73,7 +74,12 @@ def local_energies(
     inverse: Any = slice(None)
     if unique:
         index, inverse = first_occurrences(x)
-        x = x[index]
+        x = x.take(index, axis=0)
+
+    if factors is not None and not operator.fixed_shape:
+        # Any size will do, so the threads get equal parts.
+        rounds = math.ceil(len(x) / (block * thread_count()))
+        block = math.ceil(len(x) / (rounds * thread_count()))
 
     def run(start: int) -> np.ndarray:
         rows = x[start : start + block]
@@ -84,11 +90,18 @@ def local_energies(
     return energies.astype(dtype, copy=False)[inverse].reshape(samples.shape[:-1])
 
 
-def log_amplitudes(full_pass: FullPass, variables: Any, x: np.ndarray, chunk_size: int | None = None) -> np.ndarray:
+def log_amplitudes(
+    full_pass: FullPass, variables: Any, x: np.ndarray, chunk_size: int | None, memory_gb: float | None
+) -> np.ndarray:
     """log ψ of the rows of ``x``, in chunks like those of the local energies."""
-    budget = _DEFAULT_BUDGET_GB * 1e9 / thread_count()
+    budget = _budget(memory_gb)
     chunk = _chunk_size(budget, min(chunk_size or len(x), len(x)), footprint(full_pass, variables, x).work_bytes)
     return _in_chunks(full_pass, variables, x, chunk)
+
+
+def _budget(memory_gb: float | None) -> float:
+    """Bytes for each thread."""
+    return (memory_gb or _DEFAULT_BUDGET_GB) * 1e9 / thread_count()
 
 
 def _in_chunks(full_pass: FullPass, variables: Any, x: np.ndarray, chunk: int) -> np.ndarray:

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vmcsr.qgt.kernels import map_threads, thread_count, thread_shares
 from vmcsr.sampling import rbm_tables
 from vmcsr.sampling.amplitude import Amplitude, FullPass, build_cache, footprint, prepare
-from vmcsr.sampling.kernels import map_threads, thread_count, thread_shares
 from vmcsr.sampling.ratios import Ratios
 from vmcsr.sampling.rules import Rule, moved
 from vmcsr.sampling.streams import uniforms

@@ -3,20 +3,16 @@
 A site's ``level`` is the index of its value among the d local states; a ``step`` is a change of level.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numba
 import numpy as np
 
-from vmcsr.sampling.kernels import kernel
+from vmcsr.qgt.kernels import inlined, kernel
 from vmcsr.sampling.lanes import WIDTH, lane, load, ones_like, product, reciprocal, store
+from vmcsr.sampling.open_pairs import PairTable, pair_at_count, pair_at_weight, running_weight, toggle
 
 _REFRESH_EVERY = 256  # Accepted moves; each adds a few roundings to p and q.
 _SMALLEST_TERM = 1e-100  # Below this, the next move could take a term to zero for good.
-
-# These allocate nothing. Left to count references to their arrays, they take three times as long.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}, "_nrt": False}
-_inlined = numba.njit(forceinline=True, **_OPTIONS)
 
 
 class Factors(NamedTuple):
@@ -34,12 +30,12 @@ class Factors(NamedTuple):
     max_sites: int  # Larger moves could overflow.
 
 
-@_inlined
+@inlined
 def _size(number: complex) -> float:
     return abs(number.real) + abs(number.imag)
 
 
-@_inlined
+@inlined
 def _level(factors: Factors, value: float) -> int:
     """Clamped, so that no input can index outside the tables."""
     level = int((value - factors.first_state) * (1 / factors.spacing) + 0.5)
@@ -86,7 +82,7 @@ def _refresh(factors: Factors, levels: np.ndarray, p: np.ndarray, q: np.ndarray,
         terms[g] *= np.exp(exponents[g] - largest)
 
 
-@_inlined
+@inlined
 def _site(factors: Factors, g: int, site: int, step: int) -> tuple[int, complex]:
     """Where term g's row of F starts for a step of one site, and its visible factor."""
     _, n_steps, n_units = factors.hidden.shape
@@ -95,7 +91,7 @@ def _site(factors: Factors, g: int, site: int, step: int) -> tuple[int, complex]
     return (np.int64(row) * n_steps + np.int64(column)) * n_units, factors.visible[row, column]
 
 
-@_inlined
+@inlined
 def _ratio(
     factors: Factors, sites: np.ndarray, steps: np.ndarray, move: int, p: np.ndarray, q: np.ndarray, g: int
 ) -> complex:
@@ -121,7 +117,7 @@ def _ratio(
     return visible * product(lanes)
 
 
-@_inlined
+@inlined
 def _accept(factors: Factors, sites: np.ndarray, steps: np.ndarray, p: np.ndarray, q: np.ndarray, g: int) -> None:
     """Update term g's p and q for a flip or an exchange."""
     base, last = g * p.shape[1], sites.shape[1] - 1
@@ -170,27 +166,18 @@ def weighted_ratios(
     return sums
 
 
-@_inlined
-def _open_weight(pairs: np.ndarray, weights: np.ndarray, levels: np.ndarray, cumulative: np.ndarray) -> float:
-    """The weight of the pairs whose sites differ, with its running sum."""
-    total = 0.0
-    for pair in range(len(pairs)):
-        total += weights[pair] * (levels[np.uint32(pairs[pair, 0])] != levels[np.uint32(pairs[pair, 1])])
-        cumulative[pair] = total
-    return total
-
-
 @kernel
 def sweep(
-    factors: Factors, pairs: np.ndarray, weights: np.ndarray, power: float, x: np.ndarray, numbers: np.ndarray
+    factors: Factors, table: PairTable, power: float, x: np.ndarray, numbers: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Metropolis sweeps from each row of ``x``: exchanges, or flips if there are no pairs."""
     n_chains, n_sweeps, sweep_size, _ = numbers.shape
     n_sites, others = x.shape[1], factors.visible.shape[1] // 2
     samples, accepted = np.empty((n_chains, n_sweeps, n_sites), x.dtype), np.zeros(n_chains, np.int64)
     p, q = np.empty_like(factors.origin), np.empty_like(factors.origin)
-    terms, new_terms = np.empty_like(factors.offset), np.empty_like(factors.offset)
+    terms, new_terms = np.empty_like(factors.offset), np.ones_like(factors.offset)
     levels = np.empty(n_sites, np.int64)
+    pairs, bits = table.pairs, np.empty(table.toggles.shape[1], np.uint64)
     n_changed = 2 if len(pairs) else 1
     sites, steps = np.empty((1, n_changed), np.int32), np.empty((1, n_changed), np.int64)
     cumulative, new_cumulative = np.empty(len(pairs)), np.empty(len(pairs))
@@ -200,7 +187,11 @@ def sweep(
             levels[site] = _level(factors, x[chain, site])
         _refresh(factors, levels, p, q, terms)
         psi = terms.sum()
-        total = new_total = _open_weight(pairs, weights, levels, cumulative)
+        total = new_total = running_weight(table, levels, cumulative)
+        bits[:] = 0
+        for site in range(n_sites):
+            if levels[site]:
+                toggle(table, site, bits)
         for done in range(n_sweeps):
             for proposal in range(sweep_size):
                 pick = numbers[chain, done, proposal, 0]
@@ -208,37 +199,48 @@ def sweep(
                     move = min(int(pick * (n_sites * others)), n_sites * others - 1)
                     site, shift = (move, 0) if others == 1 else divmod(move, others)
                     sites[0, 0] = site
-                    steps[0, 0] = shift + 1 - (others + 1) * (levels[site] + shift >= others)
+                    steps[0, 0] = shift + 1 - (others + 1) * (levels[np.uint32(site)] + shift >= others)
                 else:
-                    pair = 0
-                    for candidate in range(len(pairs) - 1):
-                        pair += cumulative[candidate] <= pick * total
-                    sites[0, 0], sites[0, 1] = pairs[pair, 0], pairs[pair, 1]
-                    steps[0, 0] = levels[sites[0, 1]] - levels[sites[0, 0]]
+                    if len(bits):
+                        pair = min(pair_at_count(bits, int(pick * total)), len(pairs) - 1)
+                    else:
+                        pair = pair_at_weight(cumulative, pick * total)
+                    sites[0, 0], sites[0, 1] = pairs[np.uint32(pair), 0], pairs[np.uint32(pair), 1]
+                    steps[0, 0] = levels[np.uint32(sites[0, 1])] - levels[np.uint32(sites[0, 0])]
                     steps[0, 1] = -steps[0, 0]
                     if steps[0, 0] == 0:
                         continue
                 for k in range(n_changed):
-                    levels[sites[0, k]] += steps[0, k]
-                odds = 1.0
-                if n_changed == 2:
-                    new_total = _open_weight(pairs, weights, levels, new_cumulative)
-                    odds = total / new_total
+                    levels[np.uint32(sites[0, k])] += steps[0, k]
+                if len(bits):
+                    toggle(table, sites[0, 0], bits)
+                    new_total = toggle(table, sites[0, 1], bits)
+                elif n_changed == 2:
+                    new_total = running_weight(table, levels, new_cumulative)
+                odds = total / new_total if n_changed == 2 else 1.0
 
-                new_psi = psi * 0
-                for g in range(len(terms)):
-                    new_terms[g] = terms[g] * _ratio(factors, sites, steps, 0, p, q, g)
-                    new_psi += new_terms[g]
-                squared = (new_psi * np.conj(new_psi)).real / (psi * np.conj(psi)).real
+                if len(terms) == 1:
+                    new_psi = _ratio(factors, sites, steps, 0, p, q, 0)
+                    squared = (new_psi * np.conj(new_psi)).real
+                else:
+                    new_psi = psi * 0
+                    for g in range(len(terms)):
+                        new_terms[g] = terms[g] * _ratio(factors, sites, steps, 0, p, q, g)
+                        new_psi += new_terms[g]
+                    squared = (new_psi * np.conj(new_psi)).real / (psi * np.conj(psi)).real
                 if not numbers[chain, done, proposal, 1] < odds * (squared if power == 2 else squared ** (power / 2)):
                     for k in range(n_changed):
-                        levels[sites[0, k]] -= steps[0, k]
+                        levels[np.uint32(sites[0, k])] -= steps[0, k]
+                        toggle(table, sites[0, k], bits)
                     continue
 
                 accepted[chain] += 1
                 total = new_total
-                for pair in range(len(pairs)):
+                for pair in range(0 if len(bits) else len(pairs)):
                     cumulative[pair] = new_cumulative[pair]
+                if len(terms) == 1 and accepted[chain] % _REFRESH_EVERY:
+                    _accept(factors, sites, steps, p, q, 0)
+                    continue
                 largest, smallest = 0.0, np.inf
                 for g in range(len(terms)):
                     largest, smallest = max(largest, _size(new_terms[g])), min(smallest, _size(new_terms[g]))

@@ -15,10 +15,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from vmcsr.qgt.kernels import on_cpu
 from vmcsr.sampling import rbm_kernels
 from vmcsr.sampling.connections import Connections
-from vmcsr.sampling.kernels import on_cpu
 from vmcsr.sampling.lanes import WIDTH, in_lanes
+from vmcsr.sampling.open_pairs import pair_table
 from vmcsr.sampling.rbm_kernels import Factors
 from vmcsr.sampling.rules import Exchange, Rule
 
@@ -43,13 +44,14 @@ def tabulate(tables: Any, local_states: tuple[float, ...]) -> Factors | None:
         return None
     states = np.asarray(local_states, np.float64)
     spacing = states[1] - states[0]
-    weights, hidden, visible, images, coefficients = jax.device_get(tables)
+    weights, hidden, visible, images, coefficients = map(np.asarray, tables)
     coefficients = coefficients if coefficients.imag.any() else coefficients.real
     dtype = np.result_type(np.float64, weights, hidden, visible, coefficients)
     weights, hidden, visible = (np.asarray(array, dtype) for array in (weights, hidden, visible))
 
     uses = np.array([np.bincount(row, minlength=len(weights)) for row in images])
-    uses, kinds = np.unique(uses, axis=0, return_inverse=True)  # Permutations all use each row once.
+    alike = (uses == uses[0]).all()  # Permutations all use each row once.
+    uses, kinds = (uses[:1], np.zeros(len(uses), int)) if alike else np.unique(uses, axis=0, return_inverse=True)
     sizes = np.abs(weights.real)
     angle = np.abs(hidden.real) + np.abs(states).max() * np.einsum("gr,rj->gj", uses, sizes)
     per_site = np.ptp(states) * (sizes.sum(axis=1) + np.abs(visible.real)).max()
@@ -58,14 +60,13 @@ def tabulate(tables: Any, local_states: tuple[float, ...]) -> Factors | None:
     if not (np.all(np.diff(states) == spacing) and np.all(angle <= _MAX_ANGLE) and per_site <= limit):
         return None  # NaNs end here too.
 
-    padding = ((0, 0), (0, -len(hidden) % WIDTH))  # Units with z = 0 change nothing.
     steps = spacing * np.arange(1 - len(states), len(states))
     linear = visible - weights.sum(axis=1)
     origin = np.exp(2 * (hidden + states[0] * np.einsum("gr,rj->gj", uses, weights)))
     return Factors(
-        hidden=in_lanes(np.exp(2 * steps[:, None] * np.pad(weights, padding)[:, None])),
+        hidden=in_lanes(np.exp(2 * steps[:, None] * _padded(weights)[:, None])),
         visible=np.exp(steps * linear[:, None]),
-        origin=in_lanes(np.pad(origin, padding))[kinds.ravel()],
+        origin=in_lanes(_padded(origin))[kinds.ravel()],
         slope=spacing * linear,
         offset=states[0] * np.einsum("gr,r->g", uses, linear)[kinds.ravel()],
         coefficients=np.array(coefficients, dtype),
@@ -76,12 +77,18 @@ def tabulate(tables: Any, local_states: tuple[float, ...]) -> Factors | None:
     )
 
 
+def _padded(units: np.ndarray) -> np.ndarray:
+    """Units with z = 0 change nothing."""
+    return np.concatenate([units, np.zeros((len(units), -units.shape[1] % WIDTH))], axis=1)
+
+
 def sweep(
     factors: Factors, rule: Rule, power: float, start: np.ndarray, numbers: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """A `Sweeper` that follows the same paths as the one in JAX."""
     pairs, weights = rule if isinstance(rule, Exchange) else (np.empty((0, 2), np.int32), np.empty(0))
-    return rbm_kernels.sweep(factors, pairs, weights, float(power), start.copy(), numbers)
+    table = pair_table(pairs, weights, start.shape[1], factors.visible.shape[1] // 2 + 1)
+    return rbm_kernels.sweep(factors, table, float(power), start.copy(), numbers)
 
 
 def off_diagonal_sums(factors: Factors, x: np.ndarray, connections: Connections) -> np.ndarray:

@@ -1,8 +1,20 @@
-"""Random numbers that follow a chain's global index, whichever rank or thread holds the chain."""
+"""Random numbers that follow a chain's global index, whichever rank or thread holds the chain.
+
+They are those of NumPy's `Philox` (Philox4x64-10: Salmon et al., SC 2011), which needs Python for each new key.
+"""
+
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+
+from vmcsr.qgt.kernels import kernel
+from vmcsr.qgt.native import intrinsic
 
 _PER_COUNT = 4  # Philox gives four 64-bit words for each value of its counter.
+_MULTIPLIERS = np.uint64(0xD2E7470EE14C6C93), np.uint64(0xCA5A826395121157)
+_KEY_STEPS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBB67AE8584CAA73B)
 
 
 def uniforms(seed: int, chains: np.ndarray, first_sweep: int, sweeps: int, sweep_size: int) -> np.ndarray:
@@ -12,11 +24,32 @@ def uniforms(seed: int, chains: np.ndarray, first_sweep: int, sweeps: int, sweep
     the numbers do not depend on how the chains or the sweeps are divided among calls.
     """
     counts = -(-2 * sweep_size // _PER_COUNT)
-    numbers = np.empty((len(chains), sweeps, counts * _PER_COUNT))
-    bits = np.random.Philox(key=0, counter=first_sweep * counts)
-    generator, start = np.random.Generator(bits), bits.state
-    for chain, row in zip(chains, numbers, strict=True):
-        start["state"]["key"] = np.array([seed, int(chain)], dtype=np.uint64)
-        bits.state = start
-        generator.random(out=row)
-    return np.ascontiguousarray(numbers[..., : 2 * sweep_size]).reshape(len(chains), sweeps, sweep_size, 2)
+    numbers = np.empty((len(chains), sweeps * counts, _PER_COUNT))
+    _fill(np.uint64(seed), np.array(chains, np.uint64), first_sweep * counts, numbers)
+    numbers = numbers.reshape(len(chains), sweeps, counts * _PER_COUNT)[..., : 2 * sweep_size]
+    return np.ascontiguousarray(numbers).reshape(len(chains), sweeps, sweep_size, 2)
+
+
+@intrinsic
+def _high_word(_: Any, a: Any, b: Any) -> Any:
+    """Of the 128-bit product."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(*(builder.zext(value, wide) for value in values))
+        return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
+
+    return types.uint64(types.uint64, types.uint64), generate
+
+
+@kernel
+def _fill(seed: np.uint64, chains: np.ndarray, counter: int, out: np.ndarray) -> None:
+    (first, second), zero = _MULTIPLIERS, np.uint64(0)
+    for row in range(len(chains)):
+        for count in range(out.shape[1]):
+            a, b, c, d, low, high = np.uint64(counter + count + 1), zero, zero, zero, seed, chains[row]
+            for _ in range(10):
+                a, b, c, d = _high_word(second, c) ^ b ^ low, second * c, _high_word(first, a) ^ d ^ high, first * a
+                low, high = low + _KEY_STEPS[0], high + _KEY_STEPS[1]
+            for place, word in enumerate((a, b, c, d)):
+                out[row, count, place] = np.int64(word >> np.uint64(11)) * 2.0**-53

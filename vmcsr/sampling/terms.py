@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from vmcsr.qgt.kernels import kernel
 from vmcsr.sampling.connections import Connections, Operator
-from vmcsr.sampling.kernels import kernel
 
 
 class _Table(NamedTuple):

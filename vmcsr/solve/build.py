@@ -1,13 +1,13 @@
 """From a model and samples to the quantum geometric tensor: choose mode, method and chunks, and build X."""
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from vmcsr.errors import InputError
-from vmcsr.parallel import get_communicator
+from vmcsr.parallel import Communicator, get_communicator
 from vmcsr.parallel.communicator import fingerprint, require_equal
 from vmcsr.qgt.batch import Batch, make_batch, on_host
 from vmcsr.qgt.jacobian import Jacobian
@@ -39,7 +39,6 @@ def geometric_tensor(
     chunk_size: int | None = None,
     memory_gb: float | None = None,
     comm: Any = None,
-    _last_mode: str | None = None,
 ) -> GeometricTensor:
     """S = X†X + diag_shift·I + diag_scale·diag(X†X), with X = √p (O − ⟨O⟩) and O = ∂ log ψ / ∂θ. Collective.
 
@@ -56,7 +55,35 @@ def geometric_tensor(
         solver that would exceed it is refused.
     comm: an mpi4py communicator. None means all ranks under a launcher, else this process alone.
     """
-    comm = get_communicator(comm)
+    options = TensorOptions(method, mode, chunk_size, memory_gb)
+    rows = {"model_state": model_state, "weights": weights, "comm": get_communicator(comm), "center": center}
+    return build_tensor(apply_fun, params, samples, options, (diag_shift, diag_scale), **rows)
+
+
+class TensorOptions(NamedTuple):
+    """As in `geometric_tensor`. For the steps of a run, `last_mode` only has to be confirmed, and log ψ is not kept."""
+
+    method: str
+    mode: str
+    chunk_size: int | None
+    memory_gb: float | None
+    last_mode: str | None = None
+    keep_log_psi: bool = True
+
+
+def build_tensor(
+    apply_fun: Callable,
+    params: Any,
+    samples: Any,
+    options: TensorOptions,
+    shift_and_scale: tuple[float, float],
+    *,
+    model_state: Any,
+    weights: Any,
+    comm: Communicator,
+    center: bool = True,
+) -> GeometricTensor:
+    (method, mode, chunk_size, memory_gb, last_mode, keep_log_psi), (diag_shift, diag_scale) = options, shift_and_scale
     model_state = {} if model_state is None else model_state
     batch = make_batch(samples, weights, comm)
     n = len(batch.samples)
@@ -65,13 +92,13 @@ def geometric_tensor(
         check_tensor_options(method, mode, chunk_size, memory_gb)
         shifts = checked_number("diag_shift", diag_shift), checked_number("diag_scale", diag_scale)
         model = _traced(apply_fun, params, model_state, batch.reference)
-        fits = modes_of(model, params, model_state, batch, mode, center, chunk_size, _last_mode)
-        options = (method, mode, center, shifts, chunk_size, memory_gb)
-        return (model, shifts), (fits, options, comm.size > 1 and fingerprint((params, model_state)))
+        fits = modes_of(model, params, model_state, batch, mode, center, chunk_size, last_mode)
+        asked = (method, mode, center, shifts, chunk_size, memory_gb)
+        return (model, shifts), (fits, asked, comm.size > 1 and fingerprint((params, model_state)))
 
     (model, (shift, scale)), shared = comm.gather_or_raise(inspect)
-    fits, options, fingerprints = map(list, zip(*shared, strict=True))
-    require_equal("the options of the geometric tensor", options)
+    fits, asked, fingerprints = map(list, zip(*shared, strict=True))
+    require_equal("the options of the geometric tensor", asked)
     require_equal("the parameters or the model state", fingerprints)
     mode = choose_mode(mode, set.intersection(*fits), model.layout)
     method, plan = choose_method(model, mode, method, n, memory_gb)
@@ -84,7 +111,7 @@ def geometric_tensor(
         at_once = min(n, chunk_size or max(1, int(budget / 2 / max(model.program.bytes_per_sample, 1))))
         jacobian, log_psi = linearise_jacobian(*arguments, **common, chunk_size=at_once, row_chunk_size=rows_at_once)
     else:
-        jacobian, log_psi = store_jacobian(*arguments, **common, chunk_size=rows_at_once)
+        jacobian, log_psi = store_jacobian(*arguments, **common, chunk_size=rows_at_once, keep_log_psi=keep_log_psi)
     scaled_diagonal = _scaled_diagonal(jacobian, scale) if scale else None
     return GeometricTensor(shift, jacobian, scaled_diagonal, log_psi, method, batch.shape, memory_gb)
 

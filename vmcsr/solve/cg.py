@@ -9,6 +9,7 @@ Two devices save about a third of the iterations. The loop ends on the best comb
 the few largest eigenmodes again and again, which is prevented by keeping each residual orthogonal to the first.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -94,9 +95,13 @@ def conjugate_gradients(
     return Outcome(_scaled(scale, s.x), int(s.k), _norm(np.asarray(s.r)), stalled, warm)
 
 
-def _norm(r: np.ndarray) -> float:
+def squared_norm(r: np.ndarray) -> float:
     """Unlike BLAS, NumPy adds in the same order on every processor, so all ranks decide alike."""
-    return float(np.sqrt(np.sum(r.real**2 + r.imag**2)))
+    return float(np.sum(r.real**2 + r.imag**2))
+
+
+def _norm(r: np.ndarray) -> float:
+    return math.sqrt(squared_norm(r))
 
 
 @jax.jit

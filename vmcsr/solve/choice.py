@@ -11,6 +11,8 @@ _POWER = 0.4
 _TYPICAL_ITERATIONS = 250
 # A sketch is expected to serve for so many steps. A smaller rank is not worth making.
 SKETCH_SERVES, _LEAST_RANK = 20, 64
+# The next step's tensor differs enough for so many iterations, however good the sketch.
+_LEAST_ITERATIONS = 25
 # After single precision or a sketch has failed, it is left out for this many steps.
 _REST = 50
 
@@ -105,7 +107,7 @@ class SketchCosts(NamedTuple):
         # The share of the iterations that RBMs were seen to keep. With few samples, the next step's modes are others.
         left = max(0.1, 0.68 - 1.15 * rank / problem.plan.layout.size)
         left = left if rank >= _LEAST_RANK and sum(problem.counts) >= 8 * rank else 1
-        return cls(making / product, iteration, left * plain * iteration, min(plain, even))
+        return cls(making / product, iteration, max(left * plain, _LEAST_ITERATIONS) * iteration, min(plain, even))
 
     @property
     def is_promising(self) -> bool:

@@ -7,13 +7,15 @@ run repeats itself. The rates were fitted on two AVX-512 cores and checked on tw
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import jax
 
 from vmcsr.qgt.blocks import OuterBlock
 from vmcsr.qgt.fused import can_fuse
 from vmcsr.qgt.gram import stays_factored
+from vmcsr.qgt.kernels import on_cpu
+from vmcsr.qgt.moments import has_pairs, multiplications
 from vmcsr.qgt.plan import Plan
 from vmcsr.solve.panels import panel_edges
 
@@ -21,6 +23,7 @@ _DEFAULT_MEMORY_GB = 4.0
 _FLOPS = 230e9  # of single-precision matrix products
 _COMPLEX_PENALTY = 1.4  # for splitting and joining real and imaginary parts
 _FUSED = 0.5  # the CPU kernel's time for a product, over XLA's
+_SORTED = 0.3  # likewise for pairs of factors
 # Seconds per byte, in single precision:
 _STREAMING = 0.05e-9  # of rows that a product reads twice
 _ELEMENTWISE = 0.2e-9  # of a layer's gradients in a product
@@ -30,6 +33,7 @@ _LATENCY = 50e-6  # of a collective, per doubling of the ranks
 _REFINEMENTS = 3
 _WOODBURY = 0.5e-3  # the small operations of `minsr`, per byte of an entry
 _LARGEST_SKETCH = 384
+_EIGENSOLVER = 120  # its time per rank³, in operations of a matrix product
 
 
 def budget_bytes(memory_gb: float | None) -> float:
@@ -46,7 +50,7 @@ class Problem:
     stored: bool
     scaled: bool
 
-    @property
+    @cached_property
     def jacobian_bytes(self) -> int:
         return self.stored * max(self.counts) * self.plan.bytes_per_sample
 
@@ -54,6 +58,11 @@ class Problem:
     def is_fused(self) -> bool:
         """Whether products in single precision come from the CPU kernel."""
         return self.stored and can_fuse(self.plan, max(self.counts))
+
+    @cached_property
+    def by_pairs(self) -> bool:
+        """Whether `cholesky` gets X†X from pairs of factors, and forms no rows."""
+        return self.stored and not self.scaled and has_pairs(self.plan.shapes)
 
     def bytes(self, solver: str) -> float:
         """The most that is held during a solve, the Jacobian included."""
@@ -64,7 +73,7 @@ class Problem:
         extra = {
             "cg": 64 * word * P,
             "minsr": 2.2 * word * M**2 + self._held_rows + 2 * word * M * factors,
-            "cholesky": 3 * word * P**2 + chunk,
+            "cholesky": 6.5 * word * P**2 + 2 * self.jacobian_bytes if self.by_pairs else 3 * word * P**2 + chunk,
             "pinv": 8 * word * P**2 + chunk,
         }
         return self.jacobian_bytes + extra[solver]
@@ -77,7 +86,7 @@ class Problem:
         direct = {
             "cg": 0,
             "minsr": M * (M * depth / ranks + self._formed / self._word) / 2 + M**3 / 6 / ranks,
-            "cholesky": (P**2 * M / 2 + P**3 / 6) / ranks,
+            "cholesky": (self._covariance_terms + P**3 / 6) / ranks,
         }
         return fma * direct[solver] + iterations * self._product_flops
 
@@ -86,6 +95,7 @@ class Problem:
         size = self._rows if solver == "minsr" else self._columns
         triangle = self._word * size**2 / 2
         rows = self._formed if solver == "minsr" else self._word * self._rows * self._columns / len(self.counts)
+        rows *= not (solver == "cholesky" and self.by_pairs)
         # Panels overlap the diagonal, which adds about a fifth.
         arithmetic = 1.2 * self.flops(solver, 0) / _FLOPS * (_COMPLEX_PENALTY if self._word == 8 else 1)
         network = self._network(2 * triangle + rows * (solver == "minsr"), 2 * len(panel_edges(size)))
@@ -95,16 +105,8 @@ class Problem:
 
     def product_seconds(self, *, rough: bool) -> float:
         """Of X†X v with its collective; `rough` is for single precision."""
-        plan, n = self.plan, max(self.counts)
-        precision = 1 if rough and self.stored else plan.layout.real_dtype.itemsize / 4
-        if self.stored:
-            entries = [
-                _ELEMENTWISE * _single_bytes(b.g) if isinstance(b, OuterBlock) else _STREAMING * _single_bytes(b)
-                for b in plan.shapes
-            ]
-        else:
-            entries = [_STREAMING * plan.model.program.bytes_per_sample]
-        seconds = precision * (self._product_flops / _FLOPS + n * sum(entries))
+        precision = 1 if rough and self.stored else self.plan.layout.real_dtype.itemsize / 4
+        seconds = precision * (self._product_flops / _FLOPS + max(self.counts) * self._pass_seconds)
         seconds *= _FUSED if rough and self.is_fused else 1
         vectors = 20 * _STREAMING * self._word * self._columns
         return 30e-6 + seconds + vectors + self._network(precision * self._word * self._columns)
@@ -121,17 +123,18 @@ class Problem:
             self._word * self._rows * self._columns / len(self.counts),
         )
         flops = (rows * rank + 3 * basis * rank) * self._word / 4
+        flops += _EIGENSOLVER * rank**3 * self._word / 4
         return flops / _FLOPS + _COPYING * (rows + 10 * basis) + self._network(2 * basis, 2), 2 * _STREAMING * basis
 
-    @property
+    @cached_property
     def _columns(self) -> int:
         return self.plan.layout.size
 
-    @property
+    @cached_property
     def _rows(self) -> int:
         return sum(self.counts) * self.plan.parts
 
-    @property
+    @cached_property
     def _word(self) -> int:
         """The bytes of an entry of X in single precision."""
         return 8 if self.plan.layout.holomorphic else 4
@@ -142,19 +145,19 @@ class Problem:
         blocks = [] if self.scaled else self.plan.shapes
         return [block for block in blocks if isinstance(block, OuterBlock) and stays_factored(block)]
 
-    @property
+    @cached_property
     def _formed(self) -> float:
         """The bytes of the rows that this rank forms for the Gram matrix."""
         width = self._columns - sum(block.width for block in self._factored)
         return self._word * max(self.counts) * self.plan.parts * width
 
-    @property
+    @cached_property
     def _held_rows(self) -> float:
         """The Gram matrix forms the rows of one wide block at a time, and copies them about twice."""
         widest = max((b.width for b in self.plan.shapes if all(b is not kept for kept in self._factored)), default=0)
         return (3 if self.stored else 5) * self._word * max(self.counts) * self.plan.parts * widest
 
-    @property
+    @cached_property
     def _product_flops(self) -> float:
         if not self.stored:
             return self._word * max(self.counts) * self.plan.parts * self._columns
@@ -166,9 +169,31 @@ class Problem:
         )
         return max(self.counts) * per_sample
 
+    @cached_property
+    def _pass_seconds(self) -> float:
+        """What a product spends on one sample beside its arithmetic."""
+        if not self.stored:
+            return _STREAMING * self.plan.model.program.bytes_per_sample
+        return sum(
+            _ELEMENTWISE * _single_bytes(b.g) if isinstance(b, OuterBlock) else _STREAMING * _single_bytes(b)
+            for b in self.plan.shapes
+        )
+
+    @cached_property
+    def _covariance_terms(self) -> float:
+        """The multiplications for X†X over all ranks. Pairs of inputs are real, which halves a complex product."""
+        if self.by_pairs:
+            share = _SORTED if on_cpu() and self.plan.reads_samples else 1
+            return sum(self.counts) * multiplications(self.plan.shapes) * 4 / self._word * share
+        return self._columns**2 * self._rows / 2
+
     def _network(self, n_bytes: float, collectives: int = 1) -> float:
         ranks = len(self.counts)
         return (ranks > 1) * (collectives * _LATENCY * math.log2(ranks) + _NETWORK * n_bytes)
+
+
+# The steps of a run ask about the same problem.
+problem_of = lru_cache(maxsize=16)(Problem)
 
 
 def _single_bytes(tree: object) -> int:

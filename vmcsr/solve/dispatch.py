@@ -19,7 +19,7 @@ from vmcsr.solve import choice
 from vmcsr.solve.cg import Outcome, Preconditioner, by_regulariser, conjugate_gradients
 from vmcsr.solve.choice import Choice, Experience, SketchCosts
 from vmcsr.solve.cholesky import factorise_in_parameter_space
-from vmcsr.solve.cost import Problem, budget_bytes
+from vmcsr.solve.cost import Problem, budget_bytes, problem_of
 from vmcsr.solve.filtered import solve_filtered
 from vmcsr.solve.minsr import factorise_in_sample_space
 from vmcsr.solve.nystrom import sketch
@@ -32,8 +32,9 @@ _FACTORISERS: dict[str, Callable] = {
 }
 # A factorisation that needs more refinement than this is redone in higher precision.
 _MOST_REFINEMENTS = 30
-# Beyond these, single precision is about to fail, so the next steps use double. `cholesky` gives the less warning.
-_SLOW_REFINEMENTS = {"minsr": 15, "cholesky": 3}
+# Beyond these, single precision is about to fail, so the next steps use double. `cholesky` gives the less warning,
+# but by pairs it rounds less, and double precision has no kernel.
+_SLOW_REFINEMENTS = {"minsr": 15, "cholesky": 3, "pairs": 6}
 # A last direction that is mostly noise brings in modes that b lacks, and costs iterations.
 _WARM_ENOUGH = 0.5
 
@@ -82,7 +83,7 @@ class Solve:
     def __init__(self, system: System, request: Request, *, method: str, shift: float, memory_gb: float | None) -> None:
         self.system, self.request, self.method, self.shift = system, request, method, shift
         self.plan = system.jacobian.plan
-        self.problem = Problem(self.plan, system.jacobian.counts, method != "matrix_free", system.is_scaled)
+        self.problem = problem_of(self.plan, system.jacobian.counts, method != "matrix_free", system.is_scaled)
         self.budget = budget_bytes(memory_gb)
         self.choice = checked_choice(request, self.problem, shift, memory_gb)
         self.eps = float(np.finfo(self.plan.layout.real_dtype).eps)
@@ -103,7 +104,8 @@ class Solve:
             solver = reserve
         if solver in _FACTORISERS:
             found = self._by_factorisation(solver, b, x0)
-            slow = found is None or found[1].iterations > _SLOW_REFINEMENTS[solver]
+            kind = "pairs" if solver == "cholesky" and self.problem.by_pairs else solver
+            slow = found is None or found[1].iterations > _SLOW_REFINEMENTS[kind]
             self.experience = choice.after_direct(self.experience, single_failed=slow or bool(self.fallbacks))
             if found is not None:
                 return found

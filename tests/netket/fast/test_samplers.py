@@ -88,6 +88,12 @@ def test_acceptance_is_that_of_netket(rule):
         ("rbm complex", 0.3, Exchange(np.array(RING.edges(), np.int32), np.linspace(1, 2, N))),
         ("projected", 2.0, Flip(np.array([1, -1], np.int8))),
         ("projected momentum", 0.3, Exchange(np.array(RING.edges(), np.int32), np.ones(N))),
+        # Three words of bits, with pairs that repeat or name one site twice.
+        (
+            "rbm complex",
+            0.3,
+            Exchange(np.random.default_rng(0).integers(N, size=(150, 2), dtype=np.int32), np.ones(150)),
+        ),
     ],
 )
 def test_kernels_ratios_and_full_passes_take_the_same_path(name, scale, rule):

@@ -30,8 +30,14 @@ def checked_configurations(hilbert: Any, configurations: Any) -> np.ndarray:
 
 def check_values(hilbert: Any, values: np.ndarray, what: str) -> None:
     states = local_states(hilbert)
-    if states and not np.isin(values, states, kind="sort").all():
+    if states and not _all_among(values, states):
         raise InputError(
             f"The sites of {hilbert} take the values {list(states)}, but {what} hold "
             f"{values[~np.isin(values, states)][0]}. Use one Hilbert space for the sampler and the operator."
         )
+
+
+def _all_among(values: np.ndarray, states: tuple[float, ...]) -> bool:
+    if len(states) > 4:
+        return bool(np.isin(values, states, kind="sort").all())
+    return sum(np.count_nonzero(values == state) for state in states) == values.size

@@ -1,9 +1,10 @@
 """How CPU kernels are compiled, and how their work is divided among this rank's threads."""
 
+import collections
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -12,14 +13,21 @@ import numba
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile with numba: cached on disk, without the GIL, and with IEEE infinities and NaNs."""
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
     try:
-        return numba.njit(cache=True, **options)(function)  # type: ignore[call-overload]
+        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
     except RuntimeError:  # No folder for the cache is writable.
-        return numba.njit(**options)(function)  # type: ignore[call-overload]
+        return numba.njit(nogil=True, **_OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A piece of a kernel that allocates nothing. Left to count references to arrays, it is three times slower."""
+    options: dict[str, Any] = {**_OPTIONS, "_nrt": False}
+    return numba.njit(forceinline=True, **options)(function)
 
 
 def on_cpu() -> bool:
@@ -38,26 +46,41 @@ def thread_shares(n: int) -> list[slice]:
 
 
 def map_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """``map`` on this rank's threads. They sleep when idle; numba's own would spin against XLA's."""
+    """``map`` on the caller and this rank's other threads. They sleep when idle; numba's would spin against XLA's."""
     # JAX keeps these for each thread. NetKet sets a mesh, and compiled code is looked up by all of them.
     mesh, x64 = jax.sharding.get_mesh(), jax.enable_x64.value
     precision = jax.default_matmul_precision.value
 
-    def run(item: Item) -> Result:
-        with jax.set_mesh(mesh), jax.enable_x64(x64), jax.default_matmul_precision(precision):
-            return function(item)
+    waiting, results = collections.deque(enumerate(items)), {}
 
-    if len(items) < 2 or thread_count() < 2:
-        return [run(item) for item in items]
-    futures = [_pool(thread_count()).submit(run, item) for item in items]
-    try:
-        wait(futures)
-    finally:
-        for future in futures:  # After an interrupt, start nothing more.
-            future.cancel()
-    return [future.result() for future in futures]
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    place, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[place] = function(item)
+        finally:
+            waiting.clear()  # After an error or an interrupt, start nothing more.
+
+    def help_out() -> None:
+        with jax.set_mesh(mesh), jax.enable_x64(x64), jax.default_matmul_precision(precision):
+            work()
+
+    helpers = [_pool(thread_count() - 1).submit(help_out) for _ in range(min(len(items), thread_count()) - 1)]
+    work()
+    for helper in helpers:
+        helper.result()
+    return [results[place] for place in range(len(items))]
 
 
 @functools.cache
 def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, thread_name_prefix="vmcsr")
+
+
+@jax.jit
+def to_device(tree: Any) -> Any:
+    """`jnp.asarray` of each leaf, in a fifth of the time."""
+    return tree
