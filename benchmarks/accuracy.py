@@ -121,15 +121,21 @@ def _fastest_kind(job: SmallJob, parameters: Any, rate: float, shift: float) -> 
 
 def _rows(name: str, job: SmallJob) -> list[list[str]]:
     settings, ours, theirs = [tuple(pair) for pair in best_settings(name)], [], {}
-    for seed in (SEEDS[0], *SEEDS):  # the first time compiles
+
+    def our_course(seed: int) -> tuple[list[tuple], Any]:
         driver = job.driver(f"sampling.seed={seed}")
-        ours.append(_course(job, driver, ERRORS[-1], lambda *_: False, doubling=True))
-    ours, kind = ours[1:], _fastest_kind(job, driver.state.parameters, *settings[-1])
-    patience = PATIENCE * _median(ours, ERRORS[-1])[1]
-    for (pair, goal), seed in itertools.product(dict(zip(settings, ERRORS, strict=True)).items(), SEEDS):
-        _seconds(netket_driver(job, seed, *pair, kind), 1)
-        driver = netket_driver(job, seed, *pair, kind)
-        theirs[pair, seed] = _course(job, driver, goal, lambda _, seconds, __: seconds > patience)
+        return _course(job, driver, ERRORS[-1], lambda *_: False, doubling=True), driver.state.parameters
+
+    # A first run of each seed compiles all that the timed one needs.
+    trained = [our_course(seed)[1] for seed in SEEDS][-1]
+    kind = _fastest_kind(job, trained, *settings[-1])
+    for seed in SEEDS:  # The sides alternate, since the machine's speed drifts.
+        ours.append(our_course(seed)[0])
+        patience = PATIENCE * max(checks[-1][1] for checks in ours)
+        for pair, goal in dict(zip(settings, ERRORS, strict=True)).items():
+            _seconds(netket_driver(job, seed, *pair, kind), 1)
+            driver = netket_driver(job, seed, *pair, kind)
+            theirs[pair, seed] = _course(job, driver, goal, lambda _, seconds, __, most=patience: seconds > most)
     rows = []
     for error, pair in zip(ERRORS, settings, strict=True):
         sides = [_median(runs, error) for runs in (ours, [theirs[pair, seed] for seed in SEEDS])]

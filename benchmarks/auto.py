@@ -6,7 +6,7 @@ machine's peak rate, would outlast `auto`; if its first iterations show that CG 
 or if it needs more than the default memory budget.
 """
 
-from benchmarks.ours import TRAINING_STEPS, driver_for, train
+from benchmarks.ours import driver_for, train
 
 # isort: split
 import itertools
@@ -21,7 +21,7 @@ import numpy as np
 
 import vmcsr
 from benchmarks.peak import matmul_rate
-from benchmarks.scale import CACHE, sized
+from benchmarks.scale import CACHE, TRAINING_STEPS, sized
 from benchmarks.tables import figure, table
 from benchmarks.workers import timed
 from benchmarks.workloads import DIAG_SHIFT, WORKLOADS, ising

@@ -11,10 +11,9 @@ import jax
 import numpy as np
 import optax
 
-from benchmarks.scale import CACHE, sized
+from benchmarks.scale import CACHE, TRAINING_STEPS, sized
 from benchmarks.workloads import DIAG_SHIFT, WORKLOADS, Workload
 
-TRAINING_STEPS = 100
 ROUND_SECONDS = sized(1.0, 0.0)
 
 logging.getLogger("vmcsr").setLevel(logging.WARNING)

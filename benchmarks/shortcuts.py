@@ -1,12 +1,12 @@
 """What two shortcuts gain: recomputing only the units that a move reaches, and merging repeated samples."""
 
-from benchmarks.ours import TRAINING_STEPS, driver_for, take_step
+from benchmarks.ours import driver_for, take_step
 
 # isort: split
 from collections.abc import Sequence
 from typing import Any
 
-from benchmarks.scale import sized
+from benchmarks.scale import TRAINING_STEPS, sized
 from benchmarks.tables import ratio, table
 from benchmarks.workloads import MLP, heisenberg, our_cnn
 from vmcsr import models

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import scan
-from benchmarks.scale import CACHE
+from benchmarks.scale import CACHE, TRAINING_STEPS
 from benchmarks.tables import figure, ratio, table
 from benchmarks.workers import Worker, in_new_process
 
@@ -47,7 +47,7 @@ class Comparison:
 
 
 def require_trained(name: str) -> None:
-    if not any((CACHE / name).glob("step-*100.ckpt")):
+    if not any((CACHE / name).glob(f"step-*{TRAINING_STEPS}.ckpt")):
         in_new_process("benchmarks.ours:train", name)
 
 
