@@ -1,7 +1,4 @@
-"""Every benchmark, at toy size: pytest tests/manual/check_benchmarks.py
-
-It takes about four minutes, for which CI has no room.
-"""
+"""Every benchmark, at toy size: pytest tests/manual/check_benchmarks.py"""
 
 import re
 import sys
