@@ -97,7 +97,8 @@ def conjugate_gradients(
 
 def squared_norm(r: np.ndarray) -> float:
     """Unlike BLAS, NumPy adds in the same order on every processor, so all ranks decide alike."""
-    return float(np.sum(r.real**2 + r.imag**2))
+    with np.errstate(over="ignore"):  # in a run that diverges
+        return float(np.sum(r.real**2 + r.imag**2))
 
 
 def _norm(r: np.ndarray) -> float:

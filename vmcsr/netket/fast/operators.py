@@ -86,7 +86,7 @@ def tabulated(operator: Any) -> Operator | None:
     states = local_states(operator.hilbert)
     if not states:
         return None
-    tabulate = functools.partial(tabulate_terms, local_states=states, dtype=operator.dtype)
+    tabulate = functools.partial(tabulate_terms, local_states=states)
     key: Any
     if type(operator) in _ISING_OPERATORS:
         field = 0 if isinstance(operator.h, StaticZero) else np.asarray(operator.h).item()
@@ -108,5 +108,5 @@ def tabulated(operator: Any) -> Operator | None:
         weakref.finalize(operator, _tables.pop, id(operator), None)
     elif _tables[id(operator)][0] == key:
         return _tables[id(operator)][2]
-    _tables[id(operator)] = (key, alive, build())
+    _tables[id(operator)] = (key, alive, build(dtype=operator.dtype))
     return _tables[id(operator)][2]
