@@ -3,6 +3,7 @@
 Both sides have the same ansatz, sampler, samples and seeds. Neither compilation nor the scan is counted, nor
 the exact sums that say how accurate a state is. NetKet runs until its state first reaches the accuracy. Step
 control anneals towards a known end, so its run is doubled until it is accurate, and all of that counts.
+The last column treats vmcsr like NetKet instead: a job of the default length is checked on its way.
 """
 
 from benchmarks.small_jobs import SmallJob
@@ -59,6 +60,22 @@ def _course(
     while checks[-1][2] > goal and driver.step_count < MOST_STEPS and not is_hopeless(*checks[-1]):
         seconds = _seconds(driver, max(driver.step_count, SHORTEST_RUN) if doubling else STEPS_BETWEEN_CHECKS)
         checks.append((driver.step_count, checks[-1][1] + seconds, job.error(driver.state)))
+    return checks
+
+
+def _on_its_way(job: SmallJob, seed: int) -> list[tuple]:
+    """The same checks, during one run of a job's default length."""
+    driver, checks, since = job.driver(f"sampling.seed={seed}"), [(0, 0.0, 1.0)], time.perf_counter()
+
+    def is_accurate() -> bool:
+        nonlocal since
+        if driver.step_count == checks[-1][0] + STEPS_BETWEEN_CHECKS:
+            jax.block_until_ready(driver.state.parameters)
+            checks.append((driver.step_count, checks[-1][1] + time.perf_counter() - since, job.error(driver.state)))
+            since = time.perf_counter()
+        return checks[-1][2] <= ERRORS[-1]
+
+    driver.run(job.job()["optimizer"]["steps"], show_progress=False, stop=is_accurate)
     return checks
 
 
@@ -120,30 +137,39 @@ def _fastest_kind(job: SmallJob, parameters: Any, rate: float, shift: float) -> 
 
 
 def _rows(name: str, job: SmallJob) -> list[list[str]]:
-    settings, ours, theirs = [tuple(pair) for pair in best_settings(name)], [], {}
+    settings, ours, passing, theirs = [tuple(pair) for pair in best_settings(name)], [], [], {}
 
     def our_course(seed: int) -> tuple[list[tuple], Any]:
         driver = job.driver(f"sampling.seed={seed}")
         return _course(job, driver, ERRORS[-1], lambda *_: False, doubling=True), driver.state.parameters
 
-    # A first run of each seed compiles all that the timed one needs.
-    trained = [our_course(seed)[1] for seed in SEEDS][-1]
+    for seed in SEEDS:  # This compiles all that the timed runs need.
+        _on_its_way(job, seed)
+        _, trained = our_course(seed)
     kind = _fastest_kind(job, trained, *settings[-1])
     for seed in SEEDS:  # The sides alternate, since the machine's speed drifts.
         ours.append(our_course(seed)[0])
-        patience = PATIENCE * max(checks[-1][1] for checks in ours)
+        passing.append(_on_its_way(job, seed))
+        patience = PATIENCE * max(checks[-1][1] for checks in (*ours, *passing))
         for pair, goal in dict(zip(settings, ERRORS, strict=True)).items():
             _seconds(netket_driver(job, seed, *pair, kind), 1)
             driver = netket_driver(job, seed, *pair, kind)
             theirs[pair, seed] = _course(job, driver, goal, lambda _, seconds, __, most=patience: seconds > most)
     rows = []
     for error, pair in zip(ERRORS, settings, strict=True):
-        sides = [_median(runs, error) for runs in (ours, [theirs[pair, seed] for seed in SEEDS])]
-        cells = [f"{'' if found else 'over '}{figure(seconds)} ({steps})" for steps, seconds, found in sides]
-        (_, mine, we_did), (_, netket, they_did) = sides
-        gain = f"**{'' if they_did else 'over '}{netket / mine:.1f}×**" if we_did else ""
-        rows.append([name, f"{error:.0e}", *cells, f"`{kind}`, {pair[0]}, {pair[1]:g}", gain])
+        mine, early, netket = (_median(runs, error) for runs in (ours, passing, [theirs[pair, seed] for seed in SEEDS]))
+        cells = [_cell(mine), _cell(netket), f"`{kind}`, {pair[0]}, {pair[1]:g}", _gain(mine, netket)]
+        rows.append([name, f"{error:.0e}", *cells, f"{_cell(early)} {_gain(early, netket)}"])
     return rows
+
+
+def _cell(reached: tuple[float, float, bool]) -> str:
+    steps, seconds, found = reached
+    return f"{'' if found else 'over '}{figure(seconds)} ({steps})"
+
+
+def _gain(mine: tuple[float, float, bool], netket: tuple[float, float, bool]) -> str:
+    return f"**{'' if netket[2] else 'over '}{netket[1] / mine[1]:.1f}×**" if mine[2] else ""
 
 
 def _median(runs: list[list[tuple]], error: float) -> tuple[float, float, bool]:
@@ -153,6 +179,6 @@ def _median(runs: list[list[tuple]], error: float) -> tuple[float, float, bool]:
 def main(*_: Any) -> None:
     table(
         "Seconds (and steps) to a relative error of the energy: the median of three seeds.",
-        ["problem", "error", "vmcsr", "NetKet", "its solver, rate and shift", "ratio"],
+        ["problem", "error", "vmcsr", "NetKet", "its solver, rate and shift", "ratio", "vmcsr on its way"],
         [row for name, job in PROBLEMS.items() for row in _rows(name, job)],
     )
