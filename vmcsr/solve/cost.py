@@ -32,6 +32,7 @@ _NETWORK = 0.5e-9
 _LATENCY = 50e-6  # of a collective, per doubling of the ranks
 _REFINEMENTS = 3
 _WOODBURY = 0.5e-3  # the small operations of `minsr`, per byte of an entry
+_PAIRS = 2e-3  # the small operations of `cholesky` by pairs
 _LARGEST_SKETCH = 384
 _EIGENSOLVER = 120  # its time per rank³, in operations of a matrix product
 
@@ -95,12 +96,13 @@ class Problem:
         size = self._rows if solver == "minsr" else self._columns
         triangle = self._word * size**2 / 2
         rows = self._formed if solver == "minsr" else self._word * self._rows * self._columns / len(self.counts)
-        rows *= not (solver == "cholesky" and self.by_pairs)
+        by_pairs = solver == "cholesky" and self.by_pairs
+        rows = triangle if by_pairs else rows  # the other half of the square, which pairs are dealt out to
         # Panels overlap the diagonal, which adds about a fifth.
         arithmetic = 1.2 * self.flops(solver, 0) / _FLOPS * (_COMPLEX_PENALTY if self._word == 8 else 1)
         network = self._network(2 * triangle + rows * (solver == "minsr"), 2 * len(panel_edges(size)))
         refinement = (1 + _REFINEMENTS * (1 + (solver == "minsr"))) * self.product_seconds(rough=False)
-        fixed = _WOODBURY * self._word * (solver == "minsr")
+        fixed = _WOODBURY * self._word * (solver == "minsr") + _PAIRS * by_pairs
         return arithmetic + _COPYING * (triangle + rows) + network + refinement + fixed
 
     def product_seconds(self, *, rough: bool) -> float:
