@@ -49,7 +49,7 @@ def report(names: list[str], picture: Path) -> None:
         means = [abs(sum(errors[k : k + 10])) / 10 for k in range(0, len(errors) - 9, 10)]
         panel.semilogy(range(5, 10 * len(means), 10), means)
         panel.axhline(1 - TARGETS[name] / reference, color="black", linestyle="--", linewidth=0.8)
-        panel.set(title=name, xlabel="step")
+        panel.set(title=name, xlabel="step", xlim=(0, 1.05 * len(errors)))
     figure.supylabel("relative error", fontsize="medium")
     figure.savefig(picture, dpi=110)
     table("Total energies.", ["job", "energy", "target", "met", "reference", "minutes"], rows)
