@@ -21,6 +21,9 @@ home=$(mktemp -d)
 trap 'rm -rf "$home" 2> /dev/null || true' EXIT  # the daemons may still be writing
 chmod 755 "$home"
 hostname localhost
+# MPICH names its shared memory after the job's number, which starts at 1 each time here. What a killed job of an
+# earlier run left there would break MPI_Init.
+mount -t tmpfs none /dev/shm
 ip link set lo up
 ip address add 127.0.0.2/8 dev lo  # with 127.0.0.1 alone, name lookup finds no address family
 

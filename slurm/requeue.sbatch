@@ -10,6 +10,10 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
+# MPICH 5.0 names its shared memory after the job and the step, and does not start if a killed attempt has left
+# that behind. Empty steps give each attempt a step number of its own.
+for _ in $(seq "${SLURM_RESTART_COUNT:-0}"); do srun --nodes=1 --ntasks=1 true; done
+
 # A requeued job keeps its number, so it finds its run folder and goes on from the checkpoint there.
 export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
 srun --mpi="${SLURM_MPI_TYPE:-pmi2}" --wait=15 \

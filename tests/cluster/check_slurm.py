@@ -40,20 +40,21 @@ def exit_codes(job):
     return field(job, "ExitCode")
 
 
-def test_a_dead_rank_ends_the_job_and_the_next_one_goes_on(tmp_path):
+def test_a_dead_rank_ends_the_job_which_goes_on_when_requeued_and_as_a_new_job(tmp_path):
     folder = tmp_path / "run"
-    endless = ["--out", folder, "--set", "optimizer.steps=1000000", "output.checkpoint_every=5"]
-    job = submit("cpu.sbatch", arguments=endless)
-    wait_for(lambda: len(read_log(folder)) > 10 or field(job, "JobState") == ["FAILED"])
-    if not read_log(folder) and "UCX  ERROR" in (tmp_path / f"slurm-{job}.out").read_text():
-        # Now and then the mpich wheel's network layer fails inside MPI_Init, before vmcsr has a say.
-        job = submit("cpu.sbatch", arguments=endless)
+    (tmp_path / "job.toml").write_text(SMALL_JOB.replace("steps = 60", "steps = 1000000"))
+    job = submit("requeue.sbatch", arguments=["--out", folder, "--set", "output.checkpoint_every=5"])
     wait_for(lambda: len(read_log(folder)) > 10)
     rank_one = re.search(r"^(\d+) +\d+ +0 +1 +1\b", output("scontrol", "listpids", job), flags=re.M)
     os.kill(int(rank_one[1]), signal.SIGKILL)
     wait_for(lambda: field(job, "JobState") == ["FAILED"], seconds=30)
 
     before = read_log(folder)
+    (tmp_path / "job.toml").write_text(SMALL_JOB.replace("steps = 60", f"steps = {len(before) + 2}"))
+    output("scontrol", "requeue", job)
+    assert exit_codes(job) == ["0:0"]
+    assert read_log(folder)[:-2] == before
+
     steps = len(before) + 5
     assert exit_codes(submit("cpu.sbatch", arguments=["--out", folder, f"--set=optimizer.steps={steps}"])) == ["0:0"]
     assert read_log(folder)[:-5] == before
