@@ -7,9 +7,9 @@ With ‖v‖² = v†X†Xv the Fubini-Study metric of the new samples, d the la
   which is where the stiffest modes are about to become unstable.
 - overfit = ‖d‖² on the new samples over ‖d‖² on those that d was fitted to. It is near 1 unless the shift is
   so small that d follows the noise of its samples. The shift follows it to a value a little above 1.
-  Noise is fitted in proportion to P / N, so with many samples for each parameter the shift starts lower.
   Rare samples near the zeros of ψ hide that, since they lengthen d on its own samples. So the shift λ also has
   a floor, which bounds what noise can add to a step's squared Euclidean length: rate² Var(E) / (N λ).
+  Noise is fitted in proportion to P / N, so with many samples for each parameter the shift starts lower.
 
 These are ratios, so no scale of energy or of system size enters, and they are averaged over tens of steps by
 the small gains. The step is bounded by a radius in the same metric, which follows the length of recent steps.
