@@ -25,7 +25,7 @@ def _block_product(vectors: int) -> Any:
     @intrinsic
     def block_product(_: Any, c: Any, a: Any, b: Any, depth: Any, keep: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            vector, index = ir.VectorType(ir.FloatType(), LANES), ir.IntType(64)
+            vector, index = _VECTOR, ir.IntType(64)
             fma = cgutils.get_or_insert_function(
                 builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{LANES}f32"
             )

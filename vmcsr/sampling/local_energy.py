@@ -13,6 +13,7 @@ import numpy as np
 
 from vmcsr.errors import InputError
 from vmcsr.qgt.kernels import map_threads, on_cpu, thread_count
+from vmcsr.qgt.products import round_up
 from vmcsr.qgt.unique import Unique, check_unique, first_occurrences
 from vmcsr.sampling import rbm_tables
 from vmcsr.sampling.amplitude import Amplitude, FullPass, build_cache, footprint, prepare
@@ -181,7 +182,7 @@ def _by_ratios(plan: _Plan, ratios: Ratios, x: np.ndarray, connections: Connecti
     chunk = _chunk_size(plan.budget, plan.chunk_size, footprint(ratios, plan.variables, x, n_changed).work_bytes)
     block = jax.device_put(_padded(x, plan.block))
     cache = build_cache(ratios, plan.tables, block)
-    size = n_moves + -n_moves % chunk
+    size = round_up(n_moves, chunk)
     rows, sites, values = (_padded(a, size) for a in (connections.rows, connections.sites, connections.values))
     values[n_moves:] = x[rows[-1], sites[-1]]  # Padding changes nothing, so a model may skip it.
     parts = []
