@@ -4,6 +4,7 @@ Everything heavy is imported inside the commands, so that `--help` and mistakes 
 """
 
 import argparse
+import os
 import shlex
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -84,7 +85,7 @@ def _job_and_overrides(arguments: argparse.Namespace) -> tuple[Path, list[str]]:
     if len(files) != 1:
         raise InputError('name a job file, as in "vmcsr run job.toml"; "vmcsr init" writes one')
     overrides.remove(files[0])
-    return Path(files[0]), overrides
+    return _path(files[0]), overrides
 
 
 def _doctor(arguments: argparse.Namespace) -> int:
@@ -147,6 +148,11 @@ def _report(arguments: argparse.Namespace) -> int:
     return FINISHED
 
 
+def _path(text: str) -> Path:
+    """A shell leaves the ~ of --out=~/run, and of a name in quotes, as it is."""
+    return Path(os.path.expanduser(text))
+
+
 def _seconds(text: str) -> float:
     try:
         return duration(text)
@@ -155,7 +161,7 @@ def _seconds(text: str) -> float:
 
 
 def _add_job_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", nargs="?", type=Path, metavar="JOB.toml", help="the job file")
+    parser.add_argument("job", nargs="?", type=_path, metavar="JOB.toml", help="the job file")
     parser.add_argument(
         "--set",
         action="extend",
@@ -177,12 +183,12 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
 
     init = commands.add_parser("init", help="write a commented job file to start from")
-    init.add_argument("file", nargs="?", type=Path, default=Path("job.toml"), help="default: job.toml")
+    init.add_argument("file", nargs="?", type=_path, default=Path("job.toml"), help="default: job.toml")
     init.set_defaults(command=_init)
 
     check = commands.add_parser("check", help="test a job's derivatives, fast paths and Hamiltonian")
     _add_job_arguments(check)
-    check.add_argument("--plot", type=Path, metavar="FILE", help="draw a histogram of the relative errors")
+    check.add_argument("--plot", type=_path, metavar="FILE", help="draw a histogram of the relative errors")
     check.set_defaults(command=_check)
 
     plan = commands.add_parser("plan", help="show a job's parameters, solver and memory, without running it")
@@ -194,7 +200,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_job_arguments(run)
     run.add_argument(
         "--out",
-        type=Path,
+        type=_path,
         metavar="DIR",
         help="the run folder; a run that it holds goes on (default: the next free folder under runs/)",
     )
@@ -209,9 +215,9 @@ def _parser() -> argparse.ArgumentParser:
     run.set_defaults(command=_run)
 
     report = commands.add_parser("report", help="summarise and plot runs, finished or not")
-    report.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="run folders")
-    report.add_argument("--plot", type=Path, metavar="FILE", help="draw the runs as .png, .pdf or .svg")
-    report.add_argument("--csv", type=Path, metavar="FILE", help="write a table with a row for each run")
+    report.add_argument("folders", nargs="+", type=_path, metavar="DIR", help="run folders")
+    report.add_argument("--plot", type=_path, metavar="FILE", help="draw the runs as .png, .pdf or .svg")
+    report.add_argument("--csv", type=_path, metavar="FILE", help="write a table with a row for each run")
     report.set_defaults(command=_report)
 
     doctor = commands.add_parser("doctor", help="examine the installation and, under a launcher, the ranks")

@@ -14,6 +14,7 @@ from vmcsr.jobs import keys
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.tables import read_tables
 from vmcsr.jobs.template import TEMPLATE
+from vmcsr.jobs.text import read_text
 from vmcsr.jobs.toml import parse_toml
 from vmcsr.jobs.values import Expected, duration
 
@@ -102,7 +103,7 @@ def test_set_takes_toml_values_and_bare_words(job_from):
         ("system.J=-inf", "expected a number"),
         ("system.J=" + "9" * 400, "expected a number"),
         ("system.J=true", "expected a number"),
-        ("optimizer.diag_shift=-1e-3", "optimizer.diag_shift = -0.001: expected a number >= 0"),
+        ("optimizer.diag_shift=-1e-3", "optimizer.diag_shift = -1e-3: expected a number >= 0"),
         ("optimizer.diag_shift={start=0.1}", "or a schedule { start = ..., end = ... }"),
         ("optimizer.diag_shift={start=0.1,end=0}", "two above 0"),
         ("optimizer.diag_scale=auto", "optimizer.diag_scale"),
@@ -150,6 +151,73 @@ def test_a_mistake_names_its_key_and_remedy(job_from, override, message):
 def test_a_broken_file_is_refused(job_from, text, message):
     with pytest.raises(InputError, match=re.escape(message)):
         job_from(text)
+
+
+MLP = CLEAN + '[ansatz]\nkind = "mlp"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "steps = 1.000", "line 15: optimizer.steps = 1.000: expected a whole number in digits alone"),
+        *((CLEAN.replace("4096", n), "If it is 10000,") for n in ("10.000", '"10.000"', "10,000", "10 000", "10'000")),
+        (CLEAN + "[measure]\nlanczos = 64.000", "If it is 64000,"),
+        (CLEAN + "[measure]\nexact = -1,200", "Write -1200, or use a decimal point"),
+        (CLEAN.replace("[6, 6]", "[2.000, 2]"), "If it is 2000,"),
+        *((MLP + f"features = {n}", "1024 or [1, 24]") for n in ("1,024", "[1,024]", "1 024", "64, 1,024", "8,1,024")),
+        (MLP + "features = 1,200", "line 17: ansatz.features"),
+        *((CLEAN.replace("true", word), "true or false") for word in ("-1", '"-1"', "[1, -1]")),
+        (CLEAN + "[measure]\nlanczos = -1", "true, false, or at least 32"),
+    ],
+    ids=lambda value: value[-25:],
+)
+def test_a_number_with_two_readings_is_refused(job_from, text, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        job_from(text)
+
+
+def test_a_number_with_one_reading_is_read(job_from):
+    job = job_from(CLEAN.replace("J2 = 0.5", "J = 1.000").replace("4096", "4096.000") + "steps = 1_000")
+    assert (job["system"]["J"], job["sampling"]["samples"], job["optimizer"]["steps"]) == (1, 4096, 1000)
+    for text, features in {
+        "64, 64": [64, 64],
+        "64, 128": [64, 128],
+        "128,128": [128, 128],
+        "[1,200]": [1, 200],
+    }.items():
+        assert job_from(MLP + f"features = {text}")["ansatz"]["features"] == features
+
+
+@pytest.mark.parametrize("name", ["ring", "new", "triangle", "bonds", "four", "users", "é"])
+@pytest.mark.parametrize("form", ['"data\\{}"', "'data\\{}'", "data\\{}", '"data\\\\{}"', "\u201cdata\\{}\u201d"])
+def test_a_windows_path_names_its_file(job_from, tmp_path, form, name):
+    (tmp_path / "data").mkdir()
+    text = f'[system]\nmodel = "heisenberg"\nbonds = {form.format(name)}'
+    assert job_from(text, files={f"data/{name}": "0,1,3"}).bonds == [(0, 1, 3)]
+
+
+def test_a_tilde_is_the_home_folder(job_from, tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.chdir(tmp_path)
+    job = job_from(
+        '[system]\nmodel = "heisenberg"\nbonds = "~/ring.csv"\n[ansatz]\npython = "~\\net.py:build"',
+        "ansatz.init=~/run",
+        files={"home/ring.csv": "0,1,3", "home/net.py": "def build(hilbert): ..."},
+    )
+    assert job.bonds == [(0, 1, 3)]
+    assert (job.sources["ansatz"].path, job["ansatz"]["init"]) == (str(home / "net.py"), str(home / "run"))
+    subprocess.run([sys.executable, "-m", "vmcsr", "init", "~/first.toml"], check=True)
+    assert (home / "first.toml").read_text() == TEMPLATE
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.text('01,.#=" \nabJé\u201c\u201d\u2212×ßñ€±ψ²'), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
+def test_short_files_are_decoded_as_they_were_saved(tmp_path_factory, text, encoding):
+    if encoding == "cp1252":  # with a byte that UTF-8 cannot have there
+        text = text.encode(encoding, "ignore").decode(encoding) + "é "
+    (path := tmp_path_factory.getbasetemp() / "short.txt").write_bytes(text.encode(encoding))
+    assert read_text(path, "file", 10_000) == text
 
 
 _ANY_KEY = st.sampled_from([f"{table}.{key}" for table, known in keys.ALL_KEYS.items() for key in known])

@@ -1,19 +1,17 @@
 """Read a bond list: rows of `i, j` and an optional coupling."""
 
-import csv
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 from vmcsr.errors import InputError
+from vmcsr.jobs.bond_columns import Columns, find_columns, header_of
+from vmcsr.jobs.cells import Line, Row, count_numbers, refuse_failed_formula, split_rows, words
 from vmcsr.jobs.text import read_text
-from vmcsr.jobs.values import fold, parse_number
+from vmcsr.jobs.values import as_thousands, parse_number
 
 MAX_BYTES = 16 * 2**20
 MAX_SITES = 65_536
-
-_COUPLING_NAMES = {"coupling", "couplings", "weight", "strength", "jij", "value"}
-_COUNTER_NAMES = {"", "index", "id", "no", "row", "bond", "unnamed:0"}
 
 
 class Bond(NamedTuple):
@@ -26,115 +24,123 @@ class Bond(NamedTuple):
 
 def read_bonds(path: Path) -> list[Bond]:
     """The file's bonds, sorted. Every site from 0 to the largest one has a bond."""
-    lines = read_text(path, "bond list", MAX_BYTES).split("\n")
-    margin = _margin(lines)
-    found: dict[tuple[int, int], tuple[int, float]] = {}
-    decimal_marks: dict[str, int] = {}
-    header: list[str] = []
-    for number, raw in enumerate(lines, start=1):
-        line = re.split(r"#|!|//|^\s*%", raw.removeprefix(margin), maxsplit=1)[0]
-        if not line.strip(' \t,;|"'):
-            continue
-        where = f"{path}, line {number} ({raw.strip()[:60]!r})"
-        cells = _numeric_cells(re.sub(r"^\s*[(\[](.*)[)\]],?\s*$", r"\1", line), len(header))
-        if cells is None:
-            if found or _resembles_a_bond(line):
-                raise InputError(
-                    f"{where}: expected two site numbers and an optional coupling. "
-                    "Put # before a line that is a comment"
-                )
-            splits = (_split(line, delimiter) for delimiter in ";\t,| ")
-            header = next((names for names in splits if len(names) > 1 and _name_a_site(names)), header)
-            continue
-        cells = _in_order(cells, header)
-        i, j, coupling = _read_row(cells, where)
-        if (i, j) in found:
-            raise InputError(
-                f"{where}: line {found[i, j][0]} already joins sites {i} and {j}. "
+    text = read_text(path, "bond list", MAX_BYTES)
+    try:
+        couplings = _read_couplings([Line(*entry) for entry in enumerate(text.split("\n"), start=1)])
+    except InputError as error:
+        raise InputError(f"{path}, {error}") from None
+    first = _first_site({site for pair in couplings for site in pair}, path)
+    return sorted(Bond(i - first, j - first, coupling) for (i, j), coupling in couplings.items())
+
+
+def _read_couplings(lines: list[Line]) -> dict[tuple[int, int], float]:
+    """By pair of sites, as the file numbers them."""
+    for line in lines:
+        refuse_failed_formula(line)
+    start = _first_row(lines)
+    rows = split_rows([line for line in lines[start:] if not line.is_blank])
+    if not rows:
+        return {}
+    columns = find_columns(lines[:start], rows)
+    if not columns.named:
+        _refuse_counts(rows, columns)
+    _refuse_empty_cells(rows, columns)
+    _refuse_thousands_in_sites(rows, columns)
+    if columns.coupling is not None:
+        _refuse_thousands_in_couplings(rows, columns.coupling)
+    couplings, first_lines = {}, {}
+    for row in rows:
+        i, j = sorted(_site(row, column) for column in (columns.i, columns.j))
+        if i == j:
+            raise row.line.error("a bond joins two different sites")
+        if (i, j) in first_lines:
+            raise row.line.error(
+                f"line {first_lines[i, j]} already joins sites {i} and {j}. "
                 "List each pair once, with its total coupling"
             )
-        found[i, j] = number, coupling
-        for mark in re.findall("[.,]", "".join(cells[2:])):
-            decimal_marks.setdefault(mark, number)
-    if len(decimal_marks) == 2:
-        raise InputError(
-            f"{path}: line {decimal_marks['.']} has a decimal point and line {decimal_marks[',']} a comma, "
+        couplings[i, j] = 1.0 if columns.coupling is None else _coupling(row, columns.coupling)
+        first_lines[i, j] = row.line.number
+    return couplings
+
+
+def _first_row(lines: list[Line]) -> int:
+    """Titles and a header come before it. A mistyped first row must not be skipped as one of them."""
+    header = None
+    for index, line in enumerate(lines):
+        if line.is_blank:
+            continue
+        cells = words(line.text)
+        numbers = count_numbers(cells)
+        if count_numbers(cells[:2]) == 2 or (len(cells), numbers) == (3, 2):
+            return index
+        if numbers and all(len(cell) <= 2 or parse_number(cell) is not None for cell in cells) and not header_of(line):
+            return index
+        if header and numbers >= (2 if header[0] == " " else 1) and not header_of(line):
+            return index
+        header = header_of(line) or header
+    return len(lines)
+
+
+def _refuse_counts(rows: list[Row], columns: Columns) -> None:
+    """Many graph formats start with the numbers of sites and of bonds, which look like one more bond."""
+    first, *rest = rows
+    sites = {parse_number(row.cell(column)) for row in rest for column in (columns.i, columns.j)}
+    if [parse_number(cell) for cell in first.cells if cell] in ([len(sites), len(rest)], [len(rest), len(sites)]):
+        raise first.line.error(
+            "this could be a bond, or the numbers of sites and bonds. "
+            "Put # before it if it counts them, or the header 'i j' above it if it is a bond"
+        )
+
+
+def _refuse_empty_cells(rows: list[Row], columns: Columns) -> None:
+    needed = [column for column in (columns.i, columns.j, columns.coupling) if column is not None]
+    for row in rows:
+        if not all(map(row.cell, needed)):
+            what = "two sites" if columns.coupling is None else "two sites and a coupling, since the list has couplings"
+            raise row.line.error(f"a cell is empty or missing. Every row needs {what}")
+
+
+def _refuse_thousands_in_sites(rows: list[Row], columns: Columns) -> None:
+    """1.000 is site 1 where all sites have decimals, as NumPy writes them."""
+    cells = [(row, row.cell(column)) for row in rows for column in (columns.i, columns.j)]
+    if any(cell.isdigit() for _, cell in cells):
+        for row, cell in cells:
+            if as_thousands(cell):
+                raise row.line.error(f"site {cell} could have decimals or thousands. Write it in digits alone")
+
+
+def _refuse_thousands_in_couplings(rows: list[Row], column: int) -> None:
+    """1,200 is 1.2 only if another coupling, such as 0,5, shows that the comma marks decimals."""
+    marked = {mark: [row for row in rows if mark in row.cell(column)] for mark in ".,"}
+    if all(marked.values()):
+        raise marked[","][0].line.error(
+            f"this has a decimal comma and line {marked['.'][0].line.number} a point, "
             "so one of them could mark thousands. Use one decimal mark throughout"
         )
-    first = _first_site({site for pair in found for site in pair}, path)
-    return sorted(Bond(i - first, j - first, coupling) for (i, j), (_, coupling) in found.items())
-
-
-def _margin(lines: list[str]) -> str:
-    """The empty columns of a spreadsheet whose table does not start in the first."""
-    rows = [line for line in lines if re.match(r'[,;]*"?\d', line)]
-    return min((row[: len(row) - len(row.lstrip(",;"))] for row in rows), key=len, default="")
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    if delimiter == " ":
-        line = " ".join(line.split())
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    cells = [cell.strip(" \t'\"") for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def _name_a_site(names: list[str]) -> bool:
-    return any(re.fullmatch(r"[ij]|site.?|source|from", fold(name)) for name in names)
-
-
-def _numeric_cells(line: str, named_columns: int) -> list[str] | None:
-    """The line's cells, under the first delimiter that makes numbers of all of them."""
-    for delimiter in ";\t,| ":
-        cells = _split(line.strip(" \t"), delimiter)
-        # Remarks may follow the coupling, in columns that the header names.
-        while cells and (not cells[-1] or (3 < len(cells) <= named_columns and cells[-1][0].isalpha())):
-            cells.pop()
-        if len(cells) >= 2 and all(parse_number(cell) is not None for cell in cells):
-            return cells
-    return None
-
-
-def _resembles_a_bond(line: str) -> bool:
-    """Tell a mistyped first row, which must not be skipped, from a title or a header."""
-    words = [word for word in re.split(r"[\s,;|\"]+", line) if word]
-    numeric = [parse_number(word) is not None for word in words]
-    if numeric[:2] == [True, True] or (len(words) == 3 and sum(numeric) == 2):
-        return True
-    return any(numeric) and all(ok or len(word) <= 2 for word, ok in zip(words, numeric, strict=True))
-
-
-def _in_order(cells: list[str], header: list[str]) -> list[str]:
-    """Drop a column of row numbers and move the coupling last, where the header shows them."""
-    if len(header) == len(cells) > 2 and fold(header[0]) in _COUNTER_NAMES:
-        cells, header = cells[1:], header[1:]
-    if len(header) == len(cells) == 3 and fold(header[2]) not in _COUPLING_NAMES:
-        for column in (0, 1):
-            named_j = header[column] == "J" and (column == 0 or "j" in header)
-            if named_j or fold(header[column]) in _COUPLING_NAMES:
-                return [*cells[:column], *cells[column + 1 :], cells[column]]
-    return cells
-
-
-def _read_row(cells: list[str], where: str) -> tuple[int, int, float]:
-    if len(cells) > 3:
-        raise InputError(
-            f"{where}: {len(cells)} columns, but a bond has i, j and an optional coupling. "
-            "With decimal commas, separate the columns by semicolons or tabs"
+    # A point is the usual decimal mark. It is in doubt only in a spreadsheet's column of large whole numbers.
+    large = any(row.delimiter in ";\t" and re.fullmatch(r"[+-]?[1-9]\d+", row.cell(column)) for row in rows)
+    doubtful = marked[","] or (marked["."] if large else [])
+    if doubtful and all(as_thousands(row.cell(column)) for row in doubtful):
+        cell = doubtful[0].cell(column)
+        raise doubtful[0].line.error(
+            f"the mark in {cell} could stand for decimals or thousands. Write {as_thousands(cell)}, or {cell}0"
         )
-    values = [parse_number(cell) or 0.0 for cell in cells]
-    for cell, site in zip(cells[:2], values, strict=False):
-        if site != int(site) or not 0 <= site <= MAX_SITES:
-            raise InputError(f"{where}: site {cell} is not a whole number from 0 to {MAX_SITES}")
-    i, j = sorted(int(site) for site in values[:2])
-    if i == j:
-        raise InputError(f"{where}: a bond joins two different sites")
-    coupling = values[2] if len(values) == 3 else 1.0
-    if abs(coupling) > 1e12:
-        raise InputError(f"{where}: a coupling lies between -1e12 and 1e12")
-    return i, j, coupling
+
+
+def _site(row: Row, column: int) -> int:
+    site = parse_number(row.cell(column))
+    if site is None or site % 1 or not 0 <= site <= MAX_SITES:
+        raise row.line.error(f"site {row.cell(column)} is not a whole number from 0 to {MAX_SITES}")
+    return int(site)
+
+
+def _coupling(row: Row, column: int) -> float:
+    coupling = parse_number(row.cell(column))
+    if coupling is None or abs(coupling) > 1e12:
+        raise row.line.error(
+            f"the coupling {row.cell(column)} is not a number from -1e12 to 1e12. Put # before a comment"
+        )
+    return coupling
 
 
 def _first_site(sites: set[int], path: Path) -> int:

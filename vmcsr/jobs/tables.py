@@ -1,6 +1,7 @@
 """From a parsed TOML document and `--set` options to tables of canonical keys and values."""
 
 import json
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,15 +9,16 @@ from vmcsr.errors import InputError
 from vmcsr.jobs import keys
 from vmcsr.jobs.job import Table
 from vmcsr.jobs.text import MAX_LINE_LENGTH
-from vmcsr.jobs.toml import parse_toml
-from vmcsr.jobs.values import Expected, fold, suggest
+from vmcsr.jobs.toml import Document, parse_toml
+from vmcsr.jobs.values import Expected, WrittenFloat, fold, suggest
 
 
 def read_tables(document: dict[str, Any], overrides: Sequence[str]) -> dict[str, Table]:
     """Every table, with every key that applies. A key that cannot take effect is refused."""
     given = _name_tables(document)
+    lines = dict(document.lines) if isinstance(document, Document) else {}
     for override in overrides:
-        _override(given, override)
+        lines.pop(_override(given, override), None)
     if fold(str(given["system"].get("model"))) == "hubbard" and "python" not in given["ansatz"]:
         given["ansatz"].setdefault("kind", "backflow")
     applicable = {"system": _system_keys(given["system"]), "ansatz": _ansatz_keys(given["ansatz"])}
@@ -25,12 +27,14 @@ def read_tables(document: dict[str, Any], overrides: Sequence[str]) -> dict[str,
         known, context = applicable.get(name, (keys.ALL_KEYS[name], ""))
         for key in table.keys() - known.keys():
             raise InputError(f"{name}.{key} does not apply with {context}, whose keys are {', '.join(known)}")
-        tables[name] = {key: _value(name, table, key, known) for key in known}
+        tables[name] = {key: _value(name, table, key, known, lines.get((name, fold(key)))) for key in known}
     return tables
 
 
 def show(value: Any) -> str:
     """A value much as a job file would have it, cut short."""
+    if isinstance(value, WrittenFloat) and math.isfinite(value):
+        return value.text[:60]
     text = "unset" if value is None else json.dumps(value, default=str, ensure_ascii=False)
     return text if len(text) <= 60 else text[:57] + "..."
 
@@ -76,7 +80,8 @@ def _key_name(table: str, written: str) -> str:
     raise InputError(f"unknown key {table}.{written[:60]}. {advice}")
 
 
-def _override(given: dict[str, Table], override: str) -> None:
+def _override(given: dict[str, Table], override: str) -> tuple[str, str]:
+    """Returns the table and the folded key that it has set."""
     path, _, text = override.partition("=")
     parts = path.split(".")
     if not text.strip() or len(parts) not in (2, 3) or "\n" in text or len(text) > MAX_LINE_LENGTH:
@@ -89,6 +94,7 @@ def _override(given: dict[str, Table], override: str) -> None:
         ends = {fold(end): entry for end, entry in old.items()} if isinstance(old, dict) else {}
         value = {**ends, fold(parts[2]): value}
     given[table][key] = value
+    return table, fold(key)
 
 
 def _system_keys(system: Table) -> tuple[keys.Keys, str]:
@@ -109,7 +115,7 @@ def _ansatz_keys(ansatz: Table) -> tuple[keys.Keys, str]:
     return keys.KIND | keys.KINDS[kind] | keys.INIT, f"the {kind} ansatz"
 
 
-def _value(name: str, table: Table, key: str, known: keys.Keys) -> Any:
+def _value(name: str, table: Table, key: str, known: keys.Keys, line: int | None = None) -> Any:
     read, default = known[key]
     if key not in table and default is not keys.REQUIRED:
         return default
@@ -117,4 +123,5 @@ def _value(name: str, table: Table, key: str, known: keys.Keys) -> Any:
         return read(table.get(key, ""))
     except Expected as expected:
         found = f"= {show(table[key])}" if key in table else "is missing"
-        raise InputError(f"{name}.{key} {found}: expected {expected}") from None
+        place = f"line {line}: " if line else ""
+        raise InputError(f"{place}{name}.{key} {found}: expected {expected}") from None

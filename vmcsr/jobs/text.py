@@ -1,13 +1,16 @@
 """Read a text file that a person, Windows or a spreadsheet saved."""
 
-import codecs
+import math
 import re
 from pathlib import Path
+
+import charset_normalizer
 
 from vmcsr.errors import InputError
 
 MAX_LINE_LENGTH = 4096
 
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _LOOKALIKES = str.maketrans({"\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u200b": None, "\ufeff": None, "\x1a": None})
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f]")
 
@@ -34,9 +37,12 @@ def read_text(path: Path, what: str, max_bytes: int) -> str:
 
 
 def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    """In the first of the encodings that fits all bytes, as Latin-1 always does.
+
+    A sample of one byte leaves statistics out of it: in a short table of numbers they mistake UTF-8 for a code page.
+    """
+    return str(
+        charset_normalizer.from_bytes(
+            data, cp_isolation=_ENCODINGS, steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
+        ).best()
+    )

@@ -6,35 +6,65 @@ import tomllib
 from typing import Any
 
 from vmcsr.errors import InputError
+from vmcsr.jobs.values import WrittenFloat, fold
 
 MAX_NESTING = 8
 
 _QUOTES = str.maketrans({"\u201c": '"', "\u201d": '"', "\u201e": '"', "\u2018": "'", "\u2019": "'"})
 _ASSIGNMENT = re.compile(r"\s*([\w][\w .-]*)=(.*)")
 _WORD = re.compile(r"\"[^\"]*\"|'[^']*'|#.*|[^\s,\[\]{}=#\"']+")
+_STRING_OR_COMMENT = re.compile(r"""#.*|'[^'\n]*'|"(?:[^"\\\n]|\\.)*\"""")
+_USEFUL_ESCAPE = re.compile(r'\\(?:[\\"]|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})')
 
 
-def parse_toml(text: str, source: str) -> dict[str, Any]:
-    """Valid TOML is read as it stands. Otherwise spaces in keys and values without quotes are let pass."""
+class Document(dict[str, Any]):
+    """The tables of a file, and `lines`: the line of each (table, key), both folded."""
+
+    lines: dict[tuple[str, str], int]
+
+
+def parse_toml(text: str, source: str) -> Document:
+    """Valid TOML is read as it stands, but for Windows paths. Otherwise spaces in keys and bare values are let pass."""
     too_deep = InputError(f"{source} is nested more deeply than the limit of {MAX_NESTING} levels")
     try:
         try:
-            document = tomllib.loads(text)
+            document = _load(text)
         except tomllib.TOMLDecodeError:
-            lines = [_repair(line) for line in text.translate(_QUOTES).split("\n")]
-            document = tomllib.loads("\n".join(lines))
+            lines = [line if _is_valid(line) else _repair(line.translate(_QUOTES)) for line in text.split("\n")]
+            document = _load("\n".join(lines))
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
         raise InputError(f"{source} is not valid TOML: {_explain(error, text)}") from None
     if _deeper_than(document, MAX_NESTING):
         raise too_deep
+    document.lines = _lines_of_keys(text)
     return document
+
+
+def _load(text: str) -> Document:
+    return Document(tomllib.loads(_STRING_OR_COMMENT.sub(_with_slashes, text), parse_float=WrittenFloat))
+
+
+def _with_slashes(match: re.Match[str]) -> str:
+    r"""No value of a job holds a control character, so the \r of "data\ring.csv" belongs to a path."""
+    is_path = match[0].startswith('"') and "\\" in _USEFUL_ESCAPE.sub("", match[0])
+    return match[0].replace("\\", "/") if is_path else match[0]
+
+
+def _lines_of_keys(text: str) -> dict[tuple[str, str], int]:
+    table, lines = "", {}
+    for number, line in enumerate(text.split("\n"), start=1):
+        if heading := re.match(r"\s*\[([\w ]+)\]", line):
+            table = fold(heading[1])
+        elif assignment := _ASSIGNMENT.fullmatch(line):
+            lines[table, fold(assignment[1])] = number
+    return lines
 
 
 def _is_valid(line: str) -> bool:
     try:
-        tomllib.loads(line)
+        _load(line)
     except tomllib.TOMLDecodeError:
         return False
     return True
@@ -51,7 +81,7 @@ def _repair(line: str) -> str:
     if value.startswith(("[", "{")):
         return f"{key} = {_WORD.sub(_quote_word, value)}"
     if value.startswith(('"', "'")):
-        return f"{key} = " + value.replace("\\", "/")  # a Windows path
+        return f"{key} = " + value.replace("\\", "/")  # a Windows path that ends in a backslash
     bare = value.partition("#")[0].strip()
     return f"{key} = {json.dumps(bare, ensure_ascii=False)}" if bare else line
 

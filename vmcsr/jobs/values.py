@@ -4,9 +4,10 @@ A reader takes what was written and returns the value in its one canonical form,
 with a description of what would have been right.
 """
 
-import contextlib
 import difflib
+import itertools
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -14,11 +15,22 @@ from typing import Any
 Reader = Callable[[Any], Any]
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([ed][+-]?\d+)?", re.ASCII)
-_MAYBE_THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2},\d{3}\s*")
+_THOUSANDS = re.compile(r"[+\u2212-]?[1-9]\d{0,2}([.,' ]\d{3})+", re.ASCII)
 
 
 class Expected(Exception):
     """The text completes the sentence "expected ..."."""
+
+
+class Ambiguous(Expected):
+    """The value has two readings, and the text says how to write each."""
+
+
+class WrittenFloat(float):
+    """A float that remembers its digits: 1.000 may have been meant as a thousand, and 1.0 cannot."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
 
 
 def fold(name: str) -> str:
@@ -42,10 +54,21 @@ def parse_number(text: str) -> float | None:
     return value if math.isfinite(value) else None
 
 
+def as_thousands(value: Any) -> int | None:
+    """What a value written like 1,024, 1.000 or 10 000 is if its marks group thousands; None for any other."""
+    text = value.text if isinstance(value, WrittenFloat) else value
+    if not isinstance(text, str) or len(text) > 40 or not _THOUSANDS.fullmatch(text.strip()):
+        return None
+    return int(re.sub(r"[.,' ]", "", text.replace("\u2212", "-")))
+
+
 def _finite(value: Any, expected: str) -> float:
     if isinstance(value, str):
-        if _MAYBE_THOUSANDS.fullmatch(value):
-            raise Expected(f"{expected}, without a comma, which could mark decimals or thousands")
+        if (whole := as_thousands(value)) and "," in value:
+            raise Ambiguous(
+                f"{expected}, without a comma, which could mark decimals or thousands. "
+                f"Write {whole}, or use a decimal point"
+            )
         value = parse_number(value)
     if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e300:
         raise Expected(expected)
@@ -69,6 +92,11 @@ def integer(low: int, high: int) -> Reader:
     expected = f"a whole number from {low} to {high}"
 
     def read(value: Any) -> int:
+        if (whole := as_thousands(value)) and low <= whole <= high:
+            raise Ambiguous(
+                "a whole number in digits alone, since this could mark decimals or thousands. "
+                f"If it is {whole}, write that"
+            )
         x = _finite(value, expected)
         if x != int(x) or not low <= x <= high:
             raise Expected(expected)
@@ -78,7 +106,7 @@ def integer(low: int, high: int) -> Reader:
 
 
 def boolean(value: Any) -> bool:
-    word = fold(str(value))
+    word = str(value).strip().casefold()
     if word in ("true", "yes", "on", "1"):
         return True
     if word in ("false", "no", "off", "0"):
@@ -89,8 +117,12 @@ def boolean(value: Any) -> bool:
 def either(*readers: Reader, expected: str) -> Reader:
     def read(value: Any) -> Any:
         for reader in readers:
-            with contextlib.suppress(Expected):
+            try:
                 return reader(value)
+            except Ambiguous:
+                raise
+            except Expected:
+                continue
         raise Expected(expected)
 
     return read
@@ -112,8 +144,14 @@ def several(item: Reader, most: int) -> Reader:
 
     def read(value: Any) -> list[Any]:
         if isinstance(value, str):
+            for part in re.split(r"[xX×*;]|,\s", value.strip(" []()")):
+                if "." not in part and (whole := as_thousands(part)) and _accepts(item, whole):
+                    raise _list_or_thousands(part.strip(), whole)
             value = re.split(r"\s*[xX×*,;]\s*|\s+", value.strip(" []()"))
         items = value if isinstance(value, list) else [value]
+        for before, entry in itertools.pairwise(items):  # no entry of a list is written 024
+            if re.fullmatch(r"0\d\d", str(entry)) and (whole := as_thousands(f"{before},{entry}")):
+                raise _list_or_thousands(f"{before},{entry}", whole)
         if not 1 <= len(items) <= most:
             raise Expected(f"a list of 1 to {most} entries")
         try:
@@ -122,6 +160,19 @@ def several(item: Reader, most: int) -> Reader:
             raise Expected(f"a list in which each entry is {error}") from None
 
     return read
+
+
+def _accepts(reader: Reader, value: Any) -> bool:
+    try:
+        reader(value)
+    except Expected:
+        return False
+    return True
+
+
+def _list_or_thousands(text: str, whole: int) -> Ambiguous:
+    entries = [int(entry) for entry in re.findall(r"-?\d+", text)]
+    return Ambiguous(f"{whole} or {entries}, since {text} could be one number with thousands or a list")
 
 
 def schedule(constant: Reader, *, adaptive: bool = False) -> Reader:
@@ -163,7 +214,7 @@ def names(known: dict[str, str]) -> Reader:
 def file_name(value: Any) -> str:
     if not isinstance(value, str) or not value.strip():
         raise Expected('a file name in quotes, such as "bonds.csv"')
-    return value.strip().replace("\\", "/")
+    return os.path.expanduser(value.strip().replace("\\", "/"))
 
 
 def function_name(value: Any) -> str:
