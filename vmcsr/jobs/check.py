@@ -1,21 +1,21 @@
 """`vmcsr check`: test a job's ansatz and Hamiltonian before it queues."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import numpy as np
 
 from vmcsr.diagnostics import AnsatzReport, check_ansatz
-from vmcsr.diagnostics.findings import Finding, judge
+from vmcsr.diagnostics.findings import Finding
 from vmcsr.jobs.driver import build_problem, build_state
+from vmcsr.jobs.hermitian import check_hermitian
 from vmcsr.jobs.job import Job
+from vmcsr.jobs.moves import doubt_about_moves
 from vmcsr.netket import private
 from vmcsr.netket.fast.models import amplitude_of
 from vmcsr.parallel import SERIAL
 
 _CONFIGURATIONS = 32
-_ELEMENTS_PER_ROW = 16
 
 
 def check_job(job: Job) -> AnsatzReport:
@@ -35,26 +35,6 @@ def check_job(job: Job) -> AnsatzReport:
         ratios=amplitude.ratios,
         seed=job["sampling"]["seed"],
     )
-    return dataclasses.replace(report, findings=(*report.findings, check_hermitian(hamiltonian, samples)))
-
-
-def check_hermitian(hamiltonian: Any, samples: np.ndarray) -> Finding:
-    """⟨σ|H|σ'⟩ against the conjugate of ⟨σ'|H|σ⟩, for each sample σ, itself and some of its neighbours σ'."""
-    rng, pairs = np.random.default_rng(0), []
-
-    def row(state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        others, elements = hamiltonian.get_conn_padded(state)
-        return np.asarray(others), np.asarray(elements)
-
-    def element(of: tuple[np.ndarray, np.ndarray], state: np.ndarray) -> complex:
-        return of[1][np.all(of[0] == state, axis=-1)].sum()
-
-    for sample in samples:
-        forward = row(sample)
-        for other in [sample, *rng.permutation(forward[0][forward[1] != 0])[:_ELEMENTS_PER_ROW]]:
-            pairs.append((element(forward, other), element(row(other), sample)))
-    there, back = np.transpose(pairs)
-    errors = abs(there - back.conj()) / (abs(there).max() or 1)
-    tolerance = 1000 * float(np.finfo(np.result_type(there, np.float32)).eps)
-    fault = "the Hamiltonian is not Hermitian: look for a term without its conjugate"
-    return judge("hermitian", None, errors, tolerance, fault)
+    doubt = doubt_about_moves(job, hamiltonian, sampler)
+    moves = Finding("moves", None, "warning" if doubt else "passed", doubt or "")
+    return dataclasses.replace(report, findings=(*report.findings, check_hermitian(hamiltonian), moves))

@@ -6,6 +6,7 @@ import gc
 import math
 import os
 import sys
+import textwrap
 import threading
 import warnings
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from vmcsr.errors import VmcsrWarning
 from vmcsr.parallel import Communicator, get_communicator, launched, prepare_process
 
 _SECONDS_TO_WAIT_FOR_RANKS = 10
+_WIDTH = 100
 _REMEDIES = {
     errno.ENOSPC: "Free some space",
     errno.EDQUOT: "Free some quota",
@@ -129,7 +131,13 @@ def describe_result(result: dict[str, Any]) -> str:
                 with_error(entry["mean"] if entry["mean"] is not None else math.nan, entry["error"]),
             )
         )
-    return "\n".join(f"{label:<17}{text}" for label, text in rows)
+    rows += [("warning", entry["message"]) for entry in result.get("warnings", [])]
+    return "\n".join(labelled(label, text) for label, text in rows)
+
+
+def labelled(label: str, text: str) -> str:
+    """A row of a summary, with long text wrapped in its column."""
+    return textwrap.fill(text, _WIDTH, initial_indent=f"{label:<17}", subsequent_indent=" " * 17)
 
 
 @contextlib.contextmanager

@@ -43,6 +43,11 @@ class Job:
         """For a lattice or a bond list."""
         return self.lattice.n_sites if self.lattice else 1 + max(bond.j for bond in self.first_bonds)
 
+    @property
+    def moves(self) -> str:
+        """sampling.moves, which the first release did not record."""
+        return self["sampling"].get("moves", "auto")
+
     @cached_property
     def first_bonds(self) -> list[Bond]:
         """The bonds that J or t multiplies, with that in their couplings."""

@@ -102,6 +102,7 @@ SETTINGS: dict[str, Keys] = {
         "chains": Key(_COUNT),
         "seed": Key(v.integer(0, 2**32 - 1), 0),
         "discard": Key(v.integer(0, 10**6), 2),
+        "moves": Key(v.choice("auto", "flip", "exchange", "hamiltonian"), "auto"),
         "unique": Key(_SWITCH, "auto"),
         "power": Key(v.number(0, 4, above=True), 2.0),
     },

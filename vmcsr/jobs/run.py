@@ -1,19 +1,22 @@
 """`vmcsr run`: optimise a job in its run folder, from wherever it stopped."""
 
 import io
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from vmcsr.errors import InputError, NonFiniteError
+from vmcsr.errors import InputError, NonFiniteError, VmcsrWarning
 from vmcsr.jobs.driver import build_driver, build_problem, build_state, start_from_other_run
 from vmcsr.jobs.exact import compare_with_exact, wants_diagonalisation
 from vmcsr.jobs.folder import FORMAT, RunFolder, to_json
+from vmcsr.jobs.hermitian import require_hermitian
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.log import StepLog
 from vmcsr.jobs.measure import measure
+from vmcsr.jobs.moves import doubt_about_moves
 from vmcsr.jobs.observables import own_operators
 from vmcsr.jobs.plan import plan_job
 from vmcsr.jobs.spectrum import record_spectrum
@@ -39,6 +42,10 @@ def run_job(job: Job, out: Path | None, comm: Communicator, stop: StopRequest, *
         raise InputError("the ranks read different jobs: keep the job file on a file system that they share")
     with comm.together():
         job, hamiltonian, model, sampler = build_problem(job, warn=root)
+        if "system" in job.sources:
+            require_hermitian(hamiltonian)
+        if root and (doubt := doubt_about_moves(job, hamiltonian, sampler)):
+            warnings.warn(doubt, VmcsrWarning, stacklevel=2)
         # These refuse now what they would refuse at the end.
         wants_diagonalisation(job, hamiltonian.hilbert)
         own_operators(job, hamiltonian.hilbert)
@@ -128,6 +135,8 @@ def _finish(job: Job, folder: RunFolder, driver: Any, hamiltonian: Any, comm: Co
     with comm.together():
         if comm.rank == 0:
             result |= compare_with_exact(job, hamiltonian, result["energy"])
+            causes = {"moves": doubt_about_moves(job, hamiltonian, driver.state.sampler)}
+            result["warnings"] = [{"code": code, "message": text} for code, text in causes.items() if text]
             result |= {"steps": driver.step_count, "ranks": comm.size, "format": FORMAT}
             leaves = flatten_dict(driver.state.variables)
             arrays = {"/".join(map(str, path)): np.asarray(leaf) for path, leaf in leaves.items()}

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-import jax
 import netket as nk
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from vmcsr.errors import InputError
+from vmcsr.jobs.elements import elements_of
 from vmcsr.jobs.hubbard import hubbard_hamiltonian
 from vmcsr.jobs.job import Job
+from vmcsr.jobs.moves import choose_moves
+from vmcsr.jobs.space import Space
 from vmcsr.jobs.usercode import call_source
 
 X = np.array([[0.0, 1.0], [1.0, 0.0]])
@@ -44,23 +44,16 @@ def build_hamiltonian(job: Job, *, physical: bool = False) -> Any:
 
 
 def build_sampler(job: Job, hamiltonian: Any, model: Any) -> Any:
-    """A sampler whose moves reach every configuration of the Hilbert space, and no other."""
-    hilbert, chains = hamiltonian.hilbert, job["sampling"]["chains"]
+    """A sampler whose moves stay in the Hilbert space. `choose_moves` tells whether they reach all of it."""
+    hilbert = hamiltonian.hilbert
     if isinstance(model, nk.models.AbstractARNN) and not hilbert.constrained:
+        if job.moves != "auto":
+            raise InputError(f'sampling.moves = "{job.moves}": this ansatz is sampled without chains. Set it to "auto"')
         return nk.sampler.ARDirectSampler(hilbert)
-    if not hilbert.constrained:
-        return nk.sampler.MetropolisLocal(hilbert, n_chains=chains)
-    if "system" in job.sources:
-        return nk.sampler.MetropolisHamiltonian(hilbert, hamiltonian, n_chains=chains)
-    pairs = sorted({(i, j) for i, j, _ in job.bonds})
-    graph = coo_array((np.ones(len(pairs)), tuple(np.transpose(pairs))), shape=(job.n_sites,) * 2)
-    # Without moves between the pieces of a bond list, each would keep its initial magnetisation.
-    _, firsts = np.unique(connected_components(graph, directed=False)[1], return_index=True)
-    pairs += [(int(firsts[0]), int(first)) for first in firsts[1:]]
-    if job["system"]["model"] == "hubbard":
-        pairs += [(i + job.n_sites, j + job.n_sites) for i, j in pairs]
-        return nk.sampler.MetropolisFermionHop(hilbert, clusters=pairs, spin_symmetric=False, n_chains=chains)
-    return nk.sampler.MetropolisExchange(hilbert, clusters=pairs, n_chains=chains)
+    moves = choose_moves(job, hamiltonian)
+    return nk.sampler.MetropolisSampler(
+        hilbert, moves.rule, n_chains=job["sampling"]["chains"], sweep_size=moves.proposals_per_site * hilbert.size
+    )
 
 
 def needs_phases(job: Job, hamiltonian: Any) -> bool:
@@ -71,13 +64,9 @@ def needs_phases(job: Job, hamiltonian: Any) -> bool:
             return job["system"]["h"] < 0 and not turned.any()
         return any((-J if turned[i] != turned[j] else J) > 0 for i, j, J in job.bonds)
     # The user's own operator is judged on a fixed draw of configurations.
-    states = np.asarray(hamiltonian.hilbert.random_state(jax.random.key(0), 32))
-    for state in states:  # one at a time: a row of H takes n_sites² bytes
-        others, elements = map(np.asarray, hamiltonian.get_conn_padded(state))
-        elements = elements[np.any(others != state, axis=-1)]
-        if np.any(elements.real > 0) or np.any(elements.imag != 0):
-            return True
-    return False
+    space = Space(hamiltonian.hilbert)
+    values = elements_of(hamiltonian, space, space.probes()).values
+    return bool(np.any(values.real > 0) or np.any(abs(values.imag) > 1e-12 * abs(values)))
 
 
 def _from_python(job: Job) -> Any:
@@ -87,4 +76,7 @@ def _from_python(job: Job) -> Any:
             f"system.python = {job['system']['python']!r} returned a {type(hamiltonian).__name__}: "
             "expected a NetKet operator on a discrete Hilbert space"
         )
+    space = Space(hamiltonian.hilbert)
+    if space.has_own_constraint and space.has_at_most(0):  # NetKet would look for a random state for ever
+        raise InputError("system.python: no configuration obeys the constraint of the Hilbert space. Loosen it")
     return hamiltonian

@@ -16,12 +16,12 @@ import jax
 import numpy as np
 
 from vmcsr.qgt.kernels import on_cpu
-from vmcsr.sampling import rbm_kernels
+from vmcsr.sampling import rbm_kernels, rbm_shifts
 from vmcsr.sampling.connections import Connections
 from vmcsr.sampling.lanes import WIDTH, in_lanes
 from vmcsr.sampling.open_pairs import pair_table
 from vmcsr.sampling.rbm_kernels import Factors
-from vmcsr.sampling.rules import Exchange, Rule
+from vmcsr.sampling.rules import Exchange, Rule, Shift
 
 _MAX_LOCAL_STATES = 8  # The tables grow with the local dimension.
 _MAX_ANGLE = 80.0  # Of |Re θ|. A move then scales z by at most e^320, whose square is still finite.
@@ -86,6 +86,8 @@ def sweep(
     factors: Factors, rule: Rule, power: float, start: np.ndarray, numbers: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """A `Sweeper` that follows the same paths as the one in JAX."""
+    if isinstance(rule, Shift):
+        return rbm_shifts.sweep(factors, rule.sites, rule.steps, float(power), start.copy(), numbers)
     pairs, weights = rule if isinstance(rule, Exchange) else (np.empty((0, 2), np.int32), np.empty(0))
     table = pair_table(pairs, weights, start.shape[1], factors.visible.shape[1] // 2 + 1)
     return rbm_kernels.sweep(factors, table, float(power), start.copy(), numbers)

@@ -56,7 +56,41 @@ class Exchange(NamedTuple):
         return jnp.where(x.T[self.pairs[:, 0]] != x.T[self.pairs[:, 1]], self.weights[:, None], 0)
 
 
-Rule = Flip | Exchange
+class Shift(NamedTuple):
+    """Pick a move from a table, and take it forwards or backwards: whichever stays among the local states.
+
+    A site's value is ``first + spacing · level``, and move m adds ± ``steps[m]`` to the levels of ``sites[m]``.
+    """
+
+    sites: np.ndarray  # (M, K) int32, distinct within a move
+    steps: np.ndarray  # (M, K) int32; 0 where a site only pads the move
+    first: np.ndarray  # (n_sites,) float64
+    spacing: np.ndarray  # (n_sites,) float64
+    top: np.ndarray  # (n_sites,) int64: the highest level
+
+    @property
+    def n_changed(self) -> int:
+        return self.sites.shape[1]
+
+    def propose(self, x: jax.Array, uniform: jax.Array) -> Proposal:
+        pick = jnp.minimum((uniform * 2 * len(self.sites)).astype(jnp.int32), 2 * len(self.sites) - 1)
+        sites = jnp.asarray(self.sites)[pick // 2]
+        steps = jnp.asarray(self.steps)[pick // 2] * (1 - 2 * (pick % 2))[:, None]
+        first, spacing, top = (jnp.asarray(column)[sites] for column in (self.first, self.spacing, self.top))
+        old = jnp.take_along_axis(x, sites, axis=1)
+        levels = jnp.rint((old - first) / spacing)
+
+        def fits(change: jax.Array) -> jax.Array:
+            return jnp.all((levels + change >= 0) & (levels + change <= top), axis=1)
+
+        steps = jnp.where(fits(steps)[:, None], steps, -steps)
+        possible = fits(steps)
+        values = jnp.where(possible[:, None], (first + spacing * (levels + steps)).astype(x.dtype), old)
+        # The directions that are open before the move, over those that are open after it.
+        return Proposal(sites, values, possible * (1.0 + fits(-steps)) / (1.0 + fits(2 * steps)))
+
+
+Rule = Flip | Exchange | Shift
 
 
 def moved(x: jax.Array, sites: jax.Array, values: jax.Array) -> jax.Array:

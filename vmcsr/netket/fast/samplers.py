@@ -1,4 +1,4 @@
-"""Our Metropolis chains in the place of NetKet's local, exchange and fermion-hop samplers."""
+"""Our Metropolis chains in the place of NetKet's local, exchange and fermion-hop samplers, and of `ShiftRule`."""
 
 import functools
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 
 from vmcsr.errors import InputError
 from vmcsr.netket.fast.models import amplitude_of
+from vmcsr.netket.fast.shift_rule import ShiftRule
 from vmcsr.netket.fast.spaces import checked_configurations, local_states
 from vmcsr.sampling.metropolis import Advance, Metropolis, advance
 from vmcsr.sampling.rules import Exchange, Flip, Rule
@@ -23,6 +24,8 @@ def can_sample(sampler: Any) -> bool:
         return False
     if type(sampler.rule) in _EXCHANGE_RULES:
         return sampler.rule.clusters.shape[1:] == (2,) and len(sampler.rule.clusters) > 0
+    if type(sampler.rule) is ShiftRule:
+        return not sampler.rule.tests_constraint
     return type(sampler.rule) is nk.sampler.rules.LocalRule
 
 
@@ -85,6 +88,8 @@ def advance_chains(
 
 
 def _rule(sampler: Any, dtype: np.dtype) -> Rule:
+    if type(sampler.rule) is ShiftRule:
+        return jax.device_get(sampler.rule.shift)
     if type(sampler.rule) not in _EXCHANGE_RULES:
         return Flip(np.array(local_states(sampler.hilbert), dtype))
     pairs, n_sites = np.array(sampler.rule.clusters, np.int32), sampler.hilbert.size

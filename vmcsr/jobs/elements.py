@@ -1,0 +1,81 @@
+"""The matrix elements of an operator as moves, which take no memory for the sites that they leave alone."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vmcsr.jobs.space import N_PROBES, Space
+from vmcsr.netket.fast.operators import from_get_conn, tabulated
+from vmcsr.sampling.connections import sum_by_row
+
+_BYTES_AT_ONCE = 2**27
+_MAX_DRAWS = 32
+_CANCELLED = 1e-12  # of the terms that make up an element
+
+
+class Elements(NamedTuple):
+    """H(σ, σ') for rows σ. Each σ' ≠ σ whose element is not 0 comes once, as `steps` of the levels at `sites`."""
+
+    diagonal: np.ndarray  # (B,)
+    rows: np.ndarray  # (M,)
+    sites: np.ndarray  # (M, K), distinct within a move
+    steps: np.ndarray  # (M, K); 0 where a site only pads the move
+    values: np.ndarray  # (M,)
+    names: np.ndarray  # (M,): one number for each move, whose negative names the way back
+
+
+def elements_of(operator: Any, space: Space, x: np.ndarray) -> Elements:
+    """For the configurations x (B, n_sites)."""
+    parts = list(in_blocks(operator, space, x))
+    width = max(part.sites.shape[1] for _, part in parts)
+    columns = [
+        (part.diagonal, part.rows + start, *padded(part.sites, part.steps, width), part.values, part.names)
+        for start, part in parts
+    ]
+    return Elements(*map(np.concatenate, zip(*columns, strict=True)))
+
+
+def in_blocks(operator: Any, space: Space, x: np.ndarray) -> Iterator[tuple[int, Elements]]:
+    """The first row of each block of x, and the block's elements."""
+    connect, _, most, size, _ = tabulated(operator) or from_get_conn(operator, x)
+    at_once = int(np.clip(_BYTES_AT_ONCE // max(most * size, 1), 1, N_PROBES))
+    for start in range(0, len(x), at_once):
+        count = min(at_once, len(x) - start)
+        block = x[(start + np.arange(at_once)) % len(x)]  # one shape, which compiles once
+        diagonal, *found = connect(block)
+        rows, sites, new, terms = (column[found[0] < count] for column in found)
+        steps = np.rint((new - block[rows[:, None], sites].astype(float)) / space.spacing[sites]).astype(np.int64)
+        names = (steps * space.codes[sites]).sum(axis=1)
+        # Several terms can lead to one σ', and may cancel there, as σˣσˣ and σʸσʸ do.
+        _, firsts, element = np.unique(names + rows, return_index=True, return_inverse=True)
+        values = sum_by_row(element, terms, len(firsts))
+        kept = abs(values) > _CANCELLED * sum_by_row(element, abs(terms), len(firsts))
+        firsts = firsts[kept]
+        yield start, Elements(diagonal[:count], rows[firsts], sites[firsts], steps[firsts], values[kept], names[firsts])
+
+
+def survey(operator: Any, space: Space) -> Iterator[tuple[np.ndarray, Elements, np.ndarray]]:
+    """Draws of configurations, their elements, and which of those are the first of their move.
+
+    It ends with a draw that shows no new move.
+    """
+    seen = np.zeros(0, np.int64)
+    for draw in range(_MAX_DRAWS):
+        x = space.probes(draw)
+        found = elements_of(operator, space, x)
+        names, firsts = np.unique(abs(found.names), return_index=True)
+        new = firsts[~np.isin(names, seen)]
+        yield x, found, new
+        if draw and not len(new):
+            return
+        seen = np.union1d(seen, names)
+
+
+def padded(sites: np.ndarray, steps: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The moves (M, K) as (M, width): first the sites that change, then others with steps of 0."""
+    spare = np.broadcast_to(np.arange(width), (len(sites), width))
+    in_use = ((sites[:, None] == spare[..., None]) & (steps[:, None] != 0)).any(axis=-1)
+    order = np.argsort(np.hstack([steps == 0, in_use]), axis=1, kind="stable")
+    sites, steps = np.hstack([sites, spare]), np.hstack([steps, np.zeros_like(spare)])
+    return np.take_along_axis(sites, order[:, :width], axis=1), np.take_along_axis(steps, order[:, :width], axis=1)

@@ -1,0 +1,40 @@
+"""Whether a Hamiltonian is Hermitian, judged on a fixed draw of configurations."""
+
+from typing import Any
+
+import numpy as np
+
+from vmcsr.diagnostics.findings import Finding, judge
+from vmcsr.errors import InputError
+from vmcsr.jobs.elements import in_blocks, survey
+from vmcsr.jobs.space import Space
+from vmcsr.sampling.connections import sum_by_row
+
+_RANDOM_ELEMENTS = 256  # from each draw
+_MAX_WORK = 2**22  # Elements in the rows that a draw's moves lead to. Beyond it, a share of the moves is tested.
+
+
+def check_hermitian(hamiltonian: Any) -> Finding:
+    """⟨σ|H|σ'⟩ against the conjugate of ⟨σ'|H|σ⟩: on the diagonal, once for each move, and for random elements."""
+    space, rng, pairs = Space(hamiltonian.hilbert), np.random.default_rng(0), []
+    for x, found, new in survey(hamiltonian, space):
+        pairs.append((found.diagonal, found.diagonal))
+        count = len(found.values)
+        picked = np.append(rng.permutation(new), rng.permutation(count)[:_RANDOM_ELEMENTS])
+        picked = picked[: 1 + _MAX_WORK // max(count // len(x), space.n_sites)]
+        targets = space.shifted(x[found.rows[picked]], found.sites[picked], found.steps[picked])
+        for start, back in in_blocks(hamiltonian, space, targets):
+            there = picked[start : start + len(back.diagonal)]
+            returns = back.names == -found.names[there][back.rows]
+            pairs.append((found.values[there], sum_by_row(back.rows[returns], back.values[returns], len(there))))
+    forwards, backwards = map(np.concatenate, zip(*pairs, strict=True))
+    errors = abs(forwards - backwards.conj()) / (abs(forwards).max() or 1)
+    tolerance = 1000 * float(np.finfo(np.result_type(hamiltonian.dtype, np.float32)).eps)
+    fault = "the Hamiltonian is not Hermitian: look for a term without its conjugate"
+    return judge("hermitian", None, errors, tolerance, fault)
+
+
+def require_hermitian(hamiltonian: Any) -> None:
+    """Otherwise its energy has no lower bound at an eigenvalue, and the force is not its gradient."""
+    if (finding := check_hermitian(hamiltonian)).status == "failed":
+        raise InputError(f"system.python: {finding.detail}")
