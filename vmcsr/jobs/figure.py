@@ -25,7 +25,7 @@ def draw(runs: Sequence[Run], path: Path) -> None:
     if not runs:
         raise InputError("there is nothing to plot yet: no run has finished a step")
     layout: Any = [["energy", "variance", "iterations"], ["acceptance", "r_hat", "time"]]
-    if has_spectra := any("spectrum" in line for run in runs for line in run.log):
+    if has_spectra := any(run.digest.spectra for run in runs):
         layout = [[*row, "spectrum"] for row in layout]
     figure = Figure(figsize=(3.6 * len(layout[0]), 6), layout="constrained")
     panels = figure.subplot_mosaic(layout)
@@ -54,6 +54,8 @@ def _draw_run(panels: dict[str, Any], run: Run, colour: str) -> None:
     steps, energy, error = (_column(run, key) for key in ("step", "energy", "energy_error"))
     # matplotlib reads $ as mathematics, and leaves a label that starts with _ out of the legend.
     label = " " + str(run.path).replace("$", r"\$")
+    if run.digest.stride > 1:
+        label += f" (one step in {run.digest.stride})"
     panels["energy"].plot(steps, energy, color=colour, linewidth=1, label=label)
     panels["energy"].fill_between(steps, energy - error, energy + error, color=colour, alpha=0.3, linewidth=0)
     if run.exact_energy is not None:
@@ -85,7 +87,7 @@ def _draw_times(panel: Any, runs: Sequence[Run]) -> None:
 
 def _draw_spectra(panel: Any, runs: Sequence[Run]) -> None:
     for number, run in enumerate(runs):
-        spectra = [line["spectrum"] for line in run.log if "spectrum" in line]
+        spectra = run.digest.spectra
         for age, values in enumerate(spectra, 1):
             shade = 0.15 + 0.85 * (age / len(spectra)) ** 3
             panel.loglog(np.arange(1, len(values) + 1), values, color=f"C{number % 10}", alpha=shade, linewidth=1)

@@ -6,7 +6,7 @@ import statistics
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import jax
@@ -40,10 +40,13 @@ class Profile:
             self._fullest = max(self._fullest, now, key=_total)
 
     def describe(self, folder: Path) -> str:
-        steps = [entry["seconds"] for entry, _ in RunFolder(folder).read_log()]
-        lines = [f"{'phase':<16}{'median s':>10}{'longest s':>11}{'total s':>10}   (over the log's {len(steps)} steps)"]
-        for phase in steps[0] if steps else ():
-            seconds = [step[phase] for step in steps]
+        phases: dict[str, list[float]] = defaultdict(list)
+        for entry, _ in RunFolder(folder).read_log():
+            for phase, spent in entry["seconds"].items():
+                phases[phase].append(spent)
+        steps = max(map(len, phases.values()), default=0)
+        lines = [f"{'phase':<16}{'median s':>10}{'longest s':>11}{'total s':>10}   (over the log's {steps} steps)"]
+        for phase, seconds in phases.items():
             lines.append(f"{phase:<16}{statistics.median(seconds):>10.3g}{max(seconds):>11.3g}{sum(seconds):>10.3g}")
         lines += [
             f"{'this command':<37}{self._seconds:>10.3g}",

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vmcsr.jobs.console import describe_result, with_error
+from vmcsr.jobs.digest import Digest, read_digest
 from vmcsr.jobs.folder import RunFolder
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.tables import show
 
-_RECENT_STEPS = 20
 _FIGURES = ("energy", "energy_error", "energy_per_site", "variance", "v_score", "r_hat")
 _COMPARISON = ("exact_energy", "relative_error")
 
@@ -19,8 +19,13 @@ _COMPARISON = ("exact_energy", "relative_error")
 class Run(NamedTuple):
     path: Path
     job: Job
-    log: list[dict[str, Any]]
+    digest: Digest
     result: dict[str, Any] | None
+
+    @property
+    def log(self) -> list[dict[str, Any]]:
+        """The lines of the log; of a very long one, every `digest.stride`-th."""
+        return self.digest.lines
 
     @property
     def exact_energy(self) -> float | None:
@@ -30,7 +35,7 @@ class Run(NamedTuple):
 
 def read_run(path: Path) -> Run:
     folder = RunFolder(path)
-    return Run(path, folder.read_job(), [entry for entry, _ in folder.read_log()], folder.read_result())
+    return Run(path, folder.read_job(), read_digest(folder.log_file), folder.read_result())
 
 
 def varied_settings(runs: Sequence[Run]) -> list[dict[str, Any]]:
@@ -50,12 +55,12 @@ def summarise(runs: Sequence[Run]) -> str:
 
 def _summary(run: Run, varied: dict[str, Any]) -> str:
     state = "finished" if run.result else "not finished"
-    lines = [f"{run.path}: {state}, {len(run.log)} of {run.job['optimizer']['steps']} steps"]
+    lines = [f"{run.path}: {state}, {run.digest.steps} of {run.job['optimizer']['steps']} steps"]
     lines += [f"{key} = {show(value)}" for key, value in varied.items()]
     if run.result:
         lines.append(describe_result(run.result))
-    if run.log:
-        last, recent = run.log[-1], run.log[-_RECENT_STEPS:]
+    if recent := run.digest.recent:
+        last = recent[-1]
         phases = {phase: statistics.median(line["seconds"][phase] for line in recent) for phase in last["seconds"]}
         rows = {
             "last step": with_error(last["energy"], last["energy_error"]),
@@ -63,7 +68,7 @@ def _summary(run: Run, varied: dict[str, Any]) -> str:
             "solver": f"{last['solver']} on {last['method']}, {last['iterations']} iterations",
             "seconds a step": ", ".join(f"{phase} {seconds:.2g}" for phase, seconds in phases.items()),
         }
-        if missed := sum(not line["converged"] for line in run.log):
+        if missed := run.digest.not_converged:
             rows["not converged"] = f"{missed} solves: raise optimizer.diag_shift or optimizer.maxiter"
         lines += [f"{label:<17}{text}" for label, text in rows.items()]
     return "\n".join(lines)
@@ -75,8 +80,9 @@ def write_csv(runs: Sequence[Run], path: Path) -> None:
         {
             "run": str(run.path),
             **varied,
-            "steps": len(run.log),
+            "steps": run.digest.steps,
             **{key: (run.result or {}).get(key) for key in (*_FIGURES, *_COMPARISON)},
+            "warnings": " ".join(warning["code"] for warning in (run.result or {}).get("warnings", ())),
         }
         for run, varied in zip(runs, varied_settings(runs), strict=True)
     ]
