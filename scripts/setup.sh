@@ -19,7 +19,13 @@ PATH=$(cd "$venv/bin" && pwd):$PATH
 install() { python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt "$@"; }
 
 install mpich --editable '.[mpi,dev]'
-# mpi4jax is compiled against the mpicc just installed. CUDA_PATH=/dev/null leaves out its CUDA part.
-CUDA_PATH=/dev/null install --editable '.[mpi4jax]' > "$venv/mpi4jax.log" 2>&1 ||
+
+# mpi4jax is compiled against the mpicc and the jaxlib just installed. In a build of its own pip would fetch the newest
+# jaxlib, and a cached wheel may have been built for any. CUDA_PATH=/dev/null leaves out the CUDA part.
+build_mpi4jax() {
+    install --upgrade nanobind setuptools wheel &&
+        CUDA_PATH=/dev/null install --force-reinstall --no-deps --no-build-isolation --no-cache-dir mpi4jax
+}
+build_mpi4jax > "$venv/mpi4jax.log" 2>&1 ||
     echo "mpi4jax did not build (it needs a C++ compiler; see $venv/mpi4jax.log). Using mpi4py alone." >&2
 echo "$wanted" > "$venv/.installed"

@@ -11,6 +11,8 @@ from typing import Any
 
 import jax
 
+from vmcsr.parallel.resources import cache_folder
+
 MAX_BYTES = 2 * 2**30
 
 _FAILURE = r"Error (?:reading|writing) persistent compilation cache entry for '([\w.<>-]+)'"
@@ -21,12 +23,8 @@ def use_compilation_cache(*, prune: bool) -> None:
     if not jax.config.values["jax_enable_compilation_cache"]:
         return
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        try:
-            home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-            folder = home / "vmcsr" / "jax" / _processor_tag()
-            folder.mkdir(parents=True, exist_ok=True)
-        except (OSError, RuntimeError):
-            return  # no home folder on this node: compile as usual
+        if (folder := cache_folder("jax", _processor_tag())) is None:
+            return
         jax.config.update("jax_compilation_cache_dir", str(folder))
         if prune:
             _drop_oldest(folder)

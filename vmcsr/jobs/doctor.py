@@ -13,6 +13,7 @@ from vmcsr.errors import LaunchError
 from vmcsr.jobs.console import join_ranks
 from vmcsr.jobs.versions import package_versions
 from vmcsr.parallel import Communicator, launched
+from vmcsr.parallel.backend import REBUILD, forced_backend, mpi4jax_fault
 from vmcsr.parallel.resources import usable_cores
 
 _SLOW_LATENCY = 1e-3  # seconds; a solve by CG makes hundreds of sums
@@ -27,6 +28,7 @@ class Rank(NamedTuple):
     devices: list[str]
     visible_gpus: str | None
     versions: dict[str, str | None]
+    mpi4jax_fault: str | None = None
 
 
 class Problem(NamedTuple):
@@ -77,7 +79,11 @@ def find_problems(ranks: list[Rank], backend: str, library: str | None) -> list[
         missing = "an MPI library that mpi4py can load" if versions["mpi4py"] else "mpi4py"
         remedy = "Install vmcsr's extra `mpi`, and `pip install mpich` or load the cluster's MPI module."
         problems.append(Problem(f"Without {missing}, jobs run on one rank only.", remedy))
-    if backend == "mpi4py" and not os.environ.get("VMCSR_MPI"):
+    elif broken := [(number, rank.mpi4jax_fault) for number, rank in enumerate(ranks) if rank.mpi4jax_fault]:
+        number, fault = broken[0]
+        what = f"mpi4jax is installed but does not work on rank {number}, so jobs use mpi4py alone: {fault}."
+        problems.append(Problem(what, REBUILD))
+    elif backend == "mpi4py" and not os.environ.get("VMCSR_MPI"):
         remedy = "Install vmcsr's extra `mpi4jax` with this MPI's mpicc on the PATH (and CUDA, for GPUs)."
         problems.append(Problem("mpi4jax is not in use, so every sum goes through Python.", remedy))
     for number, rank in enumerate(ranks):
@@ -113,6 +119,7 @@ def _describe_this_rank() -> Rank:
         devices=[str(device) for device in jax.local_devices()],
         visible_gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
         versions=package_versions(),
+        mpi4jax_fault=None if forced_backend() == "mpi4py" else mpi4jax_fault(),
     )
 
 

@@ -27,6 +27,16 @@ def usable_memory() -> float:
     return memory
 
 
+def cache_folder(*names: str) -> Path | None:
+    """A folder under ~/.cache/vmcsr, made if need be. None on a node that has no home folder to write in."""
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "vmcsr", *names)
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        return None
+    return folder
+
+
 def divide_host(host: Any) -> None:
     """Take this rank's part of the host. Collective over `host`, the mpi4py communicator of its ranks."""
     cores = usable_cores()

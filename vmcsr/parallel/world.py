@@ -1,15 +1,13 @@
 """Join the other ranks: check the launch, pick a back end, and make one rank's failure end them all."""
 
-import os
 import sys
-from importlib.metadata import entry_points
 from types import TracebackType
 from typing import Any
 
 from vmcsr.errors import InputError, LaunchError
+from vmcsr.parallel.backend import forced_backend, use_mpi4jax
 from vmcsr.parallel.communicator import SERIAL, Communicator
 from vmcsr.parallel.launch import Launch, launched
-from vmcsr.parallel.messages import announce
 from vmcsr.parallel.resources import divide_host
 
 # Compiled code is cached per communicator, so each mpi4py communicator is wrapped once.
@@ -22,7 +20,7 @@ def prepare_process() -> None:
 
     Call it on every rank before JAX is imported. Without a launcher, or a second time, it does nothing.
     """
-    _forced_backend()
+    forced_backend()
     world = _world()
     if world is not None:
         _join(world)
@@ -32,7 +30,7 @@ def get_communicator(comm: Any = None) -> Communicator:
     """The communicator over an mpi4py `comm`. None means all ranks under a launcher, else this one alone."""
     if isinstance(comm, Communicator):
         return comm
-    forced = _forced_backend()
+    forced_backend()
     world = _world()
     if comm is None:
         comm = world
@@ -47,35 +45,9 @@ def get_communicator(comm: Any = None) -> Communicator:
     from vmcsr.parallel import mpi
 
     _join(comm)
-    kind = mpi.Mpi4jaxCommunicator if _use_mpi4jax(forced) else mpi.Mpi4pyCommunicator
+    kind = mpi.Mpi4jaxCommunicator if use_mpi4jax(comm) else mpi.Mpi4pyCommunicator
     _wrapped.append((comm, kind(comm)))
     return _wrapped[-1][1]
-
-
-def _forced_backend() -> str:
-    name = os.environ.get("VMCSR_MPI", "").strip().lower()
-    if name not in ("", "mpi4jax", "mpi4py"):
-        raise InputError(f"VMCSR_MPI is {name!r}. Set it to mpi4jax or mpi4py, or unset it.")
-    return name
-
-
-def _use_mpi4jax(forced: str) -> bool:
-    if forced == "mpi4py":
-        return False
-    try:
-        import mpi4jax
-    except Exception as error:
-        if forced:
-            raise LaunchError(
-                f"VMCSR_MPI asks for mpi4jax, which cannot be imported ({error}). "
-                "Install vmcsr's extra `mpi4jax`, or unset VMCSR_MPI."
-            ) from error
-        if not isinstance(error, ModuleNotFoundError):
-            announce(f"mpi4jax cannot be imported ({error}); using mpi4py alone.")
-        return False
-    # Asking JAX for its back end would start it, so look for a GPU plugin instead.
-    on_cpu = os.environ.get("JAX_PLATFORMS") == "cpu" or not entry_points(group="jax_plugins")
-    return bool(forced) or on_cpu or mpi4jax.has_cuda_support()
 
 
 def _world() -> Any:
