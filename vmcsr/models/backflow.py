@@ -9,6 +9,9 @@ import numpy as np
 
 from vmcsr.errors import InputError
 from vmcsr.models.settings import require_counts, require_real
+from vmcsr.qgt import lapack
+
+lapack.install()  # also for a program that takes nothing but this model from vmcsr
 
 
 class Backflow(nn.Module):

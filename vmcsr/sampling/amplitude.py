@@ -12,9 +12,12 @@ import numpy as np
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from vmcsr.errors import InputError
+from vmcsr.qgt import lapack
 from vmcsr.sampling.convolutions import with_matmul_convolutions
 from vmcsr.sampling.ratios import Ratios
 from vmcsr.sampling.rules import moved
+
+lapack.install()  # before any model is evaluated
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +31,9 @@ class FullPass:
         return variables
 
     def cache(self, tables: Any, x: jax.Array) -> jax.Array:
-        return with_matmul_convolutions(functools.partial(self.apply, tables), x)
+        log_psi = with_matmul_convolutions(functools.partial(self.apply, tables), x)
+        # A model that ends in `squeeze()` drops the axis of a batch of one.
+        return log_psi.reshape(1) if len(x) == 1 else log_psi
 
     def propose(
         self, tables: Any, cache: Any, x: jax.Array, rows: jax.Array, sites: jax.Array, values: jax.Array

@@ -11,6 +11,7 @@ from flax import struct
 from jax.tree_util import Partial
 
 from vmcsr.parallel.communicator import fingerprint, require_equal
+from vmcsr.qgt import lapack
 from vmcsr.qgt.batch import centred_energies, on_host
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.layout import Layout
@@ -18,6 +19,8 @@ from vmcsr.qgt.plan import Plan
 from vmcsr.solve.dispatch import Request, Solve, SolveInfo, warn_about
 from vmcsr.solve.options import check_solver_options, checked_number
 from vmcsr.solve.system import System
+
+lapack.install()  # before any model is differentiated
 
 
 class GeometricTensor(struct.PyTreeNode):
