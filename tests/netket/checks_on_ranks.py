@@ -5,7 +5,9 @@ Rank 0 prints the name of each check that all ranks have passed. A state on COMM
 
 import vmcsr.netket as vnk  # isort: skip
 
+import contextlib
 import errno
+import io
 import json
 import logging
 import sys
@@ -18,6 +20,7 @@ import numpy as np
 import pytest
 from mpi4py import MPI
 
+from tests.netket.foreign import OWN_WAYS, WAYS, Centred, installed
 from tests.netket.systems import (
     COMPLEX_RBM,
     GRAPH,
@@ -124,6 +127,42 @@ def netkets_own_code_sees_all_chains(folder):
     assert_close(*directions, 1e-8)
 
 
+def code_written_for_netket_sees_all_chains(folder):
+    folder, everything = folder / str(RANK), alone().samples
+    for name, way in WAYS.items():
+        assert np.array_equal(way(make_state(), folder), everything), name
+        with pytest.raises(InputError, match="power to 2"):
+            way(make_state(power=1), folder)
+    for name, way in OWN_WAYS.items():
+        assert np.array_equal(way(make_state(), folder), everything[np.asarray(COMM.share(8))]), name
+
+    state = make_state()
+    first = np.asarray(everything[..., 0])
+    assert_close(state.local_estimators(Centred(SPINS)).data, (first - first.mean())[COMM.share(8)])
+    variance = nk.observable.VarianceObservable(ISING)
+    own = state.local_estimators(variance)
+    assert len(own.data) == len(state.samples)
+    assert_same_stats(own.to_stats(), replay(state).local_estimators(variance).to_stats())
+
+    source = "class Log:\n  def __call__(self, step, data, state): state.samples\n  def flush(self, state): pass"
+    with pytest.raises(InputError, match="logger runs on rank 0 alone"):
+        make_driver(state).run(1, out=installed(folder, source)["Log"](), **QUIET)
+
+
+def infidelity_equals_one_rank(folder):
+    def driver(build, seed=2, **arguments):
+        target, settings = build(seed=seed), {"variational_state": build(), "diag_shift": 0.01}
+        return nk.driver.Infidelity_SR(target, SGD, **settings, **arguments)
+
+    ours, single, turned = driver(make_state), driver(alone), driver(make_state, operator=ISING)
+    for each in (ours, single):
+        each.run(2, **QUIET)
+    assert_close(ours.state.parameters, single.state.parameters, 1e-8)
+    turned.run(0, **QUIET)
+    assert turned.target_state.samples.shape == (8, 12, 6)
+    assert_same_everywhere(turned.target_state.samples)
+
+
 def batch_statistics_are_those_of_all_ranks(folder):
     state = make_state(Normalised())
     reference, before = replay(state), flat(state.model_state)
@@ -140,6 +179,18 @@ def tdvp_equals_one_rank(folder):
         driver = nk.experimental.TDVP(ISING, state, euler, qgt=vnk.QGT(diag_shift=0.01))
         driver.run(0.02, callback=lambda *_: True, **QUIET)
     assert_close(*(state.parameters for state in states), 1e-8)
+
+
+def tdvp_on_ranks_that_differ_is_refused(folder):
+    def ising(h):
+        return nk.operator.IsingJax(SPINS, GRAPH, h=h)
+
+    for generator, time in ((ising(1.0 + LAST), 0), (lambda t: ising(1.0 + float(t) * LAST), 0.02)):
+        euler = nk.experimental.dynamics.Euler(dt=0.01)
+        driver = nk.experimental.TDVP(generator, make_state(COMPLEX_RBM), euler, qgt=vnk.QGT(diag_shift=0.01))
+        with pytest.raises(InputError, match="differ in the Hamiltonian"):
+            driver.run(0.02, **QUIET)
+        assert driver.t == pytest.approx(time)
 
 
 def streams_differ_and_parameters_agree_without_a_seed(folder):
@@ -162,6 +213,21 @@ def chains_are_added_for_ranks(folder):
     assert (state.n_chains, state.n_samples, len(state.samples)) == (SIZE, 96, 1)
     assert f"from 1 to {SIZE}" in said
     assert "from 95 to 96" in said
+
+
+def chains_per_rank_are_per_rank(folder):
+    sampler = nk.sampler.MetropolisLocal(SPINS, n_chains_per_rank=8)
+    state = make_state(sampler=sampler.replace(sweep_size=6))
+    assert (len(state.samples), state.n_chains, alone(sampler=sampler).n_chains) == (8, 8 * SIZE, 8)
+    state.sampler = state.sampler
+    assert state.n_chains == 8 * SIZE
+
+
+def only_rank_zero_shows_progress(folder):
+    for driver in (make_driver(make_state()), nk.driver.VMC(ISING, SGD, variational_state=make_state())):
+        with contextlib.redirect_stderr(io.StringIO()) as shown, contextlib.redirect_stdout(shown):
+            driver.run(2, timeit=True)
+        assert "100%" in shown.getvalue() if RANK == 0 else not shown.getvalue()
 
 
 def only_rank_zero_writes(folder):
@@ -230,6 +296,9 @@ def netkets_state_is_never_silently_local(folder):
             use(stock)
     with pytest.warns(VmcsrWarning, match="calculation of its own"):
         nk.driver.VMC(ISING, SGD, variational_state=stock).run(0, **QUIET)
+    sampler = nk.sampler.MetropolisLocal(nk.hilbert.DoubledHilbert(nk.hilbert.Spin(0.5, 2)))
+    with pytest.raises(InputError, match="Density matrices run on one rank only"):
+        vnk.QGT(nk.vqs.MCMixedState(sampler, nk.models.Jastrow(), seed=0))
 
 
 def a_state_saved_by_one_rank_gives_distinct_streams(folder):

@@ -77,3 +77,11 @@ def assert_same_stats(ours, theirs):
 def make_driver(state, hamiltonian=ISING, optimizer=SGD, **arguments):
     settings = {"diag_shift": 0.01, "tol": 1e-11, **arguments}
     return vnk.VMC_SR(hamiltonian, optimizer, variational_state=state, **settings)
+
+
+class Squeezed(nn.Module):
+    """Gives a scalar for a batch of one."""
+
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(1, param_dtype=float)(jnp.tanh(nn.Dense(3, param_dtype=float)(x / 2))).squeeze()

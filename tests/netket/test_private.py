@@ -1,28 +1,62 @@
 """NetKet's private names still mean what `vmcsr.netket.private` takes them to mean."""
 
+import ast
+
 import netket as nk
 import numpy as np
 import optax
-from netket.utils.history import HistoryDict
+import pytest
 
-from tests.netket.systems import ISING, REAL_RBM, SPINS, make_driver, make_state
+from tests.launching import ROOT
+from tests.netket.foreign import Centred, Seen
+from tests.netket.systems import GRAPH, ISING, REAL_RBM, SPINS, make_driver, make_state
 from vmcsr.netket import private
 
 
 def test_state():
     state = nk.vqs.MCState(nk.sampler.MetropolisLocal(SPINS, n_chains=8), REAL_RBM, seed=0)
     samples = SPINS.all_states().reshape(8, 8, 6)
+    assert private.cached_samples(state) is None
     private.cache_samples(state, samples, state.sampler_state)
-    assert state.samples is samples
+    assert state.samples is private.cached_samples(state) is samples
     assert private.linen_model(state) is REAL_RBM
     assert np.allclose(private.apply_function(state)(state.variables, samples[0]), state.log_value(samples[0]))
     assert type(private.as_stock(make_state())) is nk.vqs.MCState
+    other = nk.vqs.MCState(state.sampler, REAL_RBM, seed=1)
+    private.take_attributes(other, state)
+    assert other.samples is samples
+    ours = make_state()
+    assert private.as_stock(ours).sampler_state is ours.sampler_state
+
+
+def test_sampler_state():
+    sampler, variables = nk.sampler.MetropolisLocal(SPINS, n_chains=8), make_state().variables
+    _, state = sampler.sample(REAL_RBM, variables, chain_length=2)
+    assert set(private.chain_fields(state, sampler)) == {"σ", "log_prob", "n_accepted_proc"}
+    accepted, proposed = private.move_counts(state)
+    assert (accepted.shape, proposed, accepted.sum() / proposed) == ((8,), 8 * 2 * 6, state.acceptance)
+    assert private.with_move_counts(state, np.ones(8), 32).acceptance == 0.25 != state.acceptance
+    assert private.move_counts(nk.sampler.ExactSampler(SPINS).init_state(REAL_RBM, variables)) is None
+    private.set_chain_count(sampler, 3)
+    assert sampler.n_batches == 3
+
+
+def test_rules_and_operators():
+    state = make_state()
+    assert private.is_netkets_rule(nk.vqs.local_estimators, state, ISING, None)
+    assert not private.is_netkets_rule(nk.vqs.local_estimators, state, Centred(SPINS), None)
+    assert not private.is_netkets_rule(nk.vqs.get_local_kernel, state, Seen(SPINS))
+    assert sum(code.co_filename.endswith("foreign.py") for code in private.code_of_rules() if code) == 2
+    assert [private.ising_field(nk.operator.IsingJax(SPINS, GRAPH, h=h)) for h in (0, 0.5)] == [0, 0.5]
 
 
 def test_driver():
     driver = nk.driver.VMC(ISING, optax.adam(0.1), variational_state=make_state())
     driver.run(1, show_progress=False)
     assert private.hamiltonian(driver) is ISING
+    assert private.operators_of(driver) == [ISING]
+    infidelity = nk.driver.Infidelity_SR(make_state(), optax.sgd(0.1), variational_state=make_state(), diag_shift=0.1)
+    assert private.hamiltonian(infidelity) is None
     assert private.loss_statistics(driver) is driver.energy
     adam, rest = private.optimizer_state(driver)
     private.set_optimizer_state(driver, (adam._replace(count=adam.count + 10), rest))
@@ -38,9 +72,11 @@ def test_automatic_chunk_size_finds_our_hamiltonian():
 
 
 def test_loggers(tmp_path):
-    log, data = nk.logging.RuntimeLog(), HistoryDict()
-    private.set_log_data(log, data)
-    assert log.data is data
+    log, earlier = nk.logging.RuntimeLog(), nk.logging.RuntimeLog()
+    earlier(0, {"x": 1.0})
+    private.set_log_data(log, {"x": earlier["x"]})
+    log(1, {"x": 2.0})
+    assert list(log["x"].values) == [1.0, 2.0]
     try:
         private.set_log_writer(False)
         log.serialize(tmp_path / "log.json")
@@ -49,3 +85,67 @@ def test_loggers(tmp_path):
         private.set_log_writer(True)
     log.serialize(tmp_path / "log.json")
     assert list(tmp_path.iterdir())
+
+
+# Names without an underscore that belong to the insides of NetKet or of its dispatcher.
+UNDOCUMENTED = {"n_accepted_proc", "n_steps_proc", "resolve_method", "implementation", "__dict__"}
+# NetKet's modules that are meant for users and extensions.
+PUBLIC_MODULES = {
+    "netket.experimental.models",
+    "netket.callbacks",
+    "netket.optimizer.preconditioner",
+    "netket.utils",
+    "netket.utils.history",
+}
+# Files that still read the move counters themselves, and not through `private.move_counts`.
+COUNTING = {"movement.py"}
+
+
+def private_names_in(tree, ours):
+    """What a module uses of other packages' insides. `ours` are the private names that vmcsr defines."""
+    for node in ast.walk(tree):
+        name = node.attr if isinstance(node, ast.Attribute) else None
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+            if node.func.id == "vars":
+                yield "vars"
+            elif node.func.id in ("getattr", "setattr", "hasattr"):
+                name = getattr(node.args[1], "value", None)
+        elif isinstance(node, ast.Constant) and node.value in UNDOCUMENTED:
+            yield node.value
+        elif isinstance(node, ast.ImportFrom) and node.module.startswith("netket."):
+            yield from {node.module} - PUBLIC_MODULES
+        if isinstance(name, str) and name not in ours:
+            yield from [name] * (name in UNDOCUMENTED or (name.startswith("_") and not name.endswith("__")))
+
+
+def members_defined_in(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ClassDef):
+            for member in node.body:
+                targets = getattr(member, "targets", [getattr(member, "target", member)])
+                yield from (getattr(target, "name", getattr(target, "id", None)) for target in targets)
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and ast.unparse(node.value) == "self":
+            yield node.attr
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["state._samples", "vars(state)", "getattr(driver, '_ham')", "x.n_steps_proc", "from netket.vqs.mc import y"],
+)
+def test_a_private_name_is_noticed(source):
+    assert list(private_names_in(ast.parse(source), {"_alone"}))
+
+
+def test_no_other_file_uses_private_names():
+    trees = {path: ast.parse(path.read_text()) for path in (ROOT / "vmcsr").rglob("*.py")}
+    ours = {name for tree in trees.values() for name in members_defined_in(tree)} | {"_replace", "_asdict", "_fields"}
+    # Ours too, but with a meaning that NetKet gives them.
+    ours -= {*dir(nk.vqs.MCState), *dir(nk.driver.VMC)}
+    found = {
+        (path.name, name)
+        for path, tree in trees.items()
+        if (ROOT / "vmcsr" / "netket" in path.parents or "import netket" in path.read_text()) and path.stem != "private"
+        for name in private_names_in(tree, ours)
+        if not (path.name in COUNTING and name.endswith("_proc"))
+    }
+    assert not found

@@ -93,3 +93,26 @@ def test_a_gradient_that_is_not_finite_is_refused():
 def test_no_option_of_sr_is_dropped(arguments, named):
     with pytest.raises(InputError, match=named):
         vnk.SR(**arguments)
+
+
+@pytest.mark.parametrize(("model", "mode"), [(REAL_RBM, "real"), (COMPLEX_RBM, "complex")])
+def test_no_part_of_a_flat_vector_is_dropped(model, mode):
+    tensor = vnk.QGT(make_state(model), mode=mode, diag_shift=0.01)
+    dense = np.asarray(tensor.to_dense())
+    vector = np.cos(np.arange(len(dense)))
+    assert_close(tensor @ (vector + 0j), dense @ vector)
+    for use in (tensor.__matmul__, jax.jit(lambda v: tensor @ v), functools.partial(tensor.solve, cholesky)):
+        with pytest.raises(InputError, match="real and imaginary"):
+            use(1j * vector)
+    with pytest.raises(InputError, match=f"length .*{len(dense)}, not"):
+        tensor @ np.append(vector, 1.0)
+
+
+def test_a_flat_vector_may_be_complex_only_where_the_parameters_are():
+    state = make_state()
+    state.parameters = {**state.parameters, "visible_bias": state.parameters["visible_bias"] + 0.1j}
+    tensor, vector = vnk.QGT(state, diag_shift=0.01), flat(state.parameters)
+    assert_close(tensor @ vector, tensor @ state.parameters)
+    with pytest.raises(InputError, match="real and imaginary"):
+        tensor @ (1j * vector)
+    assert np.isnan(jax.jit(lambda v: tensor @ v)(1j * vector)).any()

@@ -12,26 +12,31 @@ ON_BOTH = [
     "steps_equal_those_of_one_rank",
     "preconditioners_cover_all_ranks",
     "chains_are_added_for_ranks",
+    "one_rank_stops_all",
+    "one_rank_with_a_nan_stops_all",
+    "ranks_that_differ_are_found",
+    "a_failed_write_ends_all_ranks",
 ]
 CHECKS = {
     "mpi4py": [
         *ON_BOTH,
         "only_rank_zero_writes",
-        "one_rank_stops_all",
-        "one_rank_with_a_nan_stops_all",
-        "ranks_that_differ_are_found",
+        "only_rank_zero_shows_progress",
+        "chains_per_rank_are_per_rank",
         "netkets_state_is_never_silently_local",
         "a_state_saved_by_one_rank_gives_distinct_streams",
         "a_stop_on_one_rank_resumes_exactly",
         "checkpoints_pass_between_numbers_of_ranks",
-        "a_failed_write_ends_all_ranks",
     ],
     "mpi4jax": [
         *ON_BOTH,
         "full_sum_state_without_a_seed",
         "netkets_own_code_sees_all_chains",
         "batch_statistics_are_those_of_all_ranks",
+        "code_written_for_netket_sees_all_chains",
+        "infidelity_equals_one_rank",
         "tdvp_equals_one_rank",
+        "tdvp_on_ranks_that_differ_is_refused",
         "streams_differ_and_parameters_agree_without_a_seed",
     ],
 }
@@ -54,17 +59,15 @@ space = nk.hilbert.Spin(0.5, 4)
 hamiltonian = nk.operator.IsingJax(space, nk.graph.Chain(4), h=1.0)
 state = vnk.MCState(nk.sampler.MetropolisLocal(space), nk.models.Jastrow(param_dtype=float), n_samples=64)
 driver = vnk.VMC_SR(hamiltonian, optax.sgd(0.01), variational_state=state, solver="cg", method="dense")
-driver.run(2)
+driver.run(2, show_progress=False)
 print(f"energy {float(driver.energy.mean)!r}\\n", end="")
 """
 
 
-def test_netket_may_be_imported_first_and_one_rank_shows_progress():
+def test_netket_may_be_imported_first():
     job = run_ranks(2, [sys.executable, "-c", NETKET_FIRST], backend="mpi4py")
     energies = [line for line in job.stdout.splitlines() if line.startswith("energy")]
     assert (job.returncode, len(energies), len(set(energies))) == (0, 2, 1), job.stderr
-    bars_closed = [line for line in job.stderr.replace("\r", "\n").split("\n") if line.startswith("100%")]
-    assert bars_closed
 
 
 SHARDED = """

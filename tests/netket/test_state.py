@@ -9,15 +9,18 @@ import numpy as np
 import pytest
 
 import vmcsr.netket as vnk
+from tests.netket.foreign import OWN_WAYS, WAYS, Centred
 from tests.netket.systems import (
     COMPLEX_RBM,
     GRAPH,
     ISING,
     REAL_RBM,
     SPINS,
+    Squeezed,
     assert_close,
     assert_same_stats,
     flat,
+    make_driver,
     make_state,
     replay,
 )
@@ -133,3 +136,58 @@ def test_the_energy_of_a_diverged_run_is_no_collapse():
         movement = Movement()
         movement.check(state, types.SimpleNamespace(mean=mean, variance=np.inf), SERIAL)
         assert not movement.frozen
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_code_written_for_netket_is_refused_samples_that_need_weights(way, tmp_path):
+    assert np.array_equal(WAYS[way](make_state(), tmp_path), make_state().samples)
+    with pytest.raises(InputError, match="power to 2"):
+        WAYS[way](make_state(power=1), tmp_path)
+
+
+@pytest.mark.parametrize("way", OWN_WAYS)
+def test_the_users_program_reads_samples_that_need_weights(way, tmp_path):
+    assert np.array_equal(OWN_WAYS[way](make_state(power=1), tmp_path), make_state(power=1).samples)
+
+
+def test_a_rule_for_local_estimators_is_not_reweighted_afterwards():
+    with pytest.raises(InputError, match="power to 2"):
+        make_state(power=1).local_estimators(Centred(SPINS))
+
+
+@pytest.mark.parametrize("power", [2, 1])
+def test_log_prob_is_that_of_the_last_draw(power):
+    def right(state):
+        return power * np.asarray(state.log_value(state.sampler_state.σ)).real
+
+    state, twin = make_state(power=power), make_state(power=power)
+    state.sample(), twin.sample()
+    state.parameters = jax.tree.map(lambda leaf: 2 * leaf, state.parameters)
+    for each in (state.fork(), state):
+        np.testing.assert_allclose(each.sampler_state.log_prob, right(twin), rtol=1e-12)
+    state.sample()
+    np.testing.assert_allclose(state.sampler_state.log_prob, right(state), rtol=1e-12)
+
+
+def test_no_step_pays_for_log_prob(monkeypatch):
+    driver = make_driver(make_state())
+    monkeypatch.setattr("vmcsr.netket.chains.log_amplitudes", lambda *_: 1 / 0)
+    driver.run(2, show_progress=False)
+    with pytest.raises(ZeroDivisionError):
+        _ = driver.state.sampler_state
+
+
+@pytest.mark.parametrize("own_rule", [False, True], ids=["fast sampler", "NetKet's sampler"])
+def test_a_model_that_squeezes_works_on_batches_of_one(own_rule):
+    rule = nk.sampler.rules.LocalRule()
+    rule = nk.sampler.rules.MultipleRules([rule], [1.0]) if own_rule else rule
+    sampler = nk.sampler.MetropolisSampler(SPINS, rule, n_chains=1)
+    state = make_state(Squeezed(), sampler, n_samples=16, chunk_size=1)
+    reference = replay(state)
+    assert len(np.unique(state.samples[0], axis=0)) > 4
+    assert_close(state.local_estimators(ISING).data, reference.local_estimators(ISING).data)
+    assert_close(state.expect_and_grad(ISING)[1], reference.expect_and_grad(ISING)[1])
+    assert_close(state.sampler_state.log_prob, 2 * state.log_value(state.sampler_state.σ))
+    expected = nk.optimizer.qgt.QGTJacobianDense(reference).to_dense()
+    for method in () if own_rule else ("factored", "matrix_free"):
+        assert_close(vnk.QGT(state, method=method).to_dense(), expected)

@@ -4,7 +4,7 @@ from vmcsr.parallel import prepare_process
 
 prepare_process()
 
-from vmcsr.netket import lockstep, serialization  # noqa: E402
+from vmcsr.netket import chains, lockstep, serialization  # noqa: E402
 from vmcsr.netket.driver import VMC_SR  # noqa: E402
 from vmcsr.netket.qgt import QGT  # noqa: E402
 from vmcsr.netket.sr import SR  # noqa: E402
@@ -14,3 +14,4 @@ __all__ = ["QGT", "SR", "VMC_SR", "MCState"]
 
 serialization.register()
 lockstep.install()
+chains.mark_counts_per_rank()

@@ -7,13 +7,14 @@ callbacks and loggers differ.
 
 import functools
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import netket as nk
 from netket.callbacks import AbstractCallback, RunFinished, StopRun
 from netket.utils import struct
 
-from vmcsr.netket import private
+from vmcsr.netket import private, readers
 from vmcsr.netket.leaves import from_arrays, to_arrays
 from vmcsr.parallel import Communicator, announce
 from vmcsr.parallel.communicator import fingerprint
@@ -105,8 +106,9 @@ class Agreement:
 
         def handle(hook: str, *arguments: Any) -> None:
             try:
-                if active and getattr(callback, hook)(*arguments) is True:
-                    self.repeat |= hook == "on_compute_update_end"
+                with nullcontext() if noted is StopRun else readers.logger_running():
+                    if active and getattr(callback, hook)(*arguments) is True:
+                        self.repeat |= hook == "on_compute_update_end"
             except noted as request:
                 self._note(request)
 
@@ -155,7 +157,8 @@ class _Logger:
     def _call(self, method: str, *arguments: Any) -> None:
         try:
             if self.logger is not None:
-                getattr(self.logger, method)(*arguments)
+                with readers.logger_running():
+                    getattr(self.logger, method)(*arguments)
         except Exception as error:
             self.note(error)
 

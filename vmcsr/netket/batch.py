@@ -47,10 +47,16 @@ def communicator_of(state: Any, comm: Any = None) -> Communicator:
     if ranks.size > 1 and not isinstance(state, nk.vqs.FullSumState):
         raise InputError(
             f"NetKet's {type(state).__name__} knows nothing of MPI: each of the {ranks.size} ranks would "
-            "use its own samples only. Build the state with vmcsr.netket.MCState, which takes the arguments "
-            "of netket.vqs.MCState."
+            f"use its own samples only. {advice_for(state)}"
         )
     return ranks
+
+
+def advice_for(state: Any) -> str:
+    """What to do about one of NetKet's own sampled states on several ranks."""
+    if isinstance(state, nk.vqs.VariationalMixedState):
+        return "Density matrices run on one rank only: start the script without mpirun or srun."
+    return "Build the state with vmcsr.netket.MCState, which takes the arguments of netket.vqs.MCState."
 
 
 def batch_of(state: Any, comm: Communicator) -> Batch:

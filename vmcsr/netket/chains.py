@@ -1,7 +1,7 @@
 """This rank's share of the Markov chains of a NetKet sampler."""
 
-import copy
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,12 +11,17 @@ import netket as nk
 import numpy as np
 
 from vmcsr.errors import InputError
-from vmcsr.netket import fast
+from vmcsr.netket import fast, private
 from vmcsr.netket.leaves import from_arrays, to_arrays
 from vmcsr.netket.sector import in_sector
 from vmcsr.netket.streams import split_stream, stream_of, with_stream
 from vmcsr.parallel import Communicator
 from vmcsr.qgt.kernels import to_device
+from vmcsr.sampling.amplitude import FullPass
+from vmcsr.sampling.local_energy import log_amplitudes
+
+# The `log_prob` of chains that the fast path has moved. It follows ratios of ψ and never needs ψ itself.
+_NOT_EVALUATED = np.inf
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +60,7 @@ class Chains:
         key = jax.random.fold_in(fallback_key if stream is None else stream, self.mine.start)
         state = self.local_sampler.init_state(model, variables, seed=key)
         if self.divisible:
-            state = self.with_chains(state, _chain_fields(whole, self.sampler), self.total)
+            state = self.with_chains(state, private.chain_fields(whole, self.sampler), self.total)
         return state if stream is None else with_stream(state, stream)
 
     def with_chains(self, state: Any, fields: Mapping[str, Any], count: int, first: int = 0) -> Any:
@@ -64,16 +69,16 @@ class Chains:
         A chain that is not among them starts as a copy of one that is; its own stream soon parts them.
         """
         rows = (np.asarray(self.mine) - first) % count
-        state = copy.copy(state)
-        for name, own in _chain_fields(state, self.local_sampler).items():
+        taken = {}
+        for name, own in private.chain_fields(state, self.local_sampler).items():
             if name not in fields:
                 continue
             saved = np.asarray(fields[name])
             if saved.size * len(rows) != own.size * count:
                 raise InputError(f"The sampler or the system differs: {name} of the saved chains does not fit.")
             value = saved.reshape(count, -1)[rows].reshape(own.shape).astype(own.dtype)
-            vars(state)[name] = jnp.asarray(value) if isinstance(own, jax.Array) else value
-        return state
+            taken[name] = jnp.asarray(value) if isinstance(own, jax.Array) else value
+        return private.with_fields(state, **taken)
 
     def draw(self, state: Any, model: Any, variables: Any, length: int, discard: int) -> tuple[Any, Any]:
         """Samples, (this rank's chains, length, n_sites), and the state after them. Not collective."""
@@ -85,10 +90,17 @@ class Chains:
             samples, state = self._draw_fast(state, model, variables, length, discard, np.asarray(bits))
         else:
             samples, state = self._draw_with_netket(with_stream(state, own), model, variables, length, discard)
-        moves = {name: getattr(state, name, None) for name in ("n_steps_proc", "n_accepted_proc")}
-        state = with_stream(state, following)
-        vars(state).update({name: count for name, count in moves.items() if count is not None})
-        return samples, state
+        counts, state = private.move_counts(state), with_stream(state, following)
+        return samples, state if counts is None else private.with_move_counts(state, *counts)
+
+    def with_log_prob(self, state: Any, apply_fun: Any, variables: Any, memory_gb: float | None) -> Any:
+        """`state`, with the `log_prob` that a draw on the fast path leaves out. Not collective."""
+        if not self.divisible or _NOT_EVALUATED not in np.asarray(getattr(state, "log_prob", ())):
+            return state
+        x, chunk_size = np.asarray(state.σ), self.sampler.chunk_size
+        log_psi = log_amplitudes(FullPass(apply_fun), variables, x, chunk_size, memory_gb)
+        log_prob = jnp.asarray(self.sampler.machine_pow * log_psi.real, state.log_prob.dtype)
+        return private.with_fields(state, log_prob=log_prob)
 
     def _draw_fast(
         self, state: Any, model: Any, variables: Any, length: int, discard: int, bits: np.ndarray
@@ -102,14 +114,17 @@ class Chains:
         moved = fast.advance_chains(
             self.sampler, model, variables, start, indices, seed, 0, chain_length=length, n_discard=discard
         )
-        accepted = moved.accepted.astype(state.n_accepted_proc.dtype)
-        proposed = np.asarray(moved.proposed * len(indices), state.n_steps_proc.dtype)
-        fields = {"σ": moved.configurations, "n_accepted_proc": accepted, "n_steps_proc": proposed}
-        samples, fields = to_device((moved.samples, fields))
-        return samples, _replace(state, **fields)
+        before: Any = private.move_counts(state)
+        counts = moved.accepted.astype(before[0].dtype), np.asarray(moved.proposed * len(indices), before[1].dtype)
+        fields = {"σ": moved.configurations, "log_prob": np.full(len(indices), _NOT_EVALUATED, state.log_prob.dtype)}
+        samples, fields, counts = to_device((moved.samples, fields, counts))
+        return samples, private.with_move_counts(private.with_fields(state, **fields), *counts)
 
     def _draw_with_netket(self, state: Any, model: Any, variables: Any, length: int, discard: int) -> tuple[Any, Any]:
         sampler = self.local_sampler
+        # A model that ends in `squeeze()` drops the axis of a lone chain.
+        if self.divisible and sampler.n_batches == 1 and _apply.eval_shape(model, variables, state.σ).shape == ():
+            model = nk.jax.HashablePartial(_one_per_row, model)
         state = sampler.reset(model, variables, state)
         if discard:
             _, state = sampler.sample(model, variables, state=state, chain_length=discard)
@@ -123,7 +138,7 @@ class Chains:
 
     def save(self, state: Any) -> dict[str, Any]:
         """The chains of all ranks, as arrays. Collective."""
-        fields = _chain_fields(state, self.local_sampler) if self.divisible else {}
+        fields = private.chain_fields(state, self.local_sampler) if self.divisible else {}
         parts = self.comm.host_gather((to_arrays(fields), to_arrays(self._rank_part(state))))
         return {
             "count": self.total,
@@ -137,7 +152,7 @@ class Chains:
         same_shares = len(saved["ranks"]) == self.comm.size and saved["count"] == self.total
         if same_shares and saved["ranks"][self.comm.rank]:
             rest = from_arrays(self._rank_part(state), saved["ranks"][self.comm.rank], "sampler")
-            state = _replace(state, rule_state=rest) if self.divisible else rest
+            state = private.with_fields(state, rule_state=rest) if self.divisible else rest
         if self.divisible:
             state = self.with_chains(state, saved["chains"], saved["count"])
         stream = from_arrays({"key": stream_of(state)}, saved["stream"], "sampler")["key"]
@@ -150,18 +165,31 @@ class Chains:
         return None if self.sampler.is_exact and stream_of(state) is not None else state
 
 
-def _chain_fields(state: Any, sampler: Any) -> dict[str, Any]:
-    """The arrays of a Metropolis state that have a row per chain, or per replica of a chain."""
-    return {
-        name: value
-        for name, value in vars(state).items()
-        if name not in ("rng", "rule_state")
-        and isinstance(value, jax.Array | np.ndarray)
-        and value.shape[:1] in ((sampler.n_chains,), (sampler.n_batches,))
-    }
+class PerRank(int):
+    """A sampler's `n_chains` that was given as `n_chains_per_rank`."""
 
 
-def _replace(state: Any, **fields: Any) -> Any:
-    state = copy.copy(state)
-    vars(state).update(fields)
-    return state
+@functools.cache
+def mark_counts_per_rank() -> None:
+    """Wrap the constructor of NetKet's Metropolis samplers, once, so that it keeps how the chains were counted.
+
+    NetKet sees one device, and so takes `n_chains_per_rank` for the total. Only the state knows its ranks.
+    """
+    construct = nk.sampler.MetropolisSampler.__init__
+
+    @functools.wraps(construct)
+    def construct_and_mark(sampler: Any, *args: Any, **kwargs: Any) -> None:
+        construct(sampler, *args, **kwargs)
+        if kwargs.get("n_chains_per_rank") is not None:
+            private.set_chain_count(sampler, PerRank(sampler.n_chains))
+
+    nk.sampler.MetropolisSampler.__init__ = construct_and_mark
+
+
+def _one_per_row(model: Any, variables: Any, x: jax.Array) -> jax.Array:
+    return model.apply(variables, x).reshape(x.shape[:-1])
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _apply(model: Any, variables: Any, x: jax.Array) -> jax.Array:
+    return model.apply(variables, x)

@@ -9,7 +9,6 @@ from typing import Any
 
 import netket as nk
 import numpy as np
-from netket.utils.history import HistoryDict
 
 from vmcsr.errors import InputError
 from vmcsr.netket import fingerprint, history, private, store
@@ -86,7 +85,7 @@ def restore(driver: Any, content: dict[str, Any], folder: str | os.PathLike, *, 
                 f"The checkpoint in {folder} is of another calculation. {error} Set that back, or use another folder."
             ) from None
     if apply:
-        vars(driver.state).update(vars(state))
+        private.take_attributes(driver.state, state)
         private.set_optimizer_state(driver, optimizer)
         private.set_step_count(driver, content["step"])
         driver.solver_memory, driver.course = memory, course
@@ -96,7 +95,7 @@ def restore_logs(loggers: Sequence[Any], content: dict[str, Any], *, overwrite: 
     """Give NetKet's in-memory and JSON loggers the steps before the checkpoint."""
     for logger, saved in zip(_with_history(loggers), content["logs"], strict=False):
         if overwrite or not len(logger.data):
-            private.set_log_data(logger, HistoryDict(history.decode(saved)))
+            private.set_log_data(logger, history.decode(saved))
 
 
 def _with_history(loggers: Sequence[Any]) -> list[Any]:
@@ -117,7 +116,7 @@ def _require_same_system(hamiltonian: Any, content: dict[str, Any]) -> None:
 def _require_same_function(state: Any, content: dict[str, Any]) -> None:
     own = fingerprint.model_fingerprint(state, content["probes"])
     single = any(array.dtype in (np.float32, np.complex64) for array in (own, *content["variables"].values()))
-    if not fingerprint.agree(content["amplitudes"], own, 1e-2 if single else 1e-6):
+    if not fingerprint.amplitudes_agree(content["amplitudes"], own, 1e-2 if single else 1e-6):
         raise InputError("The ansatz differs: the saved parameters give it other amplitudes.")
 
 

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import netket as nk
 import numpy as np
-from netket.vqs.mc import local_estimators as local_estimators_rule
 
 from vmcsr.errors import InputError
 from vmcsr.netket import fast, reweighting
+from vmcsr.netket.private import is_netkets_rule
 from vmcsr.parallel import Communicator
 from vmcsr.qgt.kernels import to_device
 from vmcsr.sampling.statistics import Statistics, statistics
@@ -38,6 +38,39 @@ class LocalEstimators(nk.stats.LocalEstimators):
         return nk.stats.LocalEstimators(all_chains(self.data, self.comm)).accumulate(old, max_lag=max_lag)
 
 
+class LocalChannels(nk.stats.LocalEstimatorsBatch):
+    """`data` holds this rank's chains of `whole`, whose statistics these are."""
+
+    whole: Any = nk.utils.struct.field(serialize=False)
+
+    def __init__(self, whole: Any, mine: slice) -> None:
+        super().__init__(whole.data[mine], whole.combinator)
+        self.whole = whole
+
+    def to_stats(self) -> Any:
+        return self.whole.to_stats()
+
+    def to_online_stats(self, *, max_lag: int = 64) -> Any:
+        return self.whole.to_online_stats(max_lag=max_lag)
+
+    def accumulate(self, old: Any = None, *, max_lag: int = 64) -> Any:
+        return self.whole.accumulate(old, max_lag=max_lag)
+
+
+def share_of(whole: Any, comm: Communicator) -> Any:
+    """This rank's part of what a `local_estimators` rule has made of the samples of all ranks."""
+    estimates = isinstance(whole, nk.stats.LocalEstimators | nk.stats.LocalEstimatorsBatch)
+    data = whole.data if estimates else whole
+    # A rule that pairs samples may give other rows than the chains. They are dealt out all the same.
+    rows = comm.share(len(data))
+    mine = slice(rows.start, rows.stop)
+    if not estimates:
+        return data[mine]
+    if isinstance(whole, nk.stats.LocalEstimatorsBatch):
+        return LocalChannels(whole, mine)
+    return LocalEstimators(data[mine], comm)
+
+
 def all_chains(values: Any, comm: Communicator) -> jax.Array:
     """Join the ranks' (chains, ...) arrays in the order of the chains. Collective."""
     return jnp.asarray(np.concatenate(comm.host_gather(np.asarray(values))))
@@ -61,7 +94,7 @@ def is_plain_operator(state: Any, operator: Any, *rules: Any) -> bool:
     with a rule of its user's, may do anything with the samples, and so has to see them all.
     """
     return isinstance(operator, nk.operator.AbstractOperator) and all(
-        _is_netkets(rule, state, operator, state.chunk_size) for rule in rules
+        is_netkets_rule(rule, state, operator, state.chunk_size) for rule in rules
     )
 
 
@@ -69,24 +102,10 @@ def has_fast_estimator(state: Any, operator: Any) -> bool:
     """Whether the fast local energies compute what NetKet's rules for `operator` would."""
     return (
         fast.can_estimate(operator)
-        and is_plain_operator(state, operator, local_estimators_rule, nk.vqs.get_local_kernel)
-        and _is_netkets(nk.vqs.get_local_kernel, state, operator)
-        and _is_netkets(nk.vqs.get_local_kernel_arguments, state, operator)
+        and is_plain_operator(state, operator, nk.vqs.local_estimators, nk.vqs.get_local_kernel)
+        and is_netkets_rule(nk.vqs.get_local_kernel, state, operator)
+        and is_netkets_rule(nk.vqs.get_local_kernel_arguments, state, operator)
     )
-
-
-# By a rule's methods and the arguments' types. Resolving takes as long as a small model's local energies.
-_verdicts: dict[tuple[Any, ...], bool] = {}
-
-
-def _is_netkets(rule: Any, *arguments: Any) -> bool:
-    key = (*(method.implementation for method in rule.methods), *map(type, arguments))
-    if key not in _verdicts:
-        try:
-            _verdicts[key] = rule.resolve_method(arguments)[0].__module__.startswith("netket.vqs")
-        except LookupError:
-            _verdicts[key] = False
-    return _verdicts[key]
 
 
 @partial(jax.jit, static_argnames=("apply_fun", "chunk_size", "comm"))
@@ -102,7 +121,7 @@ def covariance(
     """Σ_n conj(O[n, k]) · deviations[n] over all ranks, for this rank's (N, n_sites) samples."""
 
     def log_psi(parameters: Any, model_state: Any, samples: jax.Array) -> jax.Array:
-        return apply_fun({"params": parameters, **model_state}, samples)
+        return apply_fun({"params": parameters, **model_state}, samples).reshape(len(samples))
 
     pull_back = nk.jax.vjp_chunked(
         log_psi,

@@ -1,5 +1,6 @@
 """Our geometric tensor as a NetKet `LinearOperator`."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import netket as nk
+import numpy as np
 from flax import struct
 from jax.flatten_util import ravel_pytree
 
+from vmcsr.errors import InputError
 from vmcsr.netket import options, private, reweighting
 from vmcsr.netket.batch import batch_of, communicator_of
 from vmcsr.solve import geometric_tensor
@@ -71,12 +74,35 @@ class QGTOperator(nk.optimizer.LinearOperator):
         if structure == jax.tree.structure(self.parameters):
             return vector, lambda tree: tree
         flat, unravel = ravel_pytree(self.parameters)
-        if getattr(vector, "shape", None) == flat.shape:
+        layout, shape = self.tensor.layout, getattr(vector, "shape", None)
+        if shape == flat.shape:
+            is_real = [dtype.kind != "c" for dtype in layout.dtypes]
+            vector = _real_where(np.repeat(is_real, [math.prod(each) for each in layout.shapes]), vector)
             return unravel(vector.astype(flat.dtype)), lambda tree: ravel_pytree(tree)[0]
-        return self.tensor.layout.unflatten(vector), self.tensor.layout.flatten
+        if shape != (layout.size,):
+            sizes = " or ".join(map(str, sorted({flat.size, layout.size})))
+            given = structure if shape is None else f"an array of shape {shape}"
+            raise InputError(f"S acts on a pytree like the parameters, or on a vector of length {sizes}, not {given}.")
+        return layout.unflatten(_real_where(np.ones(layout.size, bool), vector)), layout.flatten
 
     def __repr__(self) -> str:
         return f"QGT(mode={self.mode}, method={self.tensor.method}, diag_shift={self.diag_shift})"
+
+
+def _real_where(is_real: np.ndarray, vector: Any) -> Any:
+    """`vector`, which is refused if it has an imaginary part in an entry that stands for a real number."""
+    if not (jnp.iscomplexobj(vector) and is_real.any()):
+        return vector
+    lost = is_real & (vector.imag != 0)
+    if isinstance(lost, jax.core.Tracer) and not is_real.all():
+        # Real and complex parameters share this vector, and under `jit` its values are not known yet.
+        return jnp.where(lost, jnp.nan, vector)
+    if isinstance(lost, jax.core.Tracer) or lost.any():
+        raise InputError(
+            "The vector is complex in entries where S acts on real numbers. Apply S to its real and imaginary "
+            "parts one at a time, or give the model complex parameters."
+        )
+    return vector.real if is_real.all() else vector
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -9,7 +9,7 @@ from typing import Any
 
 from flax import serialization
 
-from vmcsr.netket.private import as_stock
+from vmcsr.netket.private import as_stock, take_attributes
 from vmcsr.netket.state import MCState
 from vmcsr.netket.streams import stream_of
 from vmcsr.parallel import announce
@@ -42,6 +42,7 @@ def _from_dict(state: MCState, saved: dict[str, Any]) -> MCState:
     # NetKet would count the samples of one rank; they are set below, for all ranks.
     neutral = {**saved, "sampler_state": fields, "n_samples": state.sampler.n_chains}
     restored: Any = copy.copy(state)
-    vars(restored).update(vars(serialization.from_state_dict(as_stock(state), neutral)))
+    take_attributes(restored, serialization.from_state_dict(as_stock(state), neutral))
+    restored.sampler_state = restored.sampler_state  # The setter forgets the variables of the last draw.
     restored.n_samples = saved["n_samples"]
     return restored

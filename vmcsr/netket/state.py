@@ -3,17 +3,17 @@
 import copy
 import operator as operators
 import secrets
-import sys
+from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 import jax
 import netket as nk
 import numpy as np
-from netket.vqs.mc import local_estimators as local_estimators_rule
 
 from vmcsr.errors import InputError
-from vmcsr.netket import estimators, fast, private, reweighting
-from vmcsr.netket.chains import Chains
+from vmcsr.netket import estimators, fast, private, readers, reweighting
+from vmcsr.netket.chains import Chains, PerRank
 from vmcsr.netket.devices import require_one_device
 from vmcsr.netket.leaves import is_key
 from vmcsr.netket.movement import Movement
@@ -23,7 +23,9 @@ from vmcsr.qgt.kernels import to_device
 from vmcsr.qgt.unique import check_unique
 
 _Stock = nk.vqs.MCState
-_NO_WEIGHTS = "This part of NetKet would take samples of |ψ|^power for samples of |ψ|². Set the state's power to 2."
+_NO_WEIGHTS = (
+    "Code written for NetKet would take these samples of |ψ|^power for samples of |ψ|². Set the state's power to 2."
+)
 
 
 class MCState(private.State):
@@ -37,14 +39,17 @@ class MCState(private.State):
         memory_gb: working memory per rank for local energies and for the solve.
         comm: an mpi4py communicator. None means all ranks of the launcher, or a serial run.
 
-    `samples` and `local_estimators` are this rank's. Constructing the state and every estimate are
-    collective: all ranks must make the same calls.
+    In a script, `samples` and `local_estimators` are this rank's; code written for NetKet is given those of
+    all ranks. Constructing the state and every estimate are collective: all ranks must make the same calls.
     """
 
     # Whether NetKet's code is to take this rank's samples for all there are.
     _alone = False
     _power: float = 2
-    sampler_state: Any
+    # The packages that were running when the state was built.
+    _builders: frozenset[str] = frozenset()
+    # The variables of the last draw.
+    _drawn_with: Any = None
 
     def __init__(
         self,
@@ -66,6 +71,7 @@ class MCState(private.State):
         self.comm = get_communicator(comm)
         self.unique, self.memory_gb = unique, memory_gb
         self._movement = Movement()
+        self._builders = frozenset(map(readers.package_of, readers.callers()))
         seed = self._key(seed)
         if sampler_seed is None:
             sampler_seed = jax.random.split(seed)[1]
@@ -126,6 +132,8 @@ class MCState(private.State):
     @sampler.setter
     def sampler(self, sampler: Any) -> None:
         size = self.comm.size
+        if isinstance(getattr(sampler, "n_chains", None), PerRank):
+            sampler = sampler.replace(n_chains=sampler.n_chains * size)
         self.requested_chains = getattr(sampler, "n_chains", None)
         if isinstance(sampler, nk.sampler.MetropolisSampler) and sampler.n_chains < size:
             announce(f"Raised the number of chains from {sampler.n_chains} to {size}, one for each rank.")
@@ -134,6 +142,26 @@ class MCState(private.State):
         self.sampler_state = self.chains.share_of(
             self.sampler_state, private.linen_model(self), self.variables, self._sampler_key
         )
+
+    @property
+    def sampler_state(self) -> Any:
+        """NetKet's sampler state for this rank's chains."""
+        # `log_prob` costs a pass through the model, and no step needs it: NetKet's samplers compute their own.
+        # So it is filled in when others look.
+        if readers.package_of(next(readers.callers())) not in ("vmcsr", "netket"):
+            variables = self.variables if self._drawn_with is None else self._drawn_with
+            self._held_sampler_state = self._weighted_chains().with_log_prob(
+                self._held_sampler_state, private.apply_function(self), variables, self.memory_gb
+            )
+        return self._held_sampler_state
+
+    @sampler_state.setter
+    def sampler_state(self, sampler_state: Any) -> None:
+        self._held_sampler_state, self._drawn_with = sampler_state, None
+
+    def _weighted_chains(self) -> Chains:
+        """The chains as they are drawn, from |ψ|^power."""
+        return Chains(self.sampler if self.power == 2 else self.sampler.replace(machine_pow=self.power), self.comm)
 
     @property
     def n_samples(self) -> int:
@@ -172,56 +200,70 @@ class MCState(private.State):
         n_discard_per_chain: int | None = None,
     ) -> jax.Array:
         """Draw this rank's samples, (chains, chain_length, n_sites). `n_samples` is over all ranks."""
+        if self._reader_needs_all(readers.callers()):
+            with self.comm.together():
+                samples = self._draw(chain_length, n_samples, n_discard_per_chain)
+            return estimators.all_chains(samples, self.comm)
+        return self._draw(chain_length, n_samples, n_discard_per_chain)
+
+    def _draw(self, chain_length: int | None, n_samples: int | None, discard: int | None) -> jax.Array:
         if chain_length is not None and n_samples is not None:
             raise InputError("Give chain_length or n_samples, not both.")
         if chain_length is None:
             chain_length = self.chain_length if n_samples is None else self._length_for(n_samples)
-        discard = self.n_discard_per_chain if n_discard_per_chain is None else n_discard_per_chain
-        before = self.sampler_state
-        sampler = self.sampler if self.power == 2 else self.sampler.replace(machine_pow=self.power)
-        samples, self.sampler_state = Chains(sampler, self.comm).draw(
-            before, private.linen_model(self), self.variables, chain_length, discard
+        discard = self.n_discard_per_chain if discard is None else discard
+        before, variables = self.sampler_state, self.variables
+        samples, self.sampler_state = self._weighted_chains().draw(
+            before, private.linen_model(self), variables, chain_length, discard
         )
+        self._drawn_with = variables
         private.cache_samples(self, samples, before)
         return samples
 
     @property
     def samples(self) -> jax.Array:
         """This rank's samples, drawn if there are none yet."""
-        if not self._serves_netket():
-            return _Stock.samples.fget(self)
+        if not self._reader_needs_all(readers.callers()):
+            return self._own_samples()
         with self.comm.together():
-            samples = _Stock.samples.fget(self)
+            samples = self._own_samples()
         return estimators.all_chains(samples, self.comm)
+
+    def _own_samples(self) -> jax.Array:
+        if private.cached_samples(self) is None:
+            self.sample()
+        return private.cached_samples(self)
 
     def local_estimators(self, op: Any, *, chunk_size: int | None = None) -> Any:
         """The local values of `op` on this rank's chains."""
-        if not self._serves_netket():
-            values = self._local_estimators(op, chunk_size)
-            if type(values) is nk.stats.LocalEstimators and (self.comm.size > 1 or self.power != 2):
-                return estimators.LocalEstimators(values.data, self.comm, reweighting.log_weights(self))
-            if self.power != 2:
-                raise InputError(_NO_WEIGHTS)
+        needs_all = self._reader_needs_all(readers.callers())
+        if not estimators.is_plain_operator(self, op, nk.vqs.local_estimators):
+            whole = super().local_estimators(op, chunk_size=chunk_size)
+            return whole if needs_all or self._alone or self.comm.size == 1 else estimators.share_of(whole, self.comm)
+        if needs_all:
+            with self.comm.together():
+                values = self._local_estimators(op, chunk_size)
+            return nk.stats.LocalEstimators(estimators.all_chains(values.data, self.comm))
+        values = self._local_estimators(op, chunk_size)
+        if self.comm.size == 1 and self.power == 2:
             return values
-        if not estimators.is_plain_operator(self, op, local_estimators_rule):
-            return super().local_estimators(op, chunk_size=chunk_size)
-        with self.comm.together():
-            values = self._local_estimators(op, chunk_size)
-        return nk.stats.LocalEstimators(estimators.all_chains(values.data, self.comm))
+        return estimators.LocalEstimators(values.data, self.comm, reweighting.log_weights(self))
 
-    def _serves_netket(self) -> bool:
-        """Whether the caller's caller is NetKet itself, on one of several ranks.
+    def _reader_needs_all(self, stack: Iterator[FrameType]) -> bool:
+        """Whether the code in `stack` must be handed the samples of the other ranks too.
 
-        NetKet's drivers, tensors and observables know nothing of ranks: whatever samples they read, they
-        take for all. They are handed those of all ranks, which makes every one of them right, if not fast.
+        That makes whatever was written for NetKet right, if not fast. Samples that need weights cannot be
+        made right for it, and are refused.
         """
-        caller = sys._getframe(2).f_globals.get("__name__", "")
-        is_netket = not self._alone and caller.startswith("netket.")
-        if is_netket and self.power != 2:
+        if self._alone or (self.comm.size == 1 and self.power == 2) or readers.knows_ranks(stack, self._builders):
+            return False
+        if self.power != 2:
             raise InputError(_NO_WEIGHTS)
-        return is_netket and self.comm.size > 1
+        readers.require_all_ranks()
+        return True
 
     def _local_estimators(self, op: Any, chunk_size: int | None) -> Any:
+        """Of an operator whose local value at a sample depends on no other sample."""
         samples = self.samples
         chunk_size = self.chunk_size if chunk_size is None else chunk_size
         if op.hilbert == self.hilbert and estimators.has_fast_estimator(self, op):
@@ -230,7 +272,7 @@ class MCState(private.State):
             return nk.stats.LocalEstimators(to_device(values))
         view = copy.copy(self)
         view._alone = True
-        return local_estimators_rule(view, op, chunk_size)
+        return nk.vqs.local_estimators(view, op, chunk_size)
 
     def _values_and_statistics(self, op: Any) -> tuple[jax.Array, Any, nk.stats.Stats]:
         """This rank's local values and their weights, and the statistics over all ranks."""
@@ -242,14 +284,14 @@ class MCState(private.State):
         return values, 1 if weights is None else weights.astype(values.real.dtype), statistics
 
     def expect(self, O: Any) -> Any:  # noqa: E741 (NetKet's name for the argument)
-        if not estimators.is_plain_operator(self, O, nk.vqs.expect, local_estimators_rule):
+        if not estimators.is_plain_operator(self, O, nk.vqs.expect, nk.vqs.local_estimators):
             return super().expect(O)
         return self._values_and_statistics(O)[2]
 
     def expect_and_forces(self, O: Any, *, mutable: Any = None) -> tuple[Any, Any]:  # noqa: E741
         # Statistics that a model keeps of its batch must see the whole batch.
         stateless = (self.mutable if mutable is None else mutable) is False
-        plain = estimators.is_plain_operator(self, O, nk.vqs.expect_and_forces, local_estimators_rule)
+        plain = estimators.is_plain_operator(self, O, nk.vqs.expect_and_forces, nk.vqs.local_estimators)
         if not (stateless and plain) or isinstance(O, nk.operator.Squared):
             return super().expect_and_forces(O, mutable=mutable)
         values, weights, statistics = self._values_and_statistics(O)
@@ -278,7 +320,7 @@ class MCState(private.State):
         if stream is None:
             forked.sampler = self.sampler
         else:
-            forked.sampler_state = with_stream(self.sampler_state, side_stream(stream))
+            forked._held_sampler_state = with_stream(self.sampler_state, side_stream(stream))
         if n_samples is not None:
             forked.n_samples = n_samples
         return forked

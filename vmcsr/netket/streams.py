@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from vmcsr.netket import private
 from vmcsr.netket.leaves import is_key
 
 
@@ -26,8 +27,7 @@ def with_stream(state: Any, key: jax.Array) -> Any:
         # NetKet's NumPy sampler works in place, and never resets its counters.
         state = copy.deepcopy(state)
         state.rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-        state.n_steps_proc = state.n_accepted_proc = 0
-        return state
+        return private.with_move_counts(state, 0, 0)
     leaves, structure = jax.tree.flatten(state)
     places = [place for place, leaf in enumerate(leaves) if _is_single_key(leaf)]
     for order, place in enumerate(places):

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import netket as nk
 import numpy as np
-from netket.utils.numbers import StaticZero
 
 from vmcsr.errors import InputError
+from vmcsr.netket import private
 from vmcsr.netket.fast.models import amplitude_of
 from vmcsr.netket.fast.spaces import check_values, checked_configurations, local_states
 from vmcsr.qgt.unique import Unique
@@ -89,7 +89,7 @@ def tabulated(operator: Any) -> Operator | None:
     tabulate = functools.partial(tabulate_terms, local_states=states)
     key: Any
     if type(operator) in _ISING_OPERATORS:
-        field = 0 if isinstance(operator.h, StaticZero) else np.asarray(operator.h).item()
+        field = private.ising_field(operator)
         coupling, edges = np.asarray(operator.J).item(), np.asarray(operator.edges)
         key, alive = (field, coupling, edges.tobytes()), None
         sites = [[site] for site in range(operator.hilbert.size)]
