@@ -1,6 +1,8 @@
 """Observables, the Lanczos step, sectors and the Hubbard model, against dense linear algebra."""
 
 import functools
+import shutil
+import types
 
 import numpy as np
 import pytest
@@ -8,9 +10,11 @@ import pytest
 import vmcsr
 from tests.jobs.running import SMALL_JOB, read_log
 from tests.jobs.test_system import X, Y, Z, basis, heisenberg, product
-from vmcsr.errors import InputError
-from vmcsr.jobs.exact import compare_with_exact
+from vmcsr.errors import InputError, VmcsrWarning
+from vmcsr.jobs import observables
+from vmcsr.jobs.exact import diagonalise
 from vmcsr.jobs.system import build_hamiltonian
+from vmcsr.parallel import SERIAL
 
 N = 8
 RING = [(i, (i + 1) % N, 1.0) for i in range(N)]
@@ -88,7 +92,7 @@ def test_a_sector_is_named_in_the_physical_basis(job_from, k, parity, sign_rule)
     projector = sum(np.exp(2j * np.pi * k * r / N) * np.linalg.matrix_power(shift, r) for r in range(N)) / N
     projector = projector @ (np.eye(2**N) + parity * np.eye(2**N)[::-1]) / 2 * (np.bitwise_count(numbers) == N // 2)
     exact = np.linalg.eigvalsh(projector @ heisenberg(N, RING).toarray() @ projector)[0]
-    assert compare_with_exact(job, build_hamiltonian(job), 0.0)["exact_energy"] == pytest.approx(exact)
+    assert diagonalise(job, build_hamiltonian(job)).lowest(job).energy == pytest.approx(exact)
 
 
 def test_the_hubbard_model_equals_jordan_wigner(job_from):
@@ -117,3 +121,31 @@ def test_init_starts_from_another_run_and_is_not_needed_to_go_on(run, tmp_path):
         run("ansatz.init=first", "ansatz.alpha=1", out="third")
     first.folder.rename(tmp_path / "moved")
     assert run("ansatz.init=first", "optimizer.steps=3", "sampling.seed=1", out="second").step == 3
+
+
+def test_init_needs_no_checkpoints(run):
+    first = run("optimizer.steps=2", out="first").folder
+    kernel = np.load(first / "parameters.npz")["params/Dense/kernel"]
+    shutil.rmtree(first / "checkpoints")
+    second = run("ansatz.init=first", "optimizer.steps=0", "sampling.seed=1", out="second").folder
+    np.testing.assert_array_equal(np.load(second / "parameters.npz")["params/Dense/kernel"], kernel)
+    (first / "parameters.npz").write_bytes((first / "parameters.npz").read_bytes()[:100])
+    with pytest.raises(InputError, match=r"parameters\.npz is damaged"):
+        run("ansatz.init=first", out="third")
+
+
+def test_init_from_another_lattice_says_so(run, recwarn):
+    text = SMALL_JOB.replace('"heisenberg"', '"ising"\nh = 1').replace("steps = 60", "steps = 0")
+    run(text=text, out="chain")
+    run("ansatz.init=chain", "system.h=2", "system.J=0.5", text=text, out="stronger")
+    assert not [warning for warning in recwarn if "ansatz.init" in str(warning.message)]
+    with pytest.warns(VmcsrWarning, match="has another lattice"):
+        run("ansatz.init=chain", "system.lattice=square", "system.size=[2,4]", text=text, out="square")
+
+
+def test_the_structure_factor_of_a_lattice_with_a_basis(job_from):
+    job = job_from('system = { model = "ising", lattice = "kagome", size = [2, 3], h = 1 }')
+    spins = np.random.default_rng(0).choice([-1, 1], (32, 4, 18))
+    found = observables._structure_factor(job, types.SimpleNamespace(samples=spins, comm=SERIAL))
+    waves = np.exp(2j * np.pi * (np.array(found["k"]) / [2, 3]) @ job.lattice.positions().T)
+    np.testing.assert_allclose(found["zz"]["mean"], (abs(spins @ waves.T) ** 2).mean(axis=(0, 1)) / 18)

@@ -5,7 +5,7 @@ import pytest
 import vmcsr
 from tests.jobs.running import SMALL_JOB, read_log
 from vmcsr.errors import InputError
-from vmcsr.jobs import figure, plan, report
+from vmcsr.jobs import ansatz, figure, plan, report
 from vmcsr.jobs.plan import plan_alone
 from vmcsr.jobs.profile import Profile
 
@@ -45,3 +45,20 @@ def test_the_profile_and_the_spectrum(run, tmp_path):
     assert sum(spectra[20]) == pytest.approx(values.sum(), rel=0.1)
     figure.draw([report.read_run(folder)], tmp_path / "run.svg")
     assert "eigenvalue" in (tmp_path / "run.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('model = "ising", h = 3, size = 100 }\nansatz = { symmetry = "full", alpha = 1', "80,000 symmetries"),
+        ('model = "hubbard", U = 4, n_up = 9, n_down = 9, size = 20', "finding the orbitals"),
+    ],
+    ids=["symmetries", "orbitals"],
+)
+def test_tables_that_cannot_fit_are_refused_before_they_are_built(job_from, monkeypatch, text, cause):
+    job = job_from(f'system = {{ lattice = "square", {text} }}')
+    monkeypatch.setattr(ansatz, "usable_memory", lambda: 64e9 if "ising" in text else 1e6)
+    for name in ("symmetry_sector", "free_orbitals"):
+        monkeypatch.delattr(ansatz, name)
+    with pytest.raises(InputError, match=cause):
+        plan_alone(job, 1)

@@ -53,6 +53,9 @@ def test_the_run_folder(run, tmp_path, monkeypatch):
     assert result["exact_energy"] == pytest.approx(EXACT)
     assert result["energy"] == pytest.approx(EXACT, rel=1e-3)
     assert result["relative_error"] == pytest.approx(1 - result["energy"] / EXACT, abs=1e-9)
+    assert result["relative_error_error"] == pytest.approx(result["energy_error"] / -EXACT)
+    assert result["sector"] == {"total_sz": 0, "symmetry": "none", "wave_vector": None, "spin_flip": 0}
+    assert result["warnings"] == []
     assert result["energy_per_site"] == result["energy"] / 8
     assert result["v_score"] == pytest.approx(8 * result["variance"] / result["energy"] ** 2)
     assert 0 < result["energy_error"] < 0.01 and abs(result["r_hat"] - 1) < 0.05
@@ -73,10 +76,12 @@ def test_stopping_and_extending_give_the_uninterrupted_run(run, tmp_path):
     stopped = run("optimizer.steps=8", max_time=1e-9)
     assert (stopped.step, stopped.stopped_by, stopped.result) == (1, "--max-time", None)
     run("optimizer.steps=8")
+    kept = {path: path.read_bytes() for path in (stopped.folder / "result.json", stopped.folder / "parameters.npz")}
     with (stopped.folder / "log.jsonl").open("a") as log:  # what a kill leaves beyond the checkpoint
         log.write('{"step": 8, "energy": 0.0}\n{"step": 9, "ener')
     run("optimizer.steps=12", max_time=1e-9)
-    assert not (stopped.folder / "result.json").exists()
+    assert all(path.read_bytes() == content for path, content in kept.items())
+    assert "not finished, 9 of 12 steps" in report.summarise([report.read_run(stopped.folder)])
 
     newest = max((stopped.folder / "checkpoints").glob("*.ckpt"))
     newest.write_bytes(newest.read_bytes()[:-1])
@@ -84,6 +89,7 @@ def test_stopping_and_extending_give_the_uninterrupted_run(run, tmp_path):
         assert run("optimizer.steps=12").result == whole.result
     assert run("optimizer.steps=12").result == whole.result
     assert read_log(stopped.folder) == read_log(whole.folder)
+    assert ": finished, 12 of 12 steps" in report.summarise([report.read_run(stopped.folder)])
 
     changed = run("optimizer.steps=13", "optimizer.learning_rate={start=0.1,end=0.01}", "optimizer.diag_shift=0.5")
     assert read_log(changed.folder)[-1]["diag_shift"] == 0.5

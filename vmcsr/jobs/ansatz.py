@@ -14,9 +14,12 @@ from vmcsr import models
 from vmcsr.errors import InputError, VmcsrWarning
 from vmcsr.jobs.hubbard import free_orbitals
 from vmcsr.jobs.job import Job
-from vmcsr.jobs.sector import is_chosen, symmetry_sector
+from vmcsr.jobs.sector import is_chosen, is_empty, keeps_point_group, symmetry_sector
 from vmcsr.jobs.system import needs_phases
 from vmcsr.jobs.usercode import call_source
+from vmcsr.parallel.resources import usable_memory
+
+_SMALLEST_BATCH = 8  # of configurations that a model is given at once
 
 
 def with_dtype(job: Job, hamiltonian: Any, *, warn: bool) -> Job:
@@ -58,12 +61,29 @@ def build_model(job: Job, hilbert: Any) -> Any:
 def _rbm(job: Job, hilbert: Any, symmetry: str, wave_vector: Any, spin_flip: Any, **settings: Any) -> nn.Module:
     if symmetry == "none":
         return nk.models.RBM(**settings)
-    permutations, characters, parity = symmetry_sector(job)
-    return models.SymmetricRBM(permutations=permutations, characters=characters, spin_flip=parity, **settings)
+    assert job.lattice is not None
+    # Each symmetry takes a permutation, and in a forward pass an image of σ and a layer of hidden units.
+    order = job.lattice.n_translations * (len(job.lattice.point_group()) if keeps_point_group(job) else 1)
+    per_site = 32 + _SMALLEST_BATCH * (1 + settings["alpha"]) * np.dtype(settings["param_dtype"]).itemsize
+    _require_memory(
+        order * job.n_sites * per_site,
+        f'symmetry = "{symmetry}", with {order:,} symmetries of {job.n_sites:,} sites,',
+        'choose fewer symmetries, or kind = "cnn"',
+    )
+    sector = symmetry_sector(job)
+    if is_empty(job, sector):
+        raise InputError("this sector holds no state of the system: choose another wave_vector, spin_flip or symmetry")
+    return models.SymmetricRBM(**sector._asdict(), **settings)
 
 
 def _backflow(job: Job, hilbert: Any, **settings: Any) -> nn.Module:
+    _require_memory(40 * job.n_sites**2, f"finding the orbitals of {job.n_sites:,} sites", "make the system smaller")
     return models.Backflow(hilbert.n_fermions_per_spin, orbitals=free_orbitals(job), **settings)
+
+
+def _require_memory(size: float, what: str, remedy: str) -> None:
+    if size > (memory := usable_memory()):
+        raise InputError(f"{what} needs {size / 1e9:,.0f} GB, and this machine has {memory / 1e9:.0f} GB: {remedy}")
 
 
 def _jastrow(job: Job, hilbert: Any, **settings: Any) -> nn.Module:

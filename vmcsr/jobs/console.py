@@ -3,8 +3,10 @@
 import contextlib
 import errno
 import gc
+import json
 import math
 import os
+import re
 import sys
 import textwrap
 import threading
@@ -103,22 +105,38 @@ def with_error(value: float, error: float | None) -> str:
     """The value, to two significant digits of its error."""
     if not error or not math.isfinite(error):
         return f"{value:.8g}"
-    digits = min(12, max(0, 1 - math.floor(math.log10(error))))
-    return f"{value:.{digits}f} ± {error:.{digits}f}"
+    size = max(abs(value), error)
+    if math.isfinite(size) and not 1e-4 <= size < 1e12:
+        exponent = math.floor(math.log10(size))
+        return f"({with_error(value / 10.0**exponent, error / 10.0**exponent)})e{exponent:+03}"
+    digits = max(0, 1 - math.floor(math.log10(error)))
+    return f"{value:.12f} ± {error:.1e}" if digits > 12 else f"{value:.{digits}f} ± {error:.{digits}f}"
+
+
+def describe_sector(sector: dict[str, Any]) -> str:
+    """The quantum numbers that are fixed, as a job file would name them."""
+    unset = {"symmetry": "none", "spin_flip": 0}
+    fixed = {key: value for key, value in sector.items() if value is not None and value != unset.get(key)}
+    texts = {key: f"{value:g}" if isinstance(value, float) else json.dumps(value) for key, value in fixed.items()}
+    return ", ".join(f"{key} = {text}" for key, text in texts.items()) or "the whole Hilbert space"
 
 
 def describe_result(result: dict[str, Any]) -> str:
     rows = [("energy", with_error(result["energy"], result["energy_error"]))]
+    if "sector" in result:
+        rows.append(("sector", describe_sector(result["sector"])))
+    spread = result.get("relative_error_error")
     for key, label, form in (
-        ("exact_energy", "exact energy", ".10g"),
-        ("relative_error", "relative error", ".1e"),
-        ("energy_per_site", "energy per site", ".7g"),
-        ("variance", "variance", ".3g"),
-        ("v_score", "V-score", ".2g"),
-        ("r_hat", "R-hat", ".3f"),
+        ("exact_energy", "exact energy", "{:.10g}"),
+        ("lower_energy", "lower energy", "{:.10g}, in another sector"),
+        ("relative_error", "relative error", "{:.1e}" + ("" if spread is None else f" ± {spread:.1e}")),
+        ("energy_per_site", "energy per site", "{:.7g}"),
+        ("variance", "variance", "{:.3g}"),
+        ("v_score", "V-score", "{:.2g}"),
+        ("r_hat", "R-hat", "{:.3f}"),
     ):
         if result.get(key) is not None:
-            rows.append((label, format(result[key], form)))
+            rows.append((label, form.format(result[key])))
     for key, label in (("lanczos", "Lanczos step"), ("zero_variance", "zero variance")):
         if (entry := result.get(key)) and entry["energy"] is not None:
             note = " (extrapolated, not variational)" * (key == "zero_variance")
@@ -137,7 +155,12 @@ def describe_result(result: dict[str, Any]) -> str:
 
 def labelled(label: str, text: str) -> str:
     """A row of a summary, with long text wrapped in its column."""
-    return textwrap.fill(text, _WIDTH, initial_indent=f"{label:<17}", subsequent_indent=" " * 17)
+    # A key stays on one line with its value: textwrap does not break at a no-break space.
+    glued = re.sub(r" = (\[.*?\])?", lambda match: match[0].replace(" ", "\N{NO-BREAK SPACE}"), text)
+    lines = textwrap.fill(
+        glued, _WIDTH, initial_indent=f"{label:<17}", subsequent_indent=" " * 17, break_on_hyphens=False
+    )
+    return lines.replace("\N{NO-BREAK SPACE}", " ")
 
 
 @contextlib.contextmanager

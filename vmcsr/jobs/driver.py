@@ -1,21 +1,16 @@
 """From a job to the plugin's state and driver."""
 
-from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 import vmcsr.netket as vnk
 from vmcsr.errors import InputError
 from vmcsr.jobs.ansatz import build_model, with_dtype
-from vmcsr.jobs.folder import RunFolder
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.system import build_hamiltonian, build_sampler
-from vmcsr.netket import checkpoint
-from vmcsr.netket.leaves import from_arrays, to_arrays
 from vmcsr.optim import StepControl
 from vmcsr.parallel.resources import usable_memory
 
@@ -68,34 +63,6 @@ def build_driver(job: Job, hamiltonian: Any, state: Any) -> Any:
     settings |= {key: _schedule(settings[key], steps) for key in ("learning_rate", "diag_shift", "diag_scale")}
     control = StepControl(learning_rate=settings.pop("learning_rate"), norm_constraint=settings.pop("norm_constraint"))
     return vnk.VMC_SR(hamiltonian, control, variational_state=state, **settings)
-
-
-def start_from_other_run(job: Job, state: Any) -> None:
-    """Give the state the parameters of the run in ansatz.init. Collective."""
-    folder = RunFolder(Path(job["ansatz"]["init"]))
-    try:
-        with state.comm.together():
-            other = folder.read_job()
-        content = checkpoint.read(folder.checkpoints, state.comm)
-        if content is None:
-            raise InputError(f"{folder.path} has no checkpoint yet")
-        if (
-            "model" in job["system"]
-            and "model" in other["system"]
-            and not np.array_equal(job.turned_sites, other.turned_sites)
-        ):
-            raise InputError(f"{folder.path} has another lattice or sign rule")
-        # Real parameters may start a complex ansatz, and either may change its precision.
-        wanted = to_arrays(state.variables)
-        arrays = {
-            name: array.astype(wanted[name].dtype)
-            if name in wanted and np.can_cast(array.dtype, wanted[name].dtype, "same_kind")
-            else array
-            for name, array in content["variables"].items()
-        }
-        state.variables = from_arrays(state.variables, arrays, "ansatz")
-    except InputError as error:
-        raise InputError(f"ansatz.init: {error}") from None
 
 
 def _schedule(setting: Any, steps: int) -> Any:

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 
+from vmcsr.errors import InputError
 from vmcsr.jobs.space import N_PROBES, Space
 from vmcsr.netket.fast.operators import from_get_conn, tabulated
 from vmcsr.sampling.connections import sum_by_row
 
 _BYTES_AT_ONCE = 2**27
+_TABULATED_ROWS = 1024
 _MAX_DRAWS = 32
 _CANCELLED = 1e-12  # of the terms that make up an element
 
@@ -38,11 +41,11 @@ def elements_of(operator: Any, space: Space, x: np.ndarray) -> Elements:
 
 def in_blocks(operator: Any, space: Space, x: np.ndarray) -> Iterator[tuple[int, Elements]]:
     """The first row of each block of x, and the block's elements."""
-    connect, _, most, size, _ = tabulated(operator) or from_get_conn(operator, x)
-    at_once = int(np.clip(_BYTES_AT_ONCE // max(most * size, 1), 1, N_PROBES))
+    connect, _, most, size, fixed_shape = tabulated(operator) or from_get_conn(operator, x)
+    at_once = int(np.clip(_BYTES_AT_ONCE // max(most * size, 1), 1, N_PROBES if fixed_shape else _TABULATED_ROWS))
     for start in range(0, len(x), at_once):
         count = min(at_once, len(x) - start)
-        block = x[(start + np.arange(at_once)) % len(x)]  # one shape, which compiles once
+        block = x[(start + np.arange(at_once if fixed_shape else count)) % len(x)]  # one shape compiles once
         diagonal, *found = connect(block)
         rows, sites, new, terms = (column[found[0] < count] for column in found)
         steps = np.rint((new - block[rows[:, None], sites].astype(float)) / space.spacing[sites]).astype(np.int64)
@@ -53,6 +56,27 @@ def in_blocks(operator: Any, space: Space, x: np.ndarray) -> Iterator[tuple[int,
         kept = abs(values) > _CANCELLED * sum_by_row(element, abs(terms), len(firsts))
         firsts = firsts[kept]
         yield start, Elements(diagonal[:count], rows[firsts], sites[firsts], steps[firsts], values[kept], names[firsts])
+
+
+def matrix_of(operator: Any, space: Space, states: np.ndarray) -> scipy.sparse.csr_array:
+    """On all `states` of the space, (n_states, n_sites)."""
+    names = space.levels(states) @ space.codes
+    order, blocks = np.argsort(names), []
+    for start, found in in_blocks(operator, space, states):
+        targets, count = names[start + found.rows] + found.names, len(found.diagonal)
+        columns = order[np.searchsorted(names, targets, sorter=order) % len(names)]
+        if np.any(names[columns] != targets):
+            raise leads_out(space)
+        places = np.append(found.rows, np.arange(count)), np.append(columns, start + np.arange(count))
+        blocks.append(scipy.sparse.csr_array((np.append(found.values, found.diagonal), places), (count, len(names))))
+    return scipy.sparse.vstack(blocks, format="csr")
+
+
+def leads_out(space: Space) -> InputError:
+    return InputError(
+        f"system.python: the Hamiltonian leads out of its Hilbert space, {space.hilbert}. "
+        "Drop the constraint, or project the terms that break it"
+    )
 
 
 def survey(operator: Any, space: Space) -> Iterator[tuple[np.ndarray, Elements, np.ndarray]]:

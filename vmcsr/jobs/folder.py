@@ -44,6 +44,11 @@ class RunFolder:
         return self.path / "parameters.npz"
 
     @property
+    def outdated_file(self) -> Path:
+        """It exists while the result and the final parameters are those of an earlier end of the run."""
+        return self.path / "result.outdated"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
@@ -69,8 +74,15 @@ class RunFolder:
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{self.job_file} was not written by vmcsr, or has been edited") from None
 
-    def read_result(self) -> dict[str, Any] | None:
-        return _read_json(self.result_file) if self.result_file.exists() else None
+    def read_result(self, *, outdated: bool = False) -> dict[str, Any] | None:
+        """None if the run is not finished; with `outdated`, only if it never was."""
+        counts = self.result_file.exists() and (outdated or not self.outdated_file.exists())
+        return _read_json(self.result_file) if counts else None
+
+    def sector_rule(self) -> int:
+        """That by which the state in this folder has its default sector; today's if there is no state yet."""
+        has_state = self.job_file.exists() and any(self.checkpoints.glob("*[0-9]*"))
+        return self.read_job().sector_rule if has_state else Job.sector_rule
 
     def read_log(self) -> Iterator[tuple[dict[str, Any], int]]:
         """Each whole line, and the offset at which it ends. A line that a kill cut short is left out."""

@@ -6,6 +6,7 @@ from typing import Any
 import netket as nk
 import numpy as np
 
+from vmcsr.jobs.cutoff import NO_CUTOFF
 from vmcsr.jobs.job import Job
 
 
@@ -15,7 +16,8 @@ def hubbard_hamiltonian(job: Job) -> Any:
     hilbert = nk.hilbert.SpinOrbitalFermions(n, s=1 / 2, n_fermions_per_spin=(system["n_down"], system["n_up"]))
     hops = [(a + block, b + block, t) for i, j, t in job.bonds for a, b in ((i, j), (j, i)) for block in (0, n)]
     terms = [((a, 1), (b, 0)) for a, b, _ in hops] + [((i, 1), (i, 0), (i + n, 1), (i + n, 0)) for i in range(n)]
-    operator = nk.operator.FermionOperator2nd(hilbert, terms, [-t for *_, t in hops] + [system["U"]] * n, dtype=float)
+    weights = [-t for *_, t in hops] + [system["U"]] * n
+    operator = nk.operator.FermionOperator2nd(hilbert, terms, weights, cutoff=NO_CUTOFF, dtype=float)
     with warnings.catch_warnings():
         # On first use NetKet advises an operator with fewer zero elements. Our local energies skip those.
         warnings.simplefilter("ignore", UserWarning)

@@ -27,6 +27,10 @@ class Job:
     tables: dict[str, Table]
     bond_list: list[Bond] | None = None
     sources: dict[str, Source] = field(default_factory=dict)  # by the table that names them
+    # Which rule gives the default sector. By rule 1, that of the first release, a frustrated lattice has the
+    # spin-flip parity +1. A run folder keeps the rule that it was started by.
+    sector_rule: int = 2
+    default_total_sz: bool = False  # whether the job file leaves system.total_sz out
 
     def __getitem__(self, table: str) -> Table:
         return self.tables[table]
@@ -85,12 +89,14 @@ class Job:
     def to_record(self) -> dict[str, Any]:
         """As JSON can hold it."""
         sources = {table: source._asdict() for table, source in self.sources.items()}
-        return {**self.tables, "files": {"bonds": self.bond_list, **sources}}
+        files = {"bonds": self.bond_list, **sources}
+        return {**self.tables, "files": files, "defaults": {"sector_rule": self.sector_rule}}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Job":
-        tables = {name: table for name, table in record.items() if name not in ("files", "format")}
+        tables = {name: table for name, table in record.items() if name not in ("files", "format", "defaults")}
         files = dict(record["files"])
         bonds = files.pop("bonds")
         sources = {table: Source(**source) for table, source in files.items()}
-        return cls(tables, bonds and [Bond(*bond) for bond in bonds], sources)
+        rule = record["defaults"]["sector_rule"] if "defaults" in record else 1
+        return cls(tables, bonds and [Bond(*bond) for bond in bonds], sources, rule)

@@ -35,7 +35,7 @@ def read_job(path: Path, overrides: Sequence[str] = ()) -> Job:
         }
         if tables["ansatz"]["init"]:
             tables["ansatz"]["init"] = str((path.parent / tables["ansatz"]["init"]).absolute())
-        job = Job(tables, bonds, sources)
+        job = Job(tables, bonds, sources, default_total_sz=system.get("total_sz", 0) is None)
         if "model" in system:
             _check_system(job)
         _check_ansatz(job)

@@ -67,15 +67,26 @@ class Lattice:
         """(n_sites, dimension), in units of the primitive vectors."""
         return (self._cells()[:, None] + UNIT_CELLS[self.name].offsets).reshape(self.n_sites, -1)
 
-    def translations(self) -> np.ndarray:
-        """(translations, n_sites): the image of each site under each shift along the periodic axes."""
-        cells = self.cell_of_sites()
-        within = np.arange(self.n_sites) % self.sites_per_cell
-        ranges = [range(n if wraps else 1) for n, wraps in zip(self.size, self.periodic, strict=True)]
-        return np.array([self._site(cells + shift, within) for shift in itertools.product(*ranges)])
+    def translation(self, shift: Sequence[int]) -> np.ndarray:
+        """(n_sites,): the image of each site under a shift by so many cells."""
+        return self._site(self.cell_of_sites() + shift, np.arange(self.n_sites) % self.sites_per_cell)
+
+    def translations(self, strides: Sequence[int] | None = None) -> np.ndarray:
+        """(translations, n_sites): all shifts along the periodic axes, or those by multiples of `strides`."""
+        axes = zip(self.size, self.periodic, strides or [1] * len(self.size), strict=True)
+        ranges = [range(0, n if wraps else 1, stride) for n, wraps, stride in axes]
+        return np.array([self.translation(shift) for shift in itertools.product(*ranges)])
+
+    @property
+    def n_translations(self) -> int:
+        return math.prod(n for n, wraps in zip(self.size, self.periodic, strict=True) if wraps)
 
     def space_group(self) -> np.ndarray:
-        """(elements, n_sites): translations times the rotations and reflections that keep the bonds."""
+        """(elements, n_sites): translations times the point group."""
+        return np.unique(self.translations()[:, self.point_group()].reshape(-1, self.n_sites), axis=0)
+
+    def point_group(self) -> np.ndarray:
+        """(elements, n_sites): the rotations and reflections that keep the bonds."""
         basis, positions = UNIT_CELLS[self.name].basis, self.positions()
         period = np.where(self.periodic, self.size, 4 * max(self.size)) * 6
 
@@ -94,7 +105,7 @@ class Lattice:
                 (min(image[i], image[j]), max(image[i], image[j])) in shell for shell in shells for i, j in shell
             ):
                 point_group.append(image)
-        return np.unique(self.translations()[:, point_group].reshape(-1, self.n_sites), axis=0)
+        return np.array(point_group)
 
     def _cells(self) -> np.ndarray:
         return np.indices(self.size).reshape(len(self.size), -1).T

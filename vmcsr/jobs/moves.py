@@ -15,7 +15,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from vmcsr.errors import InputError
-from vmcsr.jobs.elements import padded, survey
+from vmcsr.jobs.elements import leads_out, padded, survey
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.space import Space
 from vmcsr.netket.fast.shift_rule import ShiftRule, obeys_constraints
@@ -122,10 +122,7 @@ def _moves_of(hamiltonian: Any, space: Space) -> set[Move]:
         # Whether a move keeps a sum is the same for every configuration; other constraints depend on it.
         tested = np.append(new, np.arange(len(found.rows))[: 4096 * space.has_own_constraint])
         if not _allowed(space, x, found.rows[tested], found.sites[tested], found.steps[tested]).all():
-            raise InputError(
-                f"system.python: the Hamiltonian leads out of its Hilbert space, {space.hilbert}. "
-                "Drop the constraint, or project the terms that break it"
-            )
+            raise leads_out(space)
         for sites, steps in zip(found.sites[new].tolist(), found.steps[new].tolist(), strict=True):
             changes = sorted((site, step) for site, step in zip(sites, steps, strict=True) if step)
             moves.add(tuple((site, step if changes[0][1] > 0 else -step) for site, step in changes))

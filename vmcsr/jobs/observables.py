@@ -8,6 +8,7 @@ import netket as nk
 import numpy as np
 
 from vmcsr.errors import InputError
+from vmcsr.jobs.cutoff import with_small_elements
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.physical import in_physical_basis
 from vmcsr.jobs.system import XX_PLUS_YY, ZZ, X
@@ -26,7 +27,7 @@ def own_operators(job: Job, hilbert: Any) -> Mapping[str, Any]:
             f"measure.python = {job['measure']['python']!r}: expected a function that takes the Hilbert space "
             "and returns a dict from names to NetKet operators on it"
         )
-    return operators
+    return {name: with_small_elements(operator) for name, operator in operators.items()}
 
 
 def measure_observables(job: Job, state: Any) -> dict[str, Any]:
@@ -43,7 +44,7 @@ def measure_observables(job: Job, state: Any) -> dict[str, Any]:
 
 def _error(stats: Any) -> float:
     """A conserved quantity has no spread, from which NetKet's estimator gets no error at all."""
-    return 0.0 if stats.variance <= 1e-28 else float(stats.error_of_mean)
+    return 0.0 if stats.variance <= 1e-28 * abs(stats.mean) ** 2 else float(stats.error_of_mean)
 
 
 def _entry(stats: Any) -> dict[str, float]:
@@ -98,8 +99,12 @@ def _structure_factor(job: Job, state: Any) -> dict[str, Any]:
     """⟨|Σ_j exp(iq·r_j) σᶻ_j|²⟩ / sites, for q = Σ_a (k_a / size_a) b_a with reciprocal vectors b."""
     assert job.lattice is not None
     ks = np.array(list(itertools.product(*map(range, job.lattice.size))))
-    phases = np.exp(2j * np.pi * job.lattice.positions() @ (ks / job.lattice.size).T)
-    return {"k": ks.tolist(), "zz": _means(state, abs(_spins(job, state) @ phases) ** 2 / job.n_sites)}
+    lattice, spins = job.lattice, _spins(job, state)
+    # A Fourier transform over the cells for each site of a cell, and then the phases within the cell.
+    cells = spins.reshape(*spins.shape[:2], *lattice.size, lattice.sites_per_cell)
+    waves = np.fft.ifftn(cells, axes=range(2, cells.ndim - 1), norm="forward").reshape(*spins.shape[:2], len(ks), -1)
+    phases = np.exp(2j * np.pi * (ks / lattice.size) @ lattice.positions()[: lattice.sites_per_cell].T)
+    return {"k": ks.tolist(), "zz": _means(state, abs((waves * phases).sum(axis=-1)) ** 2 / job.n_sites)}
 
 
 _MEASURES = {

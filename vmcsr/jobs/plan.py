@@ -1,5 +1,6 @@
 """`vmcsr plan`: a job's parameters, solver and memory, without running it."""
 
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +9,14 @@ import jax
 import numpy as np
 
 from vmcsr.diagnostics.forecast import Forecast, forecast
-from vmcsr.errors import InputError
+from vmcsr.errors import InputError, VmcsrWarning
+from vmcsr.jobs.console import describe_sector
 from vmcsr.jobs.driver import build_problem, build_state
+from vmcsr.jobs.exact import diagonalise
 from vmcsr.jobs.job import Job
+from vmcsr.jobs.lower_state import doubt_about_sector
+from vmcsr.jobs.sector import is_projected
+from vmcsr.jobs.sector_name import name_sector
 from vmcsr.netket import private
 from vmcsr.optim.control import FIRST_SHIFT
 from vmcsr.parallel import SERIAL
@@ -28,6 +34,7 @@ class JobPlan:
     ranks: int
     samples: int  # on the fullest rank
     sample_bytes: dict[str, float]  # by the key that sets their number
+    sector: dict[str, Any]
 
     @property
     def bytes(self) -> float:
@@ -62,6 +69,7 @@ class JobPlan:
         lines += [f"{'all':<{width}}{kind:<14}{size:>12,}" for kind, size in by_kind.items()]
         lines += [f"{'all':<{width + 14}}{by_kind.total():>12,}", ""]
         rows = {
+            "sector": describe_sector(self.sector),
             "ranks": f"{self.ranks}, with up to {self.samples:,} samples each",
             "first solve": f"method {found.method}, mode {found.mode}, solver {found.solver}",
             "memory per rank": f"{self.bytes / 1e9:.2f} GB: {found.jacobian_bytes / 1e9:.2f} for the Jacobian, "
@@ -72,7 +80,10 @@ class JobPlan:
 
 def plan_alone(job: Job, ranks: int) -> JobPlan:
     """The plan for `ranks` ranks, made by this process alone."""
-    job, _, model, sampler = build_problem(job, warn=True)
+    job, hamiltonian, model, sampler = build_problem(job, warn=True)
+    is_quick = is_projected(job) and job["measure"]["exact"] == "auto"
+    if doubt := doubt_about_sector(job, diagonalise(job, hamiltonian) if is_quick else None):
+        warnings.warn(doubt, VmcsrWarning, stacklevel=2)
     return plan_job(job, build_state(job, sampler, model, SERIAL), ranks)
 
 
@@ -108,4 +119,5 @@ def plan_job(job: Job, state: Any, ranks: int) -> JobPlan:
     )
     per_sample = 8 * probes[0].nbytes + 200
     numbers = {"sampling.samples": counts[0], "measure.samples": job["measure"]["samples"] / ranks}
-    return JobPlan(found, ranks, counts[0], {key: number * per_sample for key, number in numbers.items()})
+    sample_bytes = {key: number * per_sample for key, number in numbers.items()}
+    return JobPlan(found, ranks, counts[0], sample_bytes, name_sector(job, state.hilbert))

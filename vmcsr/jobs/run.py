@@ -1,5 +1,6 @@
 """`vmcsr run`: optimise a job in its run folder, from wherever it stopped."""
 
+import dataclasses
 import io
 import warnings
 from pathlib import Path
@@ -9,21 +10,27 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 
 from vmcsr.errors import InputError, NonFiniteError, VmcsrWarning
-from vmcsr.jobs.driver import build_driver, build_problem, build_state, start_from_other_run
-from vmcsr.jobs.exact import compare_with_exact, wants_diagonalisation
+from vmcsr.jobs.console import describe_sector
+from vmcsr.jobs.driver import build_driver, build_problem, build_state
+from vmcsr.jobs.exact import compare_with_exact, diagonalise, wants_diagonalisation
 from vmcsr.jobs.folder import FORMAT, RunFolder, to_json
 from vmcsr.jobs.hermitian import require_hermitian
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.log import StepLog
+from vmcsr.jobs.lower_state import doubt_about_sector, has_earlier_default
 from vmcsr.jobs.measure import measure
 from vmcsr.jobs.moves import doubt_about_moves
 from vmcsr.jobs.observables import own_operators
+from vmcsr.jobs.other_run import start_from_other_run
 from vmcsr.jobs.plan import plan_job
+from vmcsr.jobs.sector_name import name_sector
 from vmcsr.jobs.spectrum import record_spectrum
 from vmcsr.jobs.stopping import StopRequest
 from vmcsr.jobs.versions import package_versions
 from vmcsr.netket.store import locked, write_durably
 from vmcsr.parallel import Communicator, announce, launched
+
+_OUTDATED = "result.json and parameters.npz are those of step {step}. The run goes on, and replaces them at its end.\n"
 
 
 class Outcome(NamedTuple):
@@ -40,6 +47,9 @@ def run_job(job: Job, out: Path | None, comm: Communicator, stop: StopRequest, *
     root = comm.rank == 0
     if len(set(comm.host_gather(to_json(job.tables)))) > 1:
         raise InputError("the ranks read different jobs: keep the job file on a file system that they share")
+    with comm.together():
+        rule = RunFolder(out).sector_rule() if root and out else job.sector_rule
+    job = dataclasses.replace(job, sector_rule=comm.host_broadcast(rule))
     with comm.together():
         job, hamiltonian, model, sampler = build_problem(job, warn=root)
         if "system" in job.sources:
@@ -81,11 +91,11 @@ def _resume(job: Job, folder: RunFolder, driver: Any, comm: Communicator) -> Non
         )
     with comm.together():
         if comm.rank == 0:
-            if not restored and (folder.read_result() or {}).get("steps"):
+            finished_at = (folder.read_result(outdated=True) or {}).get("steps")
+            if not restored and finished_at:
                 raise InputError(f"{folder.path} holds a finished run but no checkpoint of it: choose another --out")
-            if driver.step_count < driver.course.towards(steps, driver.step_count).end:
-                folder.result_file.unlink(missing_ok=True)
-                folder.parameters_file.unlink(missing_ok=True)
+            if finished_at not in (None, driver.course.towards(steps, driver.step_count).end):
+                write_durably(folder.outdated_file, _OUTDATED.format(step=finished_at).encode())
             write_durably(folder.job_file, to_json({"format": FORMAT, **job.to_record()}, indent=1))
             write_durably(folder.versions_file, to_json({"format": FORMAT, **package_versions()}, indent=1))
     state = driver.state
@@ -94,6 +104,8 @@ def _resume(job: Job, folder: RunFolder, driver: Any, comm: Communicator) -> Non
         f"{folder.path}: {sites} sites, {state.n_parameters} parameters, "
         f"{state.n_samples} samples, {comm.size} rank{'s' * (comm.size > 1)}"
     )
+    earlier = ". The run keeps this default of the vmcsr that started it; a new run gets another"
+    announce(f"sector: {describe_sector(name_sector(job, state.hilbert))}{earlier * has_earlier_default(job)}")
     if restored:
         announce("; ".join([f"going on from step {driver.step_count} of {steps}", *changes]))
 
@@ -134,13 +146,19 @@ def _finish(job: Job, folder: RunFolder, driver: Any, hamiltonian: Any, comm: Co
         )
     with comm.together():
         if comm.rank == 0:
-            result |= compare_with_exact(job, hamiltonian, result["energy"])
-            causes = {"moves": doubt_about_moves(job, hamiltonian, driver.state.sampler)}
+            diagonalised = diagonalise(job, hamiltonian)
+            result["sector"] = name_sector(job, hamiltonian.hilbert)
+            result |= compare_with_exact(job, diagonalised, result["energy"], result["energy_error"])
+            causes = {
+                "sector": doubt_about_sector(job, diagonalised),
+                "moves": doubt_about_moves(job, hamiltonian, driver.state.sampler),
+            }
             result["warnings"] = [{"code": code, "message": text} for code, text in causes.items() if text]
             result |= {"steps": driver.step_count, "ranks": comm.size, "format": FORMAT}
             leaves = flatten_dict(driver.state.variables)
-            arrays = {"/".join(map(str, path)): np.asarray(leaf) for path, leaf in leaves.items()}
-            np.savez(buffer := io.BytesIO(), allow_pickle=False, format=FORMAT, **arrays)
+            arrays: dict[str, Any] = {"/".join(map(str, path)): np.asarray(leaf) for path, leaf in leaves.items()}
+            np.savez(buffer := io.BytesIO(), format=FORMAT, **arrays)
             write_durably(folder.parameters_file, buffer.getvalue())
             write_durably(folder.result_file, to_json(result, indent=1))
+            folder.outdated_file.unlink(missing_ok=True)
     return comm.host_broadcast(result)

@@ -6,6 +6,7 @@ import netket as nk
 import numpy as np
 
 from vmcsr.errors import InputError
+from vmcsr.jobs.cutoff import NO_CUTOFF, require_terms, with_small_elements
 from vmcsr.jobs.elements import elements_of
 from vmcsr.jobs.hubbard import hubbard_hamiltonian
 from vmcsr.jobs.job import Job
@@ -32,7 +33,7 @@ def build_hamiltonian(job: Job, *, physical: bool = False) -> Any:
         terms = [
             J * (system["delta"] * ZZ + (-1 if turned[i] != turned[j] else 1) * XX_PLUS_YY) for i, j, J in job.bonds
         ]
-        return nk.operator.LocalOperator(hilbert, terms, pairs)
+        return nk.operator.LocalOperator(hilbert, terms, pairs, mel_cutoff=NO_CUTOFF)
 
     hilbert = nk.hilbert.Spin(0.5, n)
     h = -system["h"] if turned.any() else system["h"]
@@ -40,7 +41,7 @@ def build_hamiltonian(job: Job, *, physical: bool = False) -> Any:
     if len(set(couplings)) == 1:
         return nk.operator.Ising(hilbert, np.array(pairs), h=h, J=-couplings[0])  # NetKet's sign of J
     terms = [-J * ZZ for J in couplings] + [-h * X] * n
-    return nk.operator.LocalOperator(hilbert, terms, pairs + [[i] for i in range(n)])
+    return nk.operator.LocalOperator(hilbert, terms, pairs + [[i] for i in range(n)], mel_cutoff=NO_CUTOFF)
 
 
 def build_sampler(job: Job, hamiltonian: Any, model: Any) -> Any:
@@ -79,4 +80,5 @@ def _from_python(job: Job) -> Any:
     space = Space(hamiltonian.hilbert)
     if space.has_own_constraint and space.has_at_most(0):  # NetKet would look for a random state for ever
         raise InputError("system.python: no configuration obeys the constraint of the Hilbert space. Loosen it")
-    return hamiltonian
+    require_terms(hamiltonian)
+    return with_small_elements(hamiltonian)

@@ -29,6 +29,7 @@ alpha = 2               # hidden units per site
 samples = 2048          # per step, over all ranks
 chains = 128
 seed = 0
+# moves = "auto"        # or flip, exchange, hamiltonian
 
 [optimizer]
 steps = 200             # raise it later, with the same --out, to extend the run
