@@ -45,3 +45,10 @@ def test_imports_point_down():
 def test_private_modules_of_others_are_imported_in_one_file():
     files = {path.name for path, _, name in imports() if re.match(r"(jax|netket|flax)\..*\b_", name)}
     assert files == {"private.py"}
+
+
+def test_one_file_keeps_kernels_on_disk():
+    """numba's own `cache=True` would run old code after a helper changes."""
+    own_cache = re.compile(r"\bcache=True|enable_caching|numba\.core.*\b(caching|ccallback|compiler)\b")
+    files = {path.name for path in (ROOT / "vmcsr").rglob("*.py") if own_cache.search(path.read_text())}
+    assert files == {"kernel_cache.py"}

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import jax
 import numba
 
+from vmcsr.qgt.kernel_cache import cached_njit
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -18,10 +20,7 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "con
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile with numba: cached on disk, without the GIL, and with IEEE infinities and NaNs."""
-    try:
-        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
-    except RuntimeError:  # No folder for the cache is writable.
-        return numba.njit(nogil=True, **_OPTIONS)(function)
+    return cached_njit(function, nogil=True, **_OPTIONS)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

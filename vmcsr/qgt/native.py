@@ -15,6 +15,8 @@ import numpy as np
 from llvmlite import binding
 from numba import extending, types
 
+from vmcsr.qgt.kernel_cache import cached_cfunc
+
 _API_MAJOR, _API_MINOR = 0, 3
 _FRAME_EXTENSION, _FRAME_OPERANDS, _FRAME_RESULTS = 1, 9, 14
 _EXTENSION_TYPE, _EXTENSION_METADATA = 1, 3
@@ -111,10 +113,6 @@ def _once(name: str, function: Callable[[int], int], publish: Callable[[Any], No
     with _REGISTERING:  # threads may trace at once, and XLA refuses a second handler of one name
         if name in _COMPILED:
             return
-        signature = types.int64(types.int64)
-        try:
-            compiled = numba.cfunc(signature, error_model="numpy", cache=True)(function)
-        except (OSError, RuntimeError):  # nowhere to keep compiled code, as in a read-only container
-            compiled = numba.cfunc(signature, error_model="numpy")(function)
+        compiled = cached_cfunc(function, error_model="numpy")
         publish(compiled)
         _COMPILED[name] = compiled
