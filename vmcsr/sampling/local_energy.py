@@ -70,7 +70,9 @@ def local_energies(
     tables = None if amplitude.ratios is None else prepare(amplitude.ratios, variables)
     factors = rbm_tables.tabulate(tables, amplitude.local_states) if kernels else None
     block = _block_size(operator, amplitude, variables, x, budget, chunk_size if factors is None else None)
-    plan = _Plan(amplitude, variables, tables, factors, block, budget, chunk_size, bool(unique))
+    # A GPU's chunks are large, and for a few samples nearly all of one would be padding.
+    enough = max(_MAX_CPU_CHUNK, _power_of_two(2 * block * (operator.max_connections + 1) - 1))
+    plan = _Plan(amplitude, variables, tables, factors, block, budget, min(chunk_size or enough, enough), bool(unique))
 
     inverse: Any = slice(None)
     if unique:
