@@ -1,4 +1,4 @@
-"""A plain install, from a wheel, on the newest Python:
+"""A plain install, from a wheel, on the newest Python or with the lower bounds of `scripts/lower_bounds.py`:
 
 scripts/install-wheel.sh python3.13 FOLDER && INSTALLED=FOLDER pytest tests/manual/check_install.py
 """
@@ -8,14 +8,16 @@ import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.launching import ROOT
 
-# Where vmcsr leans on how JAX traces, on its C interface and on NetKet's private names.
+# Where vmcsr leans on how JAX traces, on its C interface and on NetKet's and numba's private names.
 SENSITIVE = [
     "tests/qgt/test_layers.py",
     "tests/qgt/test_fused.py",
+    "tests/qgt/test_kernel_cache.py",
     "tests/sampling",
     "tests/netket/test_private.py",
     "tests/netket/test_control.py",
@@ -39,6 +41,9 @@ def test_a_job_runs_outside_the_checkout_and_without_mpi(place):
     call("venv/bin/vmcsr", "run", "job.toml", cwd=place)
     assert abs(json.loads((place / "runs/001/result.json").read_text())["relative_error"]) < 1e-3
     assert json.loads((place / "runs/001/versions.json").read_text())["mpi4py"] is None
+    assert "allow_pickle" not in np.load(place / "runs/001/parameters.npz")
+    call("venv/bin/vmcsr", "report", "runs/001", "--plot", "run.svg", cwd=place)
+    assert "seconds per step" in (place / "run.svg").read_text()
 
 
 def test_the_sensitive_tests_pass(place):

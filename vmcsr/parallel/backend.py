@@ -9,8 +9,10 @@ import functools
 import hashlib
 import importlib.util
 import os
+import re
 import subprocess
 import sys
+import warnings
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -106,8 +108,8 @@ def _try(installation: str) -> str | None:
         return f"a trial of it did not finish ({type(error).__name__})"
     if done.returncode:
         errors = [line for line in done.stderr.splitlines() if line.partition(":")[0].endswith(("Error", "Exception"))]
-        # JAX's advice in brackets, to remove a plugin, does not help here.
-        return errors[-1].partition(" (you may")[0].rstrip(". ") if errors else f"it crashes (status {done.returncode})"
+        # JAX's advice in brackets, to choose another platform, does not help here.
+        return re.sub(r"\.?( \([^()]*JAX_PLATFORMS.*)?$", "", errors[-1]) if errors else "it crashes the process"
     if folder:
         with contextlib.suppress(OSError):
             (folder / installation).touch()
@@ -117,7 +119,10 @@ def _try(installation: str) -> str | None:
 def _import() -> str | None:
     """A remembered trial may have run with another MPI library, which mpi4jax notices as it is imported."""
     try:
-        importlib.import_module("mpi4jax")
+        with warnings.catch_warnings():
+            # Every rank would advise an older JAX, though the trial has passed with this one.
+            warnings.filterwarnings("ignore", r"\s*The latest supported JAX version")
+            importlib.import_module("mpi4jax")
     except Exception as error:
         return " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".")
     return None
