@@ -42,7 +42,10 @@ def bonds_from(tmp_path):
             for header in ("t,i,j", "Weight,u,v", "J (meV),Site A,Site B", "# J,i,j")
         ),
         *(f"{header}\n0,1,1\n1,0.5,2\n2,-1.25,0" for header in ("i,J,j", "from,hopping,to")),
-        *(f"{header}\n{CLEAN}" for header in ("I,J,J", "i,j,j", "i,j", "p,q,r", "i,j,J_ij [K]", "# sites i j")),
+        *(
+            f"{header}\n{CLEAN}"
+            for header in ("I,J,J", "i,j,j", "i,j", "p,q,r", "a,b,c", "i,k,J", "i,j,V", "i,j,J_ij [K]", "# sites i j")
+        ),
         *(f"{title}\n{CLEAN}".replace(",", " ") for title in ("Couplings of kagome", "Bonds i j of the ring", "#N 3")),
         *(f"{header}\n1,0,1,1\n2,1,2,0.5\n3,2,0,-1.25" for header in ("n,i,j,J", "#,i,j,J", "i,site1,site2,J")),
         "type,j,i,J,distance\nnearest,1,0,1,1.0\nnearest,2,1,0.5,1.0\nsecond,0,2,-1.25,1.4",
@@ -101,6 +104,7 @@ def test_other_spellings_give_the_same_bonds(bonds_from, text):
         ("# i j distance\n0 1 1.0\n1 2 1.4", "the column 'distance'"),
         ("n,i,j\n2,0,1\n2,1,2", "the column 'n'"),
         ("i,j,Jx,Jz\n0,1,1,2", "both 'Jx' and 'Jz'"),
+        ("weight p q\n2 0 1\n3 1 2", "cannot tell which columns hold the sites"),
         ("weight,p,q\n2,0,1\n3,1,2", "cannot tell which columns hold the sites"),
         ("0\t1\t1,200\n1\t2\t800", "Write 1200, or 1,2000"),
         ("0;1;800\n1;2;1.200", "line 2"),
@@ -116,6 +120,7 @@ def test_what_is_ambiguous_is_refused(bonds_from, text, message):
     ("text", "bonds"),
     [
         ("n,i,j\n1,2,3\n2,3,4\n3,4,1", [(0, 3, 1), (1, 2, 1), (2, 3, 1)]),
+        ("1 2\n2 3", [(0, 1, 1), (1, 2, 1)]),
         ("t,i,j\n2,0,1\n3,1,2", [(0, 1, 2), (1, 2, 3)]),
         ("i j\n4 3\n0 1\n1 2\n2 3", [(0, 1, 1), (1, 2, 1), (2, 3, 1), (3, 4, 1)]),
         ("0\t1\t1.125\n1\t2\t1", [(0, 1, 1.125), (1, 2, 1)]),

@@ -17,11 +17,10 @@ _SITE_PAIRS = (
     ("i", "j"),
     ("[isn]1", "[isn]2"),
     ("u", "v"),
-    ("a", "b"),
     ("row", "col(umn)?"),
 )
 _COUPLING = re.compile(
-    r"[jtwgk](ij|\d|[xyz]{1,2}|ex)?(/\w+)?|val|"
+    r"[cgjktvwγδλ](ij|\d|[xyz]{1,2}|ex)?(/\w+)?|val|"
     r".*(coupl|weight|strength|hopping|exchange|interaction|amplitude|coeff|factor|value|kopplung|acopl).*"
 )
 _COUNTER = re.compile(r"|n|nr\.?|no\.?|num(ber)?|idx|index|id|row|unnamed:0|(bond|edge)(no\.?|number|id|index)?")
@@ -70,7 +69,8 @@ def find_columns(above: list[Line], rows: list[Row]) -> Columns:
             return _by_name(line, names, sites, rows)
     for line in above:
         for delimiter, names in _names(line):
-            if delimiter == rows[0].delimiter != " " and len(names) == width == 3 and all(names) and not line.is_blank:
+            is_title = delimiter == " " and sum(len(name) == 1 for name in names) < 2
+            if len(names) == width == 3 and all(names) and not is_title and not line.is_blank:
                 _refuse_another_order(line, names)
     return _by_position(rows)
 
@@ -92,6 +92,7 @@ def _site_columns(names: list[str]) -> tuple[int, int] | None:
     for first, second in _SITE_PAIRS:
         firsts, seconds = ([k for k, name in enumerate(folded) if re.fullmatch(end, name)] for end in (first, second))
         pairs = [(i, j) for i, j in itertools.product(firsts, seconds) if i != j]
+        pairs = [(i, j) for i, j in pairs if (names[i], names[j]) != ("i", "J")]  # that J is a coupling
         if pairs:  # of j and J, the site is the one that is written like i, and else the one that follows it
             return min(
                 pairs, key=lambda pair: (names[pair[0]].isupper() != names[pair[1]].isupper(), pair[1] < pair[0])

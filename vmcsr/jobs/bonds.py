@@ -48,7 +48,8 @@ def _read_couplings(lines: list[Line]) -> dict[tuple[int, int], float]:
     _refuse_thousands_in_sites(rows, columns)
     if columns.coupling is not None:
         _refuse_thousands_in_couplings(rows, columns.coupling)
-    couplings, first_lines = {}, {}
+    couplings: dict[tuple[int, int], float] = {}
+    first_lines: dict[tuple[int, int], int] = {}
     for row in rows:
         i, j = sorted(_site(row, column) for column in (columns.i, columns.j))
         if i == j:
@@ -85,7 +86,7 @@ def _refuse_counts(rows: list[Row], columns: Columns) -> None:
     """Many graph formats start with the numbers of sites and of bonds, which look like one more bond."""
     first, *rest = rows
     sites = {parse_number(row.cell(column)) for row in rest for column in (columns.i, columns.j)}
-    if [parse_number(cell) for cell in first.cells if cell] in ([len(sites), len(rest)], [len(rest), len(sites)]):
+    if [parse_number(cell) for cell in first.cells if cell] == [len(sites), len(rest)]:
         raise first.line.error(
             "this could be a bond, or the numbers of sites and bonds. "
             "Put # before it if it counts them, or the header 'i j' above it if it is a bond"
