@@ -12,7 +12,7 @@ from vmcsr.netket.fast.operators import from_get_conn, tabulated
 from vmcsr.sampling.connections import sum_by_row
 
 _BYTES_AT_ONCE = 2**27
-_TABULATED_ROWS = 1024
+_ROWS_AT_ONCE = 1024
 _MAX_DRAWS = 32
 _CANCELLED = 1e-12  # of the terms that make up an element
 
@@ -42,7 +42,8 @@ def elements_of(operator: Any, space: Space, x: np.ndarray) -> Elements:
 def in_blocks(operator: Any, space: Space, x: np.ndarray) -> Iterator[tuple[int, Elements]]:
     """The first row of each block of x, and the block's elements."""
     connect, _, most, size, fixed_shape = tabulated(operator) or from_get_conn(operator, x)
-    at_once = int(np.clip(_BYTES_AT_ONCE // max(most * size, 1), 1, N_PROBES if fixed_shape else _TABULATED_ROWS))
+    wanted = N_PROBES if fixed_shape and len(x) <= _ROWS_AT_ONCE else _ROWS_AT_ONCE
+    at_once = int(np.clip(_BYTES_AT_ONCE // max(most * size, 1), 1, wanted))
     for start in range(0, len(x), at_once):
         count = min(at_once, len(x) - start)
         block = x[(start + np.arange(at_once if fixed_shape else count)) % len(x)]  # one shape compiles once
