@@ -12,8 +12,10 @@ from vmcsr.errors import InputError, VmcsrWarning
 from vmcsr.jobs import driver
 from vmcsr.jobs.check import check_job
 from vmcsr.jobs.console import describe_result
+from vmcsr.jobs.exact import diagonalise
 from vmcsr.jobs.hermitian import check_hermitian
 from vmcsr.jobs.moves import choose_moves
+from vmcsr.jobs.space import Space
 from vmcsr.jobs.system import build_hamiltonian, build_sampler
 from vmcsr.netket import fast
 from vmcsr.netket.fast.models import amplitude_of
@@ -21,7 +23,7 @@ from vmcsr.parallel import SERIAL
 from vmcsr.sampling.metropolis import Metropolis, advance
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::netket.errors.UnoptimisedCustomConstraintRandomStateMethodWarning", "ignore:.*ParticleNumber"
+    "ignore::netket.errors.UnoptimisedCustomConstraintRandomStateMethodWarning", r"ignore:\s*WARNING. Initializing"
 )
 
 SYSTEMS = """
@@ -176,6 +178,14 @@ def test_chains_sample_the_square_of_psi(problem, name, is_fast):
     x, weights = np.asarray(state.hilbert.all_states(), float), jax.device_get(state.parameters)
     angles = x @ weights["Dense"]["kernel"] + weights["Dense"]["bias"]
     assert_samples_follow(state, (np.exp(x @ weights["visible_bias"]) * np.cosh(angles).prod(axis=1)) ** 2)
+
+
+@pytest.mark.parametrize("name", ["hubbard_dimer", "bosons", "spin_one", "spins_and_a_mode", "blockade"])
+def test_the_states_and_the_exact_energy_are_netkets(problem, name):
+    job, hamiltonian = problem(name)
+    assert sorted(Space(hamiltonian.hilbert).all_states().tolist()) == sorted(hamiltonian.hilbert.all_states().tolist())
+    exact = np.linalg.eigvalsh(hamiltonian.to_sparse().toarray())[0]
+    assert diagonalise(job, hamiltonian).ground.energy == pytest.approx(exact)
 
 
 def test_chains_move_within_the_parities_that_kitaevs_model_conserves(problem):

@@ -27,7 +27,8 @@ class Diagonalised:
     """H on all configurations, and its lowest level in the sector of any job with that H."""
 
     def __init__(self, hamiltonian: Any) -> None:
-        self._space, self._states = Space(hamiltonian.hilbert), np.asarray(hamiltonian.hilbert.all_states())
+        self._space = Space(hamiltonian.hilbert)
+        self._states = self._space.all_states()
         self._matrix = matrix_of(hamiltonian, self._space, self._states)
         self._images: dict[tuple[int, bytes], np.ndarray] = {}
         self.norm = float(abs(self._matrix).sum(axis=1).max()) or 1.0

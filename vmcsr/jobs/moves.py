@@ -196,7 +196,7 @@ def _count_pieces(space: Space, moves: set[Move]) -> int | None:
     """Into how many sets the configurations fall that the moves do not join; None if they are too many to list."""
     if not space.has_at_most(_MAX_LISTED_STATES):
         return None
-    names = np.sort(space.levels(space.hilbert.all_states()) @ space.codes)
+    names = np.sort(space.levels(space.all_states()) @ space.codes)
     pairs = [np.zeros((0, 2), int)]
     for sites, steps in zip(*_as_arrays(moves), strict=True):
         targets = names + steps @ space.codes[sites]

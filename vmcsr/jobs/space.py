@@ -69,6 +69,23 @@ class Space:
             return False
         return self.hilbert.is_indexable and self.hilbert.n_states <= n_states
 
+    def all_states(self) -> np.ndarray:
+        """(n_states, n_sites), in an order of our own. NetKet takes seconds to list the states with a fixed sum."""
+        if self.has_own_constraint:
+            return np.asarray(self.hilbert.all_states())
+        one = self.probes()[0]
+        states, levels = np.zeros((1, 0), one.dtype), self.levels(one)
+        for site, group in enumerate(self.groups):
+            if group < 0 or site == 0 or group != self.groups[site - 1]:  # the sites of a sum are consecutive
+                wanted = np.full(len(states), levels[self.groups == group].sum())
+            rows, level = np.divmod(np.arange(len(states) * (self.top[site] + 1)), self.top[site] + 1)
+            wanted = wanted[rows] - level
+            room = self.top[site + 1 :][self.groups[site + 1 :] == group].sum()
+            kept = (group < 0) | ((wanted >= 0) & (wanted <= room))
+            values = (self.first[site] + self.spacing[site] * level[kept]).astype(one.dtype)
+            states, wanted = np.column_stack([states[rows[kept]], values]), wanted[kept]
+        return states
+
     def levels(self, x: Any) -> np.ndarray:
         return np.rint((np.asarray(x) - self.first) / self.spacing).astype(np.int64)
 
