@@ -93,6 +93,7 @@ UNDOCUMENTED = {"n_accepted_proc", "n_steps_proc", "resolve_method", "implementa
 PUBLIC_MODULES = {
     "netket.experimental.models",
     "netket.callbacks",
+    "netket.hilbert.constraint",
     "netket.optimizer.preconditioner",
     "netket.utils",
     "netket.utils.history",
@@ -148,4 +149,4 @@ def test_no_other_file_uses_private_names():
         for name in private_names_in(tree, ours)
         if not (path.name in COUNTING and name.endswith("_proc"))
     }
-    assert not found
+    assert not found, "Move these to netket/private.py, or add a module that NetKet documents to PUBLIC_MODULES."
