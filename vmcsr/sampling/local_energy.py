@@ -6,6 +6,7 @@ of moves or of distinct samples changes how often that code runs, never its shap
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -40,17 +41,36 @@ class _Plan(NamedTuple):
 
 
 def local_energies(
+    operator: Operator, amplitude: Amplitude, variables: Any, samples: np.ndarray, **options: Any
+) -> np.ndarray:
+    """Return the local energies of this rank's ``samples`` (..., n_sites), with shape (...).
+
+    The options are those of `over_moves`.
+    """
+    x = samples.reshape(-1, samples.shape[-1])
+    dtype = np.result_type(operator.dtype, footprint(FullPass(amplitude.apply), variables, x).dtype)
+    energies = over_moves(energies_of, operator, amplitude, variables, x, **options)
+    return energies.astype(jax.dtypes.canonicalize_dtype(dtype), copy=False).reshape(samples.shape[:-1])
+
+
+def energies_of(connections: Connections, ratios: np.ndarray) -> np.ndarray:
+    """The local energies of a block, from ψ(σ')/ψ(σ) for each of its moves."""
+    return connections.diagonal + sum_by_row(connections.rows, connections.elements * ratios, len(connections.diagonal))
+
+
+def over_moves(
+    summarise: Callable[[Connections, np.ndarray], np.ndarray],
     operator: Operator,
     amplitude: Amplitude,
     variables: Any,
-    samples: np.ndarray,
+    x: np.ndarray,
     *,
     memory_gb: float | None = None,
     chunk_size: int | None = None,
     unique: Unique = "auto",
     kernels: bool = True,
 ) -> np.ndarray:
-    """Return the local energies of this rank's ``samples`` (..., n_sites), with shape (...).
+    """For each row of ``x``, what ``summarise`` makes of its moves and their ψ(σ')/ψ(σ), block by block.
 
     ``chunk_size`` is the most configurations that the model sees at once. Unless ``unique`` is False,
     repeated configurations are evaluated once. With ``kernels=False`` all amplitudes come from JAX.
@@ -60,16 +80,16 @@ def local_energies(
         raise InputError(f"chunk_size must be a positive integer or None, not {chunk_size}.")
     if memory_gb is not None and not memory_gb > 0:
         raise InputError(f"memory_gb must be positive or None, not {memory_gb}.")
-    x = np.array(samples, order="C").reshape(-1, samples.shape[-1])
-    dtype = np.result_type(operator.dtype, footprint(FullPass(amplitude.apply), variables, x).dtype)
-    dtype = jax.dtypes.canonicalize_dtype(dtype)
+    x = np.array(x, order="C")
     if not len(x):
-        return np.zeros(samples.shape[:-1], dtype)
+        return np.zeros(0)
 
     budget = _budget(memory_gb)
     tables = None if amplitude.ratios is None else prepare(amplitude.ratios, variables)
     factors = rbm_tables.tabulate(tables, amplitude.local_states) if kernels else None
-    block = _block_size(operator, amplitude, variables, x, budget, chunk_size if factors is None else None)
+    cache_bytes = 0 if amplitude.ratios is None else footprint(amplitude.ratios, variables, x).work_bytes
+    limit = chunk_size if amplitude.ratios is not None and factors is None else None
+    block = _block_size(operator, x, budget, cache_bytes, limit)
     # A GPU's chunks are large, and for a few samples nearly all of one would be padding.
     enough = max(_MAX_CPU_CHUNK, _power_of_two(2 * block * (operator.max_connections + 1) - 1))
     plan = _Plan(amplitude, variables, tables, factors, block, budget, min(chunk_size or enough, enough), bool(unique))
@@ -87,10 +107,19 @@ def local_energies(
     def run(start: int) -> np.ndarray:
         rows = x[start : start + block]
         connections = _connect(operator, rows, block)
-        return connections.diagonal + _off_diagonal_sums(plan, rows, connections)
+        with np.errstate(all="ignore"):  # The caller decides what to do about values that are not finite.
+            return summarise(connections, _ratios(plan, rows, connections))
 
-    energies = np.concatenate(map_threads(run, range(0, len(x), block)))
-    return energies.astype(dtype, copy=False)[inverse].reshape(samples.shape[:-1])
+    return np.concatenate(map_threads(run, range(0, len(x), block)))[inverse]
+
+
+def over_connections(
+    summarise: Callable[[slice, Connections], Any], operator: Operator, x: np.ndarray, memory_gb: float | None
+) -> list[Any]:
+    """What ``summarise`` makes of each block of rows of ``x`` and its moves. No amplitude is evaluated."""
+    block = _block_size(operator, x, _budget(memory_gb), 0, None)
+    blocks = [slice(start, start + block) for start in range(0, len(x), block)]
+    return map_threads(lambda rows: summarise(rows, _connect(operator, x[rows], block)), blocks)
 
 
 def log_amplitudes(
@@ -112,17 +141,12 @@ def _in_chunks(full_pass: FullPass, variables: Any, x: np.ndarray, chunk: int) -
     return np.concatenate([np.asarray(build_cache(full_pass, variables, some)) for some in chunks])[: len(x)]
 
 
-def _block_size(
-    operator: Operator, amplitude: Amplitude, variables: Any, x: np.ndarray, budget: float, limit: int | None
-) -> int:
+def _block_size(operator: Operator, x: np.ndarray, budget: float, cache_bytes: int, limit: int | None) -> int:
     """Half of the budget holds a block's connections and caches; the other half is for one chunk."""
     connections = operator.max_connections + 1
-    sample_bytes = connections * (operator.bytes_per_connection + 3 * x[0].nbytes + 100)
+    sample_bytes = connections * (operator.bytes_per_connection + 3 * x[0].nbytes + 100) + cache_bytes
     most = min(2 * len(x) - 1, max(1, _BLOCK_CONNECTIONS // connections) * (1 if on_cpu() else 64))
-    if amplitude.ratios is not None:
-        sample_bytes += footprint(amplitude.ratios, variables, x).work_bytes
-        most = min(most, limit or most)
-    return _power_of_two(min(most, budget / 2 / sample_bytes))
+    return _power_of_two(min(most, limit or most, budget / 2 / sample_bytes))
 
 
 def _chunk_size(budget: float, limit: int | None, row_bytes: int) -> int:
@@ -152,19 +176,16 @@ def _connect(operator: Operator, x: np.ndarray, block: int) -> Connections:
     return Connections(diagonal[: len(x)], *(array[:count] for array in moves))
 
 
-def _off_diagonal_sums(plan: _Plan, x: np.ndarray, connections: Connections) -> np.ndarray:
+def _ratios(plan: _Plan, x: np.ndarray, connections: Connections) -> np.ndarray:
     n_moves, n_changed = connections.sites.shape
     if n_moves == 0:
-        return np.zeros(len(x))
+        return np.zeros(0)
     if plan.factors is not None and n_changed <= plan.factors.max_sites:
-        return rbm_tables.off_diagonal_sums(plan.factors, x, connections)
+        return rbm_tables.move_ratios(plan.factors, x, connections)
     ratios = plan.amplitude.ratios_for(n_changed)
     if isinstance(ratios, FullPass):
-        log_ratios = _by_full_passes(plan, ratios, x, connections)
-    else:
-        log_ratios = _by_ratios(plan, ratios, x, connections)
-    with np.errstate(all="ignore"):  # The caller decides what to do about energies that are not finite.
-        return sum_by_row(connections.rows, connections.elements * np.exp(log_ratios), len(x))
+        return np.exp(_by_full_passes(plan, ratios, x, connections))
+    return np.exp(_by_ratios(plan, ratios, x, connections))
 
 
 def _by_full_passes(plan: _Plan, full_pass: FullPass, x: np.ndarray, connections: Connections) -> np.ndarray:
@@ -175,8 +196,7 @@ def _by_full_passes(plan: _Plan, full_pass: FullPass, x: np.ndarray, connections
         index, inverse = first_occurrences(configurations)
         configurations = configurations[index]
     log_psi = _in_chunks(full_pass, plan.variables, configurations, chunk)[inverse]
-    with np.errstate(invalid="ignore"):
-        return log_psi[len(x) :] - log_psi[connections.rows]
+    return log_psi[len(x) :] - log_psi[connections.rows]
 
 
 def _by_ratios(plan: _Plan, ratios: Ratios, x: np.ndarray, connections: Connections) -> np.ndarray:

@@ -132,19 +132,12 @@ def _accept(factors: Factors, sites: np.ndarray, steps: np.ndarray, p: np.ndarra
 
 
 @kernel
-def weighted_ratios(
-    factors: Factors,
-    x: np.ndarray,
-    rows: np.ndarray,
-    sites: np.ndarray,
-    values: np.ndarray,
-    weights: np.ndarray,
-) -> np.ndarray:
-    """Σ weight · ψ(σ')/ψ(σ) for each row of ``x``, over moves that are sorted by row."""
+def move_ratios(factors: Factors, x: np.ndarray, rows: np.ndarray, sites: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """ψ(σ')/ψ(σ) for each move from a row σ of ``x``. The moves are sorted by row."""
     p, q, terms = np.empty_like(factors.origin), np.empty_like(factors.origin), np.empty_like(factors.offset)
     levels = np.empty(x.shape[1], np.int64)
     steps = np.empty(sites.shape, np.int64)
-    sums = np.zeros(len(x), weights.dtype)
+    ratios = np.zeros(len(rows), terms.dtype)
     end = 0
     while end < len(rows):
         row, first = rows[end], end
@@ -155,15 +148,13 @@ def weighted_ratios(
             for k in range(sites.shape[1]):
                 steps[end, k] = _level(factors, values[end, k]) - levels[sites[end, k]]
             end += 1
-        total = sums[row]
-        for g in range(len(terms)):  # A term at a time, so that its p and q stay in the nearest cache.
-            part = sums[row]
-            for move in range(first, end):
-                part += weights[np.uint32(move)] * _ratio(factors, sites, steps, np.uint32(move), p, q, g)
-            total += terms[g] * part
         psi = terms.sum()
-        sums[row] = total * np.conj(psi) * (1 / abs(psi) ** 2)
-    return sums
+        inverse = np.conj(psi) * (1 / abs(psi) ** 2)
+        for g in range(len(terms)):  # A term at a time, so that its p and q stay in the nearest cache.
+            share = terms[g] * inverse
+            for move in range(first, end):
+                ratios[np.uint32(move)] += share * _ratio(factors, sites, steps, np.uint32(move), p, q, g)
+    return ratios
 
 
 @kernel

@@ -93,7 +93,6 @@ def sweep(
     return rbm_kernels.sweep(factors, table, float(power), start.copy(), numbers)
 
 
-def off_diagonal_sums(factors: Factors, x: np.ndarray, connections: Connections) -> np.ndarray:
-    """Σ H(σ, σ') ψ(σ')/ψ(σ) over the moves of each row σ of ``x``."""
-    elements = connections.elements.astype(np.result_type(connections.elements, factors.hidden), copy=False)
-    return rbm_kernels.weighted_ratios(factors, x, connections.rows, connections.sites, connections.values, elements)
+def move_ratios(factors: Factors, x: np.ndarray, connections: Connections) -> np.ndarray:
+    """ψ(σ')/ψ(σ) for each move from a row σ of ``x``."""
+    return rbm_kernels.move_ratios(factors, x, connections.rows, connections.sites, connections.values)

@@ -62,7 +62,7 @@ def check(model, variables, hilbert=SPINS, *, on_kernels, tolerance=1e-10):
     assert (factors is not None) == on_kernels
     if on_kernels:
         with np.errstate(all="ignore"):
-            assert_ratio(np.log(rbm_tables.off_diagonal_sums(factors, x, moves) + 0j), after - before, sound)
+            assert_ratio(np.log(rbm_tables.move_ratios(factors, x, moves) + 0j), after - before, sound)
 
 
 @pytest.mark.parametrize("name", WITH_RATIOS)
