@@ -219,3 +219,20 @@ def test_continuous_space():
     driver = make_driver(state, hamiltonian=oscillator, optimizer=optax.sgd(0.15), solver="cholesky")
     driver.run(40, show_progress=False)
     assert driver.energy.mean == pytest.approx(0.5, abs=1e-3)
+
+
+def test_the_names_of_netkets_driver_are_there():
+    driver = make_driver(make_state(), use_ntk=True, on_the_fly=False, chunk_size_bwd=40)
+    assert (driver.use_ntk, driver.on_the_fly, driver.chunk_size_bwd) == (True, False, 40)
+    (log,) = driver.run(3, nk.logging.RuntimeLog(), show_progress=False)
+    assert (driver.use_ntk, driver.on_the_fly, driver.mode) == (True, False, "real")
+    weights = (1 - 12 / 50) ** np.array([2, 1, 0])  # chains of 12, in NetKet's window of 50
+    assert log["Energy_ema"]["Mean"][-1] == pytest.approx(np.average(log["Energy"]["Mean"], weights=weights))
+
+
+def test_a_steady_state_is_sent_to_the_driver_that_finds_it():
+    space, spin = nk.hilbert.Spin(0.5, 2), nk.operator.spin
+    liouvillian = nk.operator.LocalLiouvillian(spin.sigmax(space, 0), [spin.sigmam(space, 0)])
+    state = nk.vqs.MCMixedState(nk.sampler.MetropolisLocal(liouvillian.hilbert), nk.models.NDM())
+    with pytest.raises(InputError, match="SteadyState"):
+        make_driver(state, hamiltonian=nk.operator.Squared(liouvillian))

@@ -98,8 +98,6 @@ PUBLIC_MODULES = {
     "netket.utils",
     "netket.utils.history",
 }
-# Files that still read the move counters themselves, and not through `private.move_counts`.
-COUNTING = {"movement.py"}
 
 
 def private_names_in(tree, ours):
@@ -147,6 +145,5 @@ def test_no_other_file_uses_private_names():
         for path, tree in trees.items()
         if (ROOT / "vmcsr" / "netket" in path.parents or "import netket" in path.read_text()) and path.stem != "private"
         for name in private_names_in(tree, ours)
-        if not (path.name in COUNTING and name.endswith("_proc"))
     }
     assert not found, "Move these to netket/private.py, or add a module that NetKet documents to PUBLIC_MODULES."

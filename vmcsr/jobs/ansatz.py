@@ -1,8 +1,8 @@
 """The job's ansatz, as a flax module."""
 
-import dataclasses
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -12,13 +12,16 @@ from flax import nnx
 
 from vmcsr import models
 from vmcsr.errors import InputError, VmcsrWarning
+from vmcsr.jobs.folder import RunFolder
 from vmcsr.jobs.hubbard import free_orbitals
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.sector import is_chosen, is_empty, keeps_point_group, symmetry_sector
 from vmcsr.jobs.system import needs_phases
 from vmcsr.jobs.usercode import call_source
+from vmcsr.models.one_hot_rbm import OneHotRBM
 from vmcsr.parallel.resources import usable_memory
 
+_MOST_LOCAL_STATES = 64  # for an input each
 _SMALLEST_BATCH = 8  # of configurations that a model is given at once
 
 
@@ -38,8 +41,16 @@ def with_dtype(job: Job, hamiltonian: Any, *, warn: bool) -> Job:
             VmcsrWarning,
             stacklevel=2,
         )
-    dtype = ansatz["dtype"] or ("complex128" if phases else "float64")
-    return dataclasses.replace(job, tables={**job.tables, "ansatz": {**ansatz, "dtype": dtype}})
+    return job.with_ansatz(dtype=ansatz["dtype"] or ("complex128" if phases else "float64"))
+
+
+def with_one_hot(job: Job, hilbert: Any) -> Job:
+    """Fill in ansatz.one_hot: as in the run that the parameters come from, or else where sites have many states."""
+    if job["ansatz"].get("one_hot") != "auto":
+        return job
+    if job["ansatz"]["init"] and (other := RunFolder(Path(job["ansatz"]["init"]))).job_file.is_file():
+        return job.with_inputs(other.read_job())
+    return job.with_ansatz(one_hot=2 < max(hilbert.shape) <= _MOST_LOCAL_STATES)
 
 
 def build_model(job: Job, hilbert: Any) -> Any:
@@ -58,7 +69,17 @@ def build_model(job: Job, hilbert: Any) -> Any:
     return model
 
 
-def _rbm(job: Job, hilbert: Any, symmetry: str, wave_vector: Any, spin_flip: Any, **settings: Any) -> nn.Module:
+def _rbm(
+    job: Job, hilbert: Any, symmetry: str, wave_vector: Any, spin_flip: Any, one_hot: bool = False, **settings: Any
+) -> nn.Module:
+    if one_hot:
+        if symmetry != "none" or max(hilbert.shape) > _MOST_LOCAL_STATES:
+            raise InputError(
+                f'one_hot = true needs symmetry = "none" and at most {_MOST_LOCAL_STATES} states on a site. '
+                'Set it to "auto"'
+            )
+        states = (np.asarray(hilbert.states_at_index(site)).tolist() for site in range(hilbert.size))
+        return OneHotRBM(tuple(map(tuple, states)), **settings)
     if symmetry == "none":
         return nk.models.RBM(**settings)
     assert job.lattice is not None

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 import vmcsr.netket as vnk
 from vmcsr.errors import InputError
-from vmcsr.jobs.ansatz import build_model, with_dtype
+from vmcsr.jobs.ansatz import build_model, with_dtype, with_one_hot
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.system import build_hamiltonian, build_sampler
 from vmcsr.optim import StepControl
@@ -21,7 +21,7 @@ _COPIES_OF_PARAMETERS = 8
 def build_problem(job: Job, *, warn: bool) -> tuple[Job, Any, Any, Any]:
     """The job with its last defaults filled in, its Hamiltonian, its model and its sampler. Not collective."""
     hamiltonian = build_hamiltonian(job)
-    job = with_dtype(job, hamiltonian, warn=warn)
+    job = with_one_hot(with_dtype(job, hamiltonian, warn=warn), hamiltonian.hilbert)
     model = build_model(job, hamiltonian.hilbert)
     _check_size(job, model, hamiltonian.hilbert)
     return job, hamiltonian, model, build_sampler(job, hamiltonian, model)

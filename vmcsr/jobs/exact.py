@@ -8,8 +8,10 @@ import scipy.sparse
 from scipy.sparse.linalg import eigsh
 
 from vmcsr.errors import InputError
+from vmcsr.jobs.bonds import Bond
 from vmcsr.jobs.elements import matrix_of
 from vmcsr.jobs.job import Job
+from vmcsr.jobs.lattice import marshall_sublattice
 from vmcsr.jobs.sector import is_projected, symmetry_sector
 from vmcsr.jobs.space import Space
 
@@ -104,6 +106,14 @@ def wants_diagonalisation(job: Job, hilbert: Any) -> bool:
 def diagonalise(job: Job, hamiltonian: Any) -> Diagonalised | None:
     """None unless measure.exact asks for it."""
     return Diagonalised(hamiltonian) if wants_diagonalisation(job, hamiltonian.hilbert) else None
+
+
+def classical_energy(job: Job) -> float | None:
+    """The lowest energy of an Ising model without a field, if all its bonds can be satisfied at once."""
+    if job["system"].get("h") != 0:
+        return None
+    opposed = [Bond(i, j, -J) for i, j, J in job.bonds]
+    return None if marshall_sublattice(job.n_sites, opposed) is None else -sum(abs(J) for *_, J in opposed)
 
 
 def compare_with_exact(job: Job, diagonalised: Diagonalised | None, energy: float, error: float) -> dict[str, float]:

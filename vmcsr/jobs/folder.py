@@ -79,10 +79,9 @@ class RunFolder:
         counts = self.result_file.exists() and (outdated or not self.outdated_file.exists())
         return _read_json(self.result_file) if counts else None
 
-    def sector_rule(self) -> int:
-        """That by which the state in this folder has its default sector; today's if there is no state yet."""
-        has_state = self.job_file.exists() and any(self.checkpoints.glob("*[0-9]*"))
-        return self.read_job().sector_rule if has_state else Job.sector_rule
+    def inherited(self) -> Job | None:
+        """The job whose automatic choices the state in this folder depends on; None if there is no state yet."""
+        return self.read_job() if self.job_file.exists() and any(self.checkpoints.glob("*[0-9]*")) else None
 
     def read_log(self) -> Iterator[tuple[dict[str, Any], int]]:
         """Each whole line, and the offset at which it ends. A line that a kill cut short is left out."""

@@ -1,6 +1,6 @@
 """A checked job, and what follows from it without building any array of JAX."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -85,6 +85,19 @@ class Job:
         if self["system"].get("sign_rule") is False or self.sign_sites is None:
             return np.zeros(self.n_sites, bool)
         return self.sign_sites
+
+    def with_ansatz(self, **keys: Any) -> "Job":
+        return replace(self, tables={**self.tables, "ansatz": self["ansatz"] | keys})
+
+    def with_choices(self, earlier: "Job | None") -> "Job":
+        """With what was chosen for `earlier`, whose state this job goes on with, where it leaves the choice open."""
+        return self if earlier is None else replace(self.with_inputs(earlier), sector_rule=earlier.sector_rule)
+
+    def with_inputs(self, earlier: "Job") -> "Job":
+        """With an RBM that reads the sites as that of `earlier` does. The first release had no ansatz.one_hot."""
+        if self["ansatz"].get("one_hot") != "auto":
+            return self
+        return self.with_ansatz(one_hot=earlier["ansatz"].get("one_hot", False))
 
     def to_record(self) -> dict[str, Any]:
         """As JSON can hold it."""

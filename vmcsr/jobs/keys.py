@@ -62,6 +62,7 @@ KINDS: dict[str, Keys] = {
         "symmetry": Key(v.choice("none", "translation", "full"), "none"),
         "wave_vector": Key(v.several(v.integer(-MAX_SITES, MAX_SITES), 3)),
         "spin_flip": Key(v.either(v.choice("auto"), v.integer(-1, 1), expected='1, -1, 0 or "auto"'), "auto"),
+        "one_hot": Key(_SWITCH, "auto"),
         **_DTYPE,
     },
     "jastrow": {**_DTYPE},
@@ -95,6 +96,7 @@ INIT: Keys = {"init": Key(v.file_name)}
 
 _OBSERVABLES = {name: name for name in ("magnetisation", "correlations", "structure_factor")}
 _FRACTION = v.number(0, 1, above=True, below=True)
+_SHARE_OR_AUTO = v.either(v.choice("auto"), v.number(0, 1, below=True), expected='a number >= 0 and < 1, or "auto"')
 
 SETTINGS: dict[str, Keys] = {
     "sampling": {
@@ -111,10 +113,9 @@ SETTINGS: dict[str, Keys] = {
         "learning_rate": Key(v.schedule(_POSITIVE, adaptive=True), "auto"),
         "diag_shift": Key(v.schedule(_NOT_NEGATIVE, adaptive=True), "auto"),
         "diag_scale": Key(v.schedule(_NOT_NEGATIVE), 0.0),
-        "momentum": Key(
-            v.either(v.choice("auto"), v.number(0, 1, below=True), expected='a number >= 0 and < 1, or "auto"'),
-            "auto",
-        ),
+        "momentum": Key(_SHARE_OR_AUTO, "auto"),
+        "heat": Key(v.either(v.choice("auto"), _NOT_NEGATIVE, expected='a number >= 0, or "auto"'), "auto"),
+        "blur": Key(_SHARE_OR_AUTO, "auto"),
         "norm_constraint": Key(_POSITIVE),
         "march": Key(_FRACTION),
         "snr": Key(_POSITIVE),

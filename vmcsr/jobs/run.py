@@ -1,6 +1,5 @@
 """`vmcsr run`: optimise a job in its run folder, from wherever it stopped."""
 
-import dataclasses
 import io
 import warnings
 from pathlib import Path
@@ -9,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from flax.traverse_util import flatten_dict
 
+from vmcsr.diagnostics.verdict import verdict
 from vmcsr.errors import InputError, NonFiniteError, VmcsrWarning
 from vmcsr.jobs.console import describe_sector
 from vmcsr.jobs.driver import build_driver, build_problem, build_state
-from vmcsr.jobs.exact import compare_with_exact, diagonalise, wants_diagonalisation
+from vmcsr.jobs.exact import classical_energy, compare_with_exact, diagonalise, wants_diagonalisation
 from vmcsr.jobs.folder import FORMAT, RunFolder, to_json
 from vmcsr.jobs.hermitian import require_hermitian
 from vmcsr.jobs.job import Job
@@ -27,6 +27,7 @@ from vmcsr.jobs.sector_name import name_sector
 from vmcsr.jobs.spectrum import record_spectrum
 from vmcsr.jobs.stopping import StopRequest
 from vmcsr.jobs.versions import package_versions
+from vmcsr.netket.movement import FrozenChains
 from vmcsr.netket.store import locked, write_durably
 from vmcsr.parallel import Communicator, announce, launched
 
@@ -48,8 +49,8 @@ def run_job(job: Job, out: Path | None, comm: Communicator, stop: StopRequest, *
     if len(set(comm.host_gather(to_json(job.tables)))) > 1:
         raise InputError("the ranks read different jobs: keep the job file on a file system that they share")
     with comm.together():
-        rule = RunFolder(out).sector_rule() if root and out else job.sector_rule
-    job = dataclasses.replace(job, sector_rule=comm.host_broadcast(rule))
+        inherited = RunFolder(out).inherited() if root and out else None
+    job = job.with_choices(comm.host_broadcast(inherited))
     with comm.together():
         job, hamiltonian, model, sampler = build_problem(job, warn=root)
         if "system" in job.sources:
@@ -68,7 +69,7 @@ def run_job(job: Job, out: Path | None, comm: Communicator, stop: StopRequest, *
         if root and out is None:
             out = RunFolder.numbered(Path("runs")).path
     folder = RunFolder(comm.host_broadcast(out))
-    with locked(folder.path, comm):
+    with locked(folder.path, comm), warnings.catch_warnings(action="ignore", category=FrozenChains):
         _resume(job, folder, driver, comm)
         stopped_by = _optimise(job, folder, driver, comm, stop, progress)
         if stopped_by:
@@ -131,6 +132,7 @@ def _optimise(
             checkpoint_every=job["output"]["checkpoint_every"],
             checkpoint_seconds=job["output"]["checkpoint_seconds"],
             stop=lambda: reason() is not None,
+            verdict=False,
         )
     finally:
         if log:
@@ -139,10 +141,11 @@ def _optimise(
 
 
 def _finish(job: Job, folder: RunFolder, driver: Any, hamiltonian: Any, comm: Communicator) -> dict[str, Any]:
-    result = measure(job, driver.state, hamiltonian)
+    result, evidence = measure(job, driver.state, hamiltonian)
     if not np.isfinite(result["energy"]):
         raise NonFiniteError(
-            "the final energy is not finite: lower optimizer.learning_rate or raise optimizer.diag_shift"
+            "the final energy is not finite. Raise optimizer.steps, with the same --out, to go on from the last "
+            "sound state"
         )
     with comm.together():
         if comm.rank == 0:
@@ -154,6 +157,8 @@ def _finish(job: Job, folder: RunFolder, driver: Any, hamiltonian: Any, comm: Co
                 "moves": doubt_about_moves(job, hamiltonian, driver.state.sampler),
             }
             result["warnings"] = [{"code": code, "message": text} for code, text in causes.items() if text]
+            history = [line["energy"] for line, _ in folder.read_log() if line["energy"] is not None]
+            result["warnings"] += verdict(evidence, history, result.get("exact_energy", classical_energy(job)))
             result |= {"steps": driver.step_count, "ranks": comm.size, "format": FORMAT}
             leaves = flatten_dict(driver.state.variables)
             arrays: dict[str, Any] = {"/".join(map(str, path)): np.asarray(leaf) for path, leaf in leaves.items()}

@@ -47,6 +47,7 @@ def save(driver: Any, folder: Path, step: int, sampler_state: Any, loggers: Sequ
             "optimizer": to_arrays(private.optimizer_state(driver)),
             "solver": state_to_arrays(driver.solver_memory),
             "course": driver.course._replace(mean=to_arrays(driver.course.mean))._asdict(),
+            "precautions": driver.precautions.to_record(),
             "chains": chains,
             "logs": [history.encode(logger.data) for logger in _with_history(loggers)],
         }
@@ -78,6 +79,7 @@ def restore(driver: Any, content: dict[str, Any], folder: str | os.PathLike, *, 
             course = course._replace(
                 mean=from_arrays(state.parameters, course.mean, "average") if course.mean else None
             )
+            precautions = driver.precautions.restored(content.get("precautions"), state.parameters, content["step"])
             if apply:
                 _restore_chains(state, content["chains"], comm)
         except InputError as error:
@@ -88,7 +90,7 @@ def restore(driver: Any, content: dict[str, Any], folder: str | os.PathLike, *, 
         private.take_attributes(driver.state, state)
         private.set_optimizer_state(driver, optimizer)
         private.set_step_count(driver, content["step"])
-        driver.solver_memory, driver.course = memory, course
+        driver.solver_memory, driver.course, driver.precautions = memory, course, precautions
 
 
 def restore_logs(loggers: Sequence[Any], content: dict[str, Any], *, overwrite: bool) -> None:
@@ -109,7 +111,12 @@ def _require_same_system(hamiltonian: Any, content: dict[str, Any]) -> None:
     if content["constrained"] != bool(getattr(hilbert, "constrained", False)) or not in_sector(hilbert, probes):
         raise InputError(f"The sector of the Hilbert space differs from this one's, {hilbert}.")
     own = fingerprint.operator_fingerprint(hamiltonian, probes)
-    if not fingerprint.agree(content["hamiltonian"], own, fingerprint.operator_tolerance(hamiltonian)):
+    saved = content["hamiltonian"]
+    # Jobs of the first release, which recorded no precautions, dropped the elements under NetKet's cutoff.
+    was_cut = (
+        "precautions" not in content and saved.shape == own.shape and np.all(abs(saved - own) < 1e-9 * hilbert.size)
+    )
+    if not (was_cut or fingerprint.agree(saved, own, fingerprint.operator_tolerance(hamiltonian))):
         raise InputError("The Hamiltonian differs.")
 
 

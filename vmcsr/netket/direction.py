@@ -56,6 +56,7 @@ class Solver:
             solver = options.merge("solver", solver, "auto", use_ntk=options.choose(use_ntk, "minsr", "cholesky"))
         else:
             solver = options.merge("solver", solver, "auto", linear_solver=named)
+        self.name = solver
         self.gradient = NaturalGradient(
             apply_fun,
             **settings,

@@ -1,5 +1,6 @@
 """The optimisation loop: NetKet's `VMC_SR`, on our solvers, on any number of ranks, with checkpoints."""
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -16,15 +17,19 @@ from netket.utils import struct
 
 from vmcsr.errors import InputError, NonFiniteError
 from vmcsr.netket import checkpoint as checkpoints
-from vmcsr.netket import options, private, reweighting, store
-from vmcsr.netket.batch import Batch, batch_of, communicator_of
+from vmcsr.netket import measurement, options, private, store
+from vmcsr.netket.batch import Batch, communicator_of
 from vmcsr.netket.direction import Solver
-from vmcsr.netket.estimators import chain_statistics
+from vmcsr.netket.evidence import warn_of_doubts
 from vmcsr.netket.leaves import is_finite
 from vmcsr.netket.lockstep import as_tuple, loggers_from
+from vmcsr.netket.measurement import Measurement
 from vmcsr.netket.movement import Movement
+from vmcsr.netket.precautions import Precautions, heated
+from vmcsr.netket.recent import Recent
 from vmcsr.netket.watch import Watch
 from vmcsr.optim import StepControl
+from vmcsr.optim.control import more_careful
 from vmcsr.optim.course import WINDOW, Course
 from vmcsr.parallel import Communicator, announce
 from vmcsr.solve.options import check_count, checked_number
@@ -32,6 +37,9 @@ from vmcsr.solve.options import check_count, checked_number
 # A step that is not finite is tried again this often, each time with ten times the shift.
 RETRIES = 3
 _LEAST_RETRY_SHIFT = 1e-6
+# The sweeps in which chains settle after the parameters have jumped.
+SETTLING_SWEEPS = 16
+_LEAST_STEPS_TO_JUDGE = 20
 _SUBTRACT = optax.sgd(1.0)
 
 
@@ -51,6 +59,10 @@ class VMC_SR(private.Driver):
     adapts unless it is given. With `average`, a run ends on the mean of its last so many parameters. With
     `converged`, it ends early once 50 steps lower the energy by less than that share of it.
 
+    `heat` is the first temperature of an entropy term that fades out in mid-run, and `blur` the share of samples
+    that are moved along H and reweighted. Both prevent collapse. With "auto" they are on under step control,
+    where ψ needs signs.
+
     Attributes:
         info: the last solve: solver, method, mode, iterations, residual, converged, diag_shift.
         seconds: what the last step spent on "sample", "local_energies" and "solve", on this rank.
@@ -66,7 +78,10 @@ class VMC_SR(private.Driver):
     solver_memory: Any = struct.field(default=None)
     course: Course = _setting()
     _ending: tuple[Any, ...] = _setting()
-    _next_memory: Any = _setting()
+    precautions: Precautions = _setting()
+    _pending: Any = _setting()
+    _recent: Recent = _setting()
+    _energies: list[float] = _setting()
     _movement: Movement = _setting()
     _figures: dict[str, Any] = _setting()
 
@@ -92,6 +107,8 @@ class VMC_SR(private.Driver):
         clip: float | None = None,
         average: int | None = None,
         converged: float | None = None,
+        heat: float | str = "auto",
+        blur: float | str = "auto",
         method: str = "auto",
         solver: str = "auto",
         tol: float | None = None,
@@ -116,7 +133,13 @@ class VMC_SR(private.Driver):
             checked_number("converged", converged)
         if getattr(hamiltonian, "hilbert", None) != state.hilbert:
             raise InputError(f"The Hamiltonian must be an operator on the state's Hilbert space, {state.hilbert}.")
-        super().__init__(hamiltonian.collect(), optimizer, state)
+        hamiltonian = hamiltonian.collect()
+        if isinstance(hamiltonian, nk.operator.Squared) and not isinstance(state, nk.vqs.FullSumState):
+            raise InputError(
+                "VMC_SR minimises the energy of a pure state. With preconditioner=vmcsr.netket.SR(...), use "
+                "netket.driver.SteadyState for a density matrix, and netket.driver.VMC for a squared operator."
+            )
+        super().__init__(hamiltonian, optimizer, state)
         # proj_reg lifts a null direction of XX† that e has no part in, so it cannot change d.
         del proj_reg
         self.diag_shift, self.diag_scale, self.momentum = diag_shift, diag_scale, momentum
@@ -144,11 +167,30 @@ class VMC_SR(private.Driver):
         self.solver_memory = self.solver.init(state.parameters)
         self._movement = Movement()
         self.course, self._ending = Course(), (control, average, converged)
+        self.precautions = Precautions.choose(state, hamiltonian, heat, blur, controlled=bool(control))
+        self._recent, self._energies = Recent(), []
 
     @property
     def energy(self) -> Any:
         """The statistics of the energy in the last step, over all ranks."""
         return private.loss_statistics(self)
+
+    @property
+    def mode(self) -> str:
+        """As in the last solve, like `use_ntk` and `on_the_fly`; before the first, as it was asked for."""
+        return self.info.mode if self.info else self.solver.tensor_options["mode"]
+
+    @property
+    def use_ntk(self) -> bool:
+        return (self.info.solver if self.info else self.solver.name) == "minsr"
+
+    @property
+    def on_the_fly(self) -> bool:
+        return (self.info.method if self.info else self.solver.tensor_options["method"]) != "dense"
+
+    @property
+    def chunk_size_bwd(self) -> int | None:
+        return self.solver.tensor_options["chunk_size"]
 
     def _settings(self) -> dict[str, Any]:
         given = {name: getattr(self, name) for name in ("diag_shift", "diag_scale", "momentum")}
@@ -158,56 +200,83 @@ class VMC_SR(private.Driver):
         }
 
     def compute_loss_and_update(self) -> tuple[Any, Any]:
-        """The energy and the direction of this step. Nothing but the chains has changed afterwards."""
+        """The energy and the direction of this step.
+
+        Nothing but the chains has changed afterwards, unless step control had to go back to a sound state.
+        """
         self.seconds = dict.fromkeys(("sample", "local_energies", "solve"), 0.0)
         settings, control = self._settings(), self._ending[0]
         progress = (
             self.step_count / control.steps if control and control.steps else self.course.progress(self.step_count)
         )
+        hamiltonian = private.hamiltonian(self)
+        end = control.steps if control and control.steps else self.course.end
         for retries in range(RETRIES + 1):
-            batch, energies, statistics, acceptance = self._measure()
+            found = self._measure()
+            now = found.reading(getattr(self.state, "n_samples", math.inf))
+            if not retries and self.precautions.safeguard.has_diverged(now):
+                self._go_back()
+                continue
             start = time.perf_counter()
             try:
-                found = self.solver.update(self.solver_memory, self.state, batch, energies, settings, progress)
+                care = self.precautions.with_heat(hamiltonian, found.batch, now, self.step_count, end, self.comm)
+                temperature = care.heat.temperature(self.step_count, end)
+                energies = heated(self.state, found, temperature, self.comm)
+                solved = self.solver.update(self.solver_memory, self.state, found.batch, energies, settings, progress)
+                direction, memory, self.info = jax.block_until_ready(solved[0]), *solved[1:]
+                break
             except NonFiniteError as error:
-                if options.is_auto(settings["diag_shift"]):
-                    settings["diag_shift"] = float(self.solver_memory.control.shift)
+                is_auto = options.is_auto(settings["diag_shift"])
+                shift = float(self.solver_memory.control.shift) if is_auto else settings["diag_shift"]
                 if retries == RETRIES:
-                    raise NonFiniteError(self._diagnosis(batch, energies, settings["diag_shift"])) from error
-                settings["diag_shift"] = 10 * max(settings["diag_shift"], _LEAST_RETRY_SHIFT)
+                    raise NonFiniteError(self._diagnosis(found.batch, found.energies, shift)) from error
+                if self.precautions.safeguard.parameters is not None:
+                    self._go_back()
+                    continue
+                settings["diag_shift"] = 10 * max(shift, _LEAST_RETRY_SHIFT)
                 announce(
                     f"Step {self.step_count} is not finite; trying it again with fresh samples and "
                     f"diag_shift = {settings['diag_shift']:.3g}."
                 )
                 self.state.reset()
-            else:
-                direction, self._next_memory, self.info = jax.block_until_ready(found[0]), *found[1:]
-                break
             finally:
                 self.seconds["solve"] += time.perf_counter() - start
-        self._figures = {"acceptance": acceptance, "retries": retries}
-        return statistics, direction
+        if control:
+            sound = care.safeguard.after(self.state.parameters, now, hot=temperature > 0)
+            care = care._replace(safeguard=sound)
+        self._pending = memory, care
+        is_sampled = not isinstance(self.state, nk.vqs.FullSumState)
+        acceptance = self._movement.check(self.state, found.statistics, self.comm) if is_sampled else None
+        self._figures = {"acceptance": acceptance, "retries": retries, "heat": temperature}
+        return found.statistics, direction
 
-    def _measure(self) -> tuple[Batch, np.ndarray, Any, float | None]:
-        """This rank's rows and their local energies; the energy and the acceptance over all ranks."""
-        state, hamiltonian = self.state, private.hamiltonian(self)
-        exact = isinstance(state, nk.vqs.FullSumState)
-        start = time.perf_counter()
-        with self.comm.together():
-            batch = batch_of(state, self.comm)
-            sampled = time.perf_counter()
-            found = None if exact else state.local_estimators(hamiltonian)
-            values = _exact_local_energies(state, hamiltonian) if found is None else np.asarray(found.data)
-        weights = reweighting.normalised(getattr(found, "log_weights", None), self.comm)
-        if exact:
-            statistics, acceptance = state.expect(hamiltonian), None
+    def _measure(self) -> Measurement:
+        state, hamiltonian, start = self.state, private.hamiltonian(self), time.perf_counter()
+        if isinstance(state, nk.vqs.FullSumState):
+            sampled, found = start, measurement.exact(state, hamiltonian, self.comm)
         else:
-            statistics = chain_statistics(values, self.comm, weights)
-            acceptance = self._movement.check(state, statistics, self.comm)
+            with self.comm.together():
+                jax.block_until_ready(state.samples)
+            sampled = time.perf_counter()
+            if share := self.precautions.blur:
+                found = measurement.on_blurred_samples(state, hamiltonian, self.comm, share, self.step_count)
+            else:
+                found = measurement.on_samples(state, hamiltonian, self.comm)
         self.seconds["sample"] += sampled - start
         self.seconds["local_energies"] += time.perf_counter() - sampled
-        batch = batch.settled(weights, self.comm)
-        return batch, values.reshape(-1)[batch.places], statistics, acceptance
+        return found
+
+    def _go_back(self) -> None:
+        """Take up the last sound parameters again, with shorter steps. Collective."""
+        announce(f"The run diverged at step {self.step_count}; going on from its last sound state, in shorter steps.")
+        state, memory = self.state, self.solver_memory
+        state.parameters = self.precautions.safeguard.parameters
+        forgotten = self.solver.init(state.parameters)
+        self.solver_memory = forgotten._replace(step=memory.step, control=more_careful(memory.control))
+        self.course = self.course._replace(averaged=0, mean=None)
+        if not isinstance(state, nk.vqs.FullSumState):
+            with self.comm.together():
+                state.sample(n_discard_per_chain=0 if state.sampler.is_exact else SETTLING_SWEEPS)
 
     def _diagnosis(self, batch: Batch, energies: np.ndarray, shift: float) -> str:
         counts = [batch.weights[~np.isfinite(energies)].sum(), batch.weights.sum()]
@@ -237,14 +306,15 @@ class VMC_SR(private.Driver):
             )
         self.state.parameters = self._follow_course(parameters)
         private.set_optimizer_state(self, after)
-        if self._next_memory is not None:
-            self.solver_memory, self._next_memory = self._next_memory, None
+        if self._pending is not None:
+            (self.solver_memory, self.precautions), self._pending = self._pending, None
+            self._energies.append(float(np.asarray(self.energy.mean).real))
 
     def _follow_course(self, parameters: Any) -> Any:
         """Note this step's energy and parameters. After the last step, their average takes their place."""
         (control, average, converged), step, energy = self._ending, self.step_count, self.energy
         # Frozen chains also give a steady energy.
-        if converged is not None and energy is not None and not self._movement.frozen:
+        if converged is not None and energy is not None and not self._movement.frozen and not self._figures["heat"]:
             tail = max(WINDOW * bool(control and control.learning_rate == "auto"), average or 0)
             mean, error = self.comm.host_broadcast((float(energy.mean.real), float(energy.error_of_mean)))
             self.course = self.course.with_energy(step, mean, error, converged, tail)
@@ -256,6 +326,9 @@ class VMC_SR(private.Driver):
         info = self.info
         if self._figures["acceptance"] is not None:
             log_data["acceptance"] = self._figures["acceptance"]
+        if hasattr(self.state, "chain_length"):
+            self._recent = self._recent.after(self.energy, self.state.chain_length)
+            log_data["Energy_ema"] = self._recent.stats
         log_data["info"] = {
             "iterations": int(info.iterations),
             "residual": float(info.residual),
@@ -263,6 +336,8 @@ class VMC_SR(private.Driver):
             "diag_shift": float(info.diag_shift),
             "retries": self._figures["retries"],
         }
+        if self.precautions.first_temperature:
+            log_data["info"]["heat"] = self._figures["heat"]
         if info.learning_rate is not None:
             log_data["info"]["learning_rate"] = info.learning_rate
         log_data["seconds"] = dict(self.seconds)
@@ -290,6 +365,7 @@ class VMC_SR(private.Driver):
         checkpoint_every: int | None = None,
         checkpoint_seconds: float = 600.0,
         stop: Callable[[], bool] | None = None,
+        verdict: bool = True,
     ) -> tuple[Any, ...]:
         """Take `n_iter` steps, as NetKet's drivers do, and return the loggers. Collective.
 
@@ -299,15 +375,20 @@ class VMC_SR(private.Driver):
             checkpoint_every: save after every so many steps.
             checkpoint_seconds: save when the last checkpoint is this old. One is also saved at the end.
             stop: asked on every rank between steps. If it is true on one, all save and return.
+            verdict: after a run of 20 steps or more, measure once more, and raise a `VmcsrWarning` for each
+                reason to doubt the energy.
         """
         _check_run(n_iter, checkpoint, checkpoint_every, checkpoint_seconds)
-        self.comm.require_same("the steps and checkpoints", (n_iter, checkpoint is None, checkpoint_every or 0))
+        self.comm.require_same(
+            "the steps and checkpoints", (n_iter, checkpoint is None, checkpoint_every or 0, verdict)
+        )
         folder = None if checkpoint is None else Path(checkpoint)
         with nullcontext() if folder is None else store.locked(folder, self.comm):
             with self.comm.together():
                 loggers = loggers_from(out, save_params_every, write_every)
             saved_step = None if folder is None else self._resume(folder, loggers)
-            last = n_iter + self.step_count if folder is None else n_iter
+            first = self.step_count
+            last = n_iter + first if folder is None else n_iter
             if last < self.step_count:
                 announce(f"Nothing to do: n_iter = {n_iter} counts from step 0, and {self.step_count} are done.")
             self.course = (self.course if folder else Course()).towards(last, self.step_count)
@@ -324,6 +405,8 @@ class VMC_SR(private.Driver):
             private.set_step_count(self, watch.step)
             if watch.step > 0 or last == 0:
                 watch.save()
+        if verdict and watch.step >= max(self.course.end, first + _LEAST_STEPS_TO_JUDGE):
+            warn_of_doubts(self.state, private.hamiltonian(self), self._energies, self.comm)
         return loggers
 
     def _resume(self, folder: Path, loggers: tuple[Any, ...]) -> int | None:
@@ -349,14 +432,6 @@ def _check_run(n_iter: Any, checkpoint: Any, every: Any, seconds: float) -> None
         raise InputError("checkpoint_every must be a positive number of steps, and needs checkpoint=FOLDER.")
     if not seconds >= 0:
         raise InputError(f"checkpoint_seconds must not be negative, but is {seconds!r}.")
-
-
-def _exact_local_energies(state: Any, hamiltonian: Any) -> np.ndarray:
-    """(Hψ)(σ) / ψ(σ) on the whole basis; 0 where σ has no weight."""
-    psi = state.to_array()
-    h_psi = np.asarray(nk.operator.to_sparse_cached(hamiltonian) @ psi)
-    weighted = np.asarray(state.probability_distribution()) != 0
-    return np.divide(h_psi, np.asarray(psi), out=np.zeros_like(h_psi), where=weighted)
 
 
 @partial(jax.jit, static_argnums=0)

@@ -10,9 +10,13 @@ With ‖v‖² = v†X†Xv the Fubini-Study metric of the new samples, d the la
   Rare samples near the zeros of ψ hide that, since they lengthen d on its own samples. So the shift λ also has
   a floor, which bounds what noise can add to a step's squared Euclidean length: rate² Var(E) / (N λ).
   Noise is fitted in proportion to P / N, so with many samples for each parameter the shift starts lower.
+- A step also overshoots where log ψ is far from linear in θ. Only the shift damps that: a lower rate would merely
+  let the shift fall too. So once the rate is too low to move the state by STALL along the longest direction
+  seen so far, each further fall raises the shift.
 
 These are ratios, so no scale of energy or of system size enters, and they are averaged over tens of steps by
 the small gains. The step is bounded by a radius in the same metric, which follows the length of recent steps.
+That metric is blind where all samples agree, as in an eigenstate, so the Euclidean length has a bound too.
 """
 
 import math
@@ -33,6 +37,8 @@ FIRST_RADIUS, LARGEST_RADIUS = 0.1, 0.5
 RADIUS_OVER_RECENT = 1.5
 ANNEALED_PART, LAST_RATE = 0.4, 0.05
 MOMENTUM = 0.7
+# These were chosen on the tuning problems of `python -m benchmarks suite`.
+STALL, STALL_GAIN, LARGEST_MOVE = 0.05, 2.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -59,13 +65,16 @@ class StepControl:
 class Control(NamedTuple):
     """What step control carries from step to step. 0 stands for not yet known.
 
-    length: ‖d‖ of the last direction on its own samples. recent: a running mean of that.
+    length: ‖d‖ of the last direction on its own samples. recent: a running mean of that. longest: the largest
+    that mean has been. caution: the factor for a rate that was given, which falls when the run diverges.
     """
 
     rate: Any = 0.0
     shift: Any = FIRST_SHIFT
     length: Any = 0.0
     recent: Any = 0.0
+    longest: Any = 0.0
+    caution: Any = 1.0
 
 
 class Observation(NamedTuple):
@@ -94,16 +103,27 @@ def adapt(control: Control, seen: Observation, progress: float) -> Control:
         # While it anneals, short steps would only ask for a larger rate.
         if annealing(progress) == 1 or cosine < SLOPE_TARGET:
             rate *= math.exp(RATE_GAIN * (cosine - SLOPE_TARGET) * (1 if cosine > 2 * SLOPE_TARGET else 2))
+        if 0 < rate * control.longest < STALL and annealing(progress) == 1:
+            shift = max(shift, control.shift * max(control.rate / rate, 1) ** STALL_GAIN)
     elif not control.recent:
         shift *= min(max(seen.crowding, LEAST_CROWDING), 1)
     length = min(seen.length, RADIUS_OVER_RECENT * control.recent) if control.recent else seen.length
     recent = 0.7 * control.recent + 0.3 * length if control.recent else length
     if recent:
         rate = min(rate or FIRST_RADIUS / recent, LARGEST_RADIUS / recent)
+    if seen.length:
+        rate = min(rate, max(LARGEST_MOVE * math.sqrt(seen.curvature) / seen.length, control.rate / 2))
     # The floor is approached by steps, since one outlier can multiply the variance. A shift above the
     # curvature would only be answered by a larger rate, and that by a higher floor.
     shift = max(shift, min(rate**2 * seen.noise / LARGEST_NOISE, 2 * control.shift, seen.curvature / 2))
-    return Control(rate, min(max(shift, LEAST_SHIFT), LARGEST_SHIFT), seen.length, recent)
+    shift = min(max(shift, LEAST_SHIFT), LARGEST_SHIFT)
+    return Control(rate, shift, seen.length, recent, max(control.longest, recent), control.caution)
+
+
+def more_careful(control: Control) -> Control:
+    """The control to go on with from the last sound state of a run that has diverged."""
+    shift = min(max(10 * control.shift, FIRST_SHIFT / 10), LARGEST_SHIFT)
+    return control._replace(rate=control.rate / 4, shift=shift, length=0.0, caution=control.caution / 4)
 
 
 def radius(control: Control) -> float:
@@ -111,10 +131,11 @@ def radius(control: Control) -> float:
     return min(RADIUS_OVER_RECENT * control.rate * control.recent, LARGEST_RADIUS)
 
 
-def bounded_rate(control: Control, progress: float) -> float:
-    """The factor for the direction that `adapt` has just seen."""
-    rate = min(control.rate, radius(control) / control.length) if control.length else 0.0
-    return rate * annealing(progress)
+def bounded_rate(control: Control, progress: float, norm: float) -> float:
+    """The factor for the direction that `adapt` has just seen, whose Euclidean length is `norm`."""
+    if not (control.length and norm):
+        return 0.0
+    return min(control.rate, radius(control) / control.length, LARGEST_MOVE / norm) * annealing(progress)
 
 
 def annealing(progress: float) -> float:

@@ -166,6 +166,8 @@ class NaturalGradient:
         square = squared_norm(np.asarray(x))
         if shift_adapts or rate_adapts:
             length, last, slope, variance = map(float, np.asarray(_observe(jacobian, x, previous, force, e)))
+            if not math.isfinite(length + last + slope + variance + square):
+                raise NonFiniteError("The direction overflows, so no update was made. Raise diag_shift.")
             # Weights alone do not say how many samples they stand for: they may be exact.
             count = n_samples or (sum(jacobian.counts) if weights is None else math.inf)
             noise, crowding = variance / count * rate_adapts, len(x) / count if count < math.inf else 1
@@ -198,9 +200,9 @@ class NaturalGradient:
     def _rate(asked: StepControl, step: int, control: Control, progress: float, square: float) -> float:
         given = asked.learning_rate
         if given == "auto":
-            rate = controls.bounded_rate(control, progress)
+            rate = controls.bounded_rate(control, progress, math.sqrt(square))
         else:
-            rate = checked_number("learning_rate", given(step) if callable(given) else given)
+            rate = control.caution * checked_number("learning_rate", given(step) if callable(given) else given)
         return min(rate, math.sqrt(asked.norm_constraint / square)) if asked.norm_constraint and square else rate
 
     def _report(self, info: SolveInfo, shift_adapts: bool) -> None:

@@ -1,0 +1,149 @@
+"""How far to trust the energy that a run ends on: from the evidence to a list of warnings."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+# Chosen on the tuning problems of `python -m benchmarks suite`. The first two are values of `Evidence.score`.
+LARGE_SCORE, NOTICEABLE_SCORE = 0.03, 0.015
+UNSEEN_OVER_SEEN = 4.0
+# Shares of `Evidence.unit`.
+NEAR_EXACT, FAR_FROM_EXACT, STILL_FALLING = 1e-3, 1e-2, 2e-3
+LARGEST_R_HAT, LEAST_CHAIN_LENGTH, LEAST_ACCEPTANCE = 1.1, 16, 1e-3
+_LEAST_STEPS = 10
+
+
+class Evidence(NamedTuple):
+    """A measurement of the final state, over all ranks.
+
+    variance: ⟨(H − E)²⟩, from blurred samples. seen_variance: the same from samples of |ψ|².
+    hot_energy: the energy at infinite temperature. particles: the spins, sites or fermions.
+    is_classical: whether H leads nowhere from the samples. acceptance: None without Markov chains.
+    """
+
+    energy: float
+    error: float
+    variance: float
+    seen_variance: float
+    hot_energy: float
+    particles: int
+    r_hat: float = math.nan
+    tau: float = math.nan
+    chain_length: int = 0
+    acceptance: float | None = None
+    is_classical: bool = False
+
+    @property
+    def gain(self) -> float:
+        return abs(self.energy - self.hot_energy)
+
+    @property
+    def v_score(self) -> float:
+        """As in VarBench: Wu et al., Science 386, 296 (2024)."""
+        return self.particles * (math.sqrt(self.variance) / self.gain) ** 2 if self.gain else math.nan
+
+    @property
+    def unit(self) -> float:
+        """What errors are measured in: |E|, unless a constant in H has made that large or brought it near 0."""
+        return min(max(abs(self.energy), self.gain / 10), self.gain)
+
+    @property
+    def score(self) -> float:
+        """The V-score, which follows the error over `gain`, rescaled to follow the error over `unit`."""
+        return self.v_score * self.gain / self.unit if self.gain else math.inf if self.variance else 0.0
+
+
+def verdict(found: Evidence, history: Sequence[float] = (), exact: float | None = None) -> list[dict[str, str]]:
+    """A code and a message for each doubt. `history` has the energy of each step."""
+    is_sharp = not found.error > FAR_FROM_EXACT * found.unit
+    if exact is not None and is_sharp and abs(found.energy - exact) <= NEAR_EXACT * found.unit:
+        return []
+    doubts = [*_of_the_state(found), *_of_the_course(found, np.asarray(history, float)), *_of_the_chains(found)]
+    if exact is not None:
+        doubts += _against_exact(found, exact)
+    return [{"code": code, "message": message} for code, message in doubts]
+
+
+def _of_the_state(found: Evidence) -> Iterator[tuple[str, str]]:
+    if found.score > NOTICEABLE_SCORE and found.variance > UNSEEN_OVER_SEEN * found.seen_variance:
+        yield (
+            "collapse",
+            f"ψ has switched off configurations that H leads to: its variance is {found.variance:.3g}, of which its "
+            f"own samples show {found.seen_variance:.2g}. The energy may be far above the ground state's. Start "
+            'again with the learning rate, heat and blur on "auto" and an ansatz that can change sign; if that is '
+            "so already, try another seed or more heat.",
+        )
+    elif not found.score <= LARGE_SCORE:
+        yield (
+            "v_score",
+            f"The state is far from an eigenstate (V-score {found.v_score:.2g}), so the energy may be a percent or "
+            "more too high, whatever its error bar. Try more steps, a larger or a symmetric ansatz, or another seed.",
+        )
+
+
+def _of_the_course(found: Evidence, history: np.ndarray) -> Iterator[tuple[str, str]]:
+    if len(history) < _LEAST_STEPS:
+        return
+    fifth = len(history) // 5
+    before, last = history[-2 * fifth : -fifth], history[-fifth:]
+    # Differences of neighbours show the noise without the trend.
+    noise = float(np.std(np.diff(history[-2 * fifth :]))) / math.sqrt(2)
+    fall = before.mean() - last.mean()
+    is_stuck = history[0] - last.mean() <= 2 * noise and not found.score <= LARGE_SCORE
+    if is_stuck or found.energy - found.hot_energy > found.gain / 2 > 0:
+        yield (
+            "never_fell",
+            f"The optimisation failed: the energy went from {history[0]:.6g} to {found.energy:.6g}, and random "
+            f'configurations have {found.hot_energy:.3g}. Leave the learning rate and diag_shift on "auto", check the '
+            "ansatz with vmcsr check or check_ansatz, or try another one.",
+        )
+    elif found.score > NOTICEABLE_SCORE and fall > STILL_FALLING * found.unit + 3 * noise * math.sqrt(2 / fifth):
+        yield (
+            "still_falling",
+            f"The energy is still falling: the last {fifth} steps lie {fall:.2g} below the {fifth} before them. "
+            "Go on with more steps.",
+        )
+
+
+def _of_the_chains(found: Evidence) -> Iterator[tuple[str, str]]:
+    """In an eigenstate every sample gives the energy, so it does not matter there how the chains move."""
+    if found.acceptance is None:
+        return
+    matters = found.score > NOTICEABLE_SCORE
+    if found.acceptance < LEAST_ACCEPTANCE and (matters or found.is_classical):
+        yield (
+            "frozen",
+            f"The chains are frozen: they accept {found.acceptance:.2%} of their moves, so the state may be stuck in "
+            "a local minimum. Compare several seeds, and try other moves, a smaller learning rate or some heat.",
+        )
+    # Independent samples give R̂² = 1 + 1 / length.
+    elif matters and found.chain_length >= LEAST_CHAIN_LENGTH and _excess(found) > LARGEST_R_HAT**2:
+        yield (
+            "mixing",
+            f"The chains do not mix: each stays near an energy of its own (R-hat {found.r_hat:.2f}), so the mean "
+            "depends on where they began. Discard more sweeps, or try other moves.",
+        )
+
+
+def _excess(found: Evidence) -> float:
+    return found.r_hat**2 - 1 / found.chain_length
+
+
+def _against_exact(found: Evidence, exact: float) -> Iterator[tuple[str, str]]:
+    gap, error = found.energy - exact, found.error if math.isfinite(found.error) else 0.0
+    size = f"{abs(gap / exact):.2%}" if abs(exact) > found.unit / 10 else f"{abs(gap):.3g}"
+    if gap > FAR_FROM_EXACT * min(found.unit, abs(exact) or math.inf):
+        yield (
+            "above_exact",
+            f"The energy is {size} above the exact one, {exact:.8g}. Try more steps or samples, a larger or a "
+            "symmetric ansatz, or another seed.",
+        )
+    elif -gap > max(NEAR_EXACT * found.unit, 4 * error):
+        yield (
+            "below_exact",
+            f"The energy is {size} below {exact:.8g}, which no state can be if that is exact. Check the reference's "
+            "units, lattice and sector. If they are right, the samples are biased: discard more sweeps, or try "
+            "other moves.",
+        )

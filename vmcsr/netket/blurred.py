@@ -1,0 +1,96 @@
+"""A state's samples, blurred along the moves of the Hamiltonian: see `vmcsr.sampling.blur`."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from vmcsr.netket import estimators, private
+from vmcsr.netket.chains import Chains
+from vmcsr.netket.fast.models import amplitude_of
+from vmcsr.netket.fast.operators import from_get_conn, tabulated
+from vmcsr.parallel import Communicator
+from vmcsr.qgt.unique import first_occurrences
+from vmcsr.sampling import blur
+from vmcsr.sampling.amplitude import FullPass
+from vmcsr.sampling.connections import Operator
+from vmcsr.sampling.local_energy import log_amplitudes, over_connections
+from vmcsr.sampling.streams import uniforms
+
+# The share of samples that move. Chosen on the tuning problems of `python -m benchmarks suite`.
+SHARE = 0.3
+_SEED = 0xB1_0000_0000
+_PROBES = 32
+
+
+class Blurred(NamedTuple):
+    """This rank's samples, (chains, chain_length, n_sites), and a figure for each."""
+
+    samples: np.ndarray
+    energies: np.ndarray
+    densities: np.ndarray  # r, by which the blur has multiplied the sample's probability
+    c: float
+
+
+def can_blur(state: Any, hamiltonian: Any) -> bool:
+    return hasattr(state, "sampler") and estimators.has_fast_estimator(state, hamiltonian)
+
+
+def blurred(state: Any, samples: np.ndarray, hamiltonian: Any, comm: Communicator, share: float, step: int) -> Blurred:
+    """Of some of the state's `samples`. The random numbers follow `step` and the chains' global indices. Collective."""
+    memory_gb = getattr(state, "memory_gb", None)
+    x = samples.reshape(-1, samples.shape[-1])
+
+    def draw() -> tuple[Any, Any]:
+        operator = moves_of(hamiltonian, x)
+        chains = np.asarray(Chains(state.sampler, comm).mine)
+        numbers = uniforms(_SEED, chains, step, 1, samples.shape[1]).reshape(-1, 2)
+        found = blur.draw_neighbours(operator, x, numbers[:, 0], memory_gb)
+        return (operator, numbers[:, 1], *found), (found.couplings.sum(), len(x), found.couplings.max())
+
+    (operator, numbers, targets, couplings), shared = comm.gather_or_raise(draw)
+    totals, counts, largest = np.transpose(shared)
+    c = min(share * counts.sum() / totals.sum(), 0.9 / largest.max()) if totals.sum() > 0 else 0.0
+    moved = np.where((numbers < c * couplings)[:, None], targets, x)
+    with comm.together():
+        energies, densities = blur.energies_and_densities(
+            operator,
+            amplitude_of(private.linen_model(state), state.hilbert),
+            state.variables,
+            moved,
+            c,
+            getattr(state, "power", 2),
+            memory_gb=memory_gb,
+            chunk_size=state.chunk_size,
+            unique=getattr(state, "unique", "auto"),
+        )
+    shape = samples.shape[:-1]
+    return Blurred(moved.reshape(samples.shape), energies.reshape(shape), densities.reshape(shape), c)
+
+
+def moves_of(hamiltonian: Any, x: np.ndarray) -> Operator:
+    return tabulated(hamiltonian) or from_get_conn(hamiltonian, x)
+
+
+def log_psi_of(state: Any, x: np.ndarray) -> np.ndarray:
+    """For rows (N, n_sites), of which repeated ones are evaluated once."""
+    index, inverse = first_occurrences(x)
+    full_pass, memory_gb = FullPass(private.apply_function(state)), getattr(state, "memory_gb", None)
+    # At least as many rows as a chunk has, so that its shape does not vary.
+    rows = x[np.resize(index, max(len(index), 256))]
+    return log_amplitudes(full_pass, state.variables, rows, min(state.chunk_size or 256, 256), memory_gb)[inverse]
+
+
+def needs_signs(state: Any, hamiltonian: Any) -> bool:
+    """Whether ψ can change sign, and H has an off-diagonal element that is not negative. The same on all ranks."""
+    x = np.asarray(state.hilbert.random_state(jax.random.key(0), _PROBES))
+    if not np.iscomplexobj(jax.eval_shape(private.apply_function(state), state.variables, x)):
+        return False
+    found = over_connections(lambda _, moves: moves.elements, moves_of(hamiltonian, x), x, None)
+    return any(np.any(elements.real > 0) or np.any(elements.imag != 0) for elements in found)
+
+
+def diagonal(hamiltonian: Any, x: np.ndarray) -> np.ndarray:
+    """H(σ, σ) for the rows of `x`."""
+    found = over_connections(lambda _, moves: moves.diagonal.real, moves_of(hamiltonian, x), x, None)
+    return np.concatenate(found)

@@ -1,0 +1,114 @@
+"""Measure what the verdict on a state rests on."""
+
+import copy
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import netket as nk
+import numpy as np
+
+from vmcsr.diagnostics.verdict import Evidence, verdict
+from vmcsr.errors import VmcsrWarning
+from vmcsr.netket import fast, reweighting
+from vmcsr.netket.blurred import Blurred, blurred, can_blur, diagonal, log_psi_of, moves_of
+from vmcsr.netket.measurement import on_samples
+from vmcsr.netket.movement import acceptance_of
+from vmcsr.parallel import Communicator
+from vmcsr.qgt.unique import first_occurrences
+from vmcsr.sampling.connections import Connections, sum_by_row
+from vmcsr.sampling.local_energy import over_connections
+
+_SHARE = 0.5
+_DRAWS, _DRAWN = 8, 32
+
+
+def warn_of_doubts(state: Any, hamiltonian: Any, history: Sequence[float], comm: Communicator) -> None:
+    """A script's verdict, on a copy of the state. Continuous systems get none. Collective."""
+    if not fast.can_estimate(hamiltonian):
+        return
+    fresh = state.fork() if hasattr(state, "fork") else copy.copy(state)
+    fresh.reset()
+    for doubt in verdict(gather_evidence(fresh, hamiltonian, comm), history):
+        if comm.rank == 0:
+            warnings.warn(doubt["message"], VmcsrWarning, stacklevel=3)
+
+
+def gather_evidence(
+    state: Any, hamiltonian: Any, comm: Communicator, *, hot_energy: float | None = None, most_blurred: float = math.inf
+) -> Evidence:
+    """From the state's samples, of which about `most_blurred` are blurred too. H is discrete. Collective."""
+    hilbert = state.hilbert
+    with comm.together():
+        hot_energy = _hot_energy(hamiltonian) if hot_energy is None else hot_energy
+    particles = getattr(hilbert, "n_fermions", None) or hilbert.size
+    if isinstance(state, nk.vqs.FullSumState):
+        exact = state.expect(hamiltonian)
+        variance = max(float(exact.variance), 0.0)
+        return Evidence(float(exact.mean.real), 0.0, variance, variance, hot_energy, particles)
+
+    plain, samples = on_samples(state, hamiltonian, comm).statistics, np.asarray(state.samples)
+    variance, error, is_classical = float(plain.variance), float(plain.error_of_mean), False
+    if can_blur(state, hamiltonian):
+        stride = math.ceil(state.n_samples / most_blurred) or 1
+        found = blurred(state, samples[:, ::stride], hamiltonian, comm, _SHARE, 0)
+        variance, is_classical = _variance(state, hamiltonian, found, comm), found.c == 0
+        # The samples' own error bar overlooks what they overlook.
+        least = math.sqrt(variance / state.n_samples)
+        error = max(error, least) if plain.variance else least
+    return Evidence(
+        float(plain.mean.real),
+        error,
+        variance,
+        float(plain.variance),
+        hot_energy,
+        particles,
+        float(plain.R_hat),
+        float(plain.tau_corr),
+        samples.shape[1],
+        acceptance_of(state, comm),
+        is_classical,
+    )
+
+
+def _hot_energy(hamiltonian: Any) -> float:
+    """Tr H / dimension, from a fixed draw of configurations."""
+    draws = [hamiltonian.hilbert.random_state(jax.random.key(k), _DRAWN) for k in range(_DRAWS)]
+    return float(np.mean([diagonal(hamiltonian, np.asarray(x)) for x in draws]))
+
+
+def _variance(state: Any, hamiltonian: Any, found: Blurred, comm: Communicator) -> float:
+    """Σ |((H − E)ψ)(σ)|² / Σ |ψ(σ)|², in which the σ with ψ(σ) = 0 count too. Collective."""
+    x = found.samples.reshape(found.energies.size, -1)
+    energies, densities = found.energies.ravel(), found.densities.ravel()
+    at_zero = ~(np.isfinite(energies) & np.isfinite(densities))
+    with comm.together(), np.errstate(all="ignore"):
+        logarithms = np.where(at_zero, -np.inf, -np.log(densities))
+        power = getattr(state, "power", 2)
+        if power != 2:
+            logarithms += (2 - power) * log_psi_of(state, x).real
+        beyond = _at_zeros(state, hamiltonian, x[at_zero], found.c) if at_zero.any() and power == 2 else 0.0
+    weights = reweighting.normalised(logarithms, comm)
+    assert weights is not None
+    variance = reweighting.linearised(np.where(at_zero, 0, energies), weights, comm)[1]
+    return float(variance + sum(comm.host_gather(beyond)) / sum(comm.host_gather(np.exp(logarithms).sum())))
+
+
+def _at_zeros(state: Any, hamiltonian: Any, x: np.ndarray, c: float) -> float:
+    """The sum over the rows of `x` of the limit of |E(σ)|² / r(σ) as ψ(σ) goes to 0."""
+    index, inverse = first_occurrences(x)
+    x = x[index]
+
+    def limits(rows: slice, moves: Connections) -> np.ndarray:
+        count = len(moves.diagonal)
+        if not len(moves.rows):
+            return np.zeros(count)
+        log_psi, top = log_psi_of(state, moves.targets(x[rows])), np.full(count, -np.inf)
+        np.maximum.at(top, moves.rows, log_psi.real)
+        psi = np.exp(log_psi - top[moves.rows])
+        inflow = c * sum_by_row(moves.rows, abs(moves.elements) * abs(psi) ** 2, count)
+        return abs(sum_by_row(moves.rows, moves.elements * psi, count)) ** 2 / inflow
+
+    return float(np.concatenate(over_connections(limits, moves_of(hamiltonian, x), x, None))[inverse].sum())

@@ -1,0 +1,42 @@
+"""Heat: early in a run, minimise E − T·S, with the entropy S = −⟨log |ψ|²⟩ (Roth et al., arXiv:2211.07749).
+
+Where ψ needs signs, the quickest way to a lower energy is to switch off the configurations whose sign is wrong.
+They are then lost for good. Entropy keeps them alive until their signs have turned.
+"""
+
+import math
+from typing import NamedTuple
+
+# Chosen on the tuning problems of `python -m benchmarks suite`.
+FIRST_OVER_SCALE, HOT_PART, COOLING = 1.5, 0.5, 2.0
+# A shorter run could not recover from the heat.
+LEAST_STEPS = 50
+# About the square root of the V-score that the verdict lets pass.
+TRAINED = 0.25
+
+
+class Heat(NamedTuple):
+    """T falls from `first` at step `begin` to 0, over a part of the steps up to `end`. It does so once."""
+
+    first: float = 0.0
+    begin: int = 0
+    end: int = 0
+
+    def is_due(self, step: int, end: int) -> bool:
+        return self.end == 0 and end - step >= LEAST_STEPS
+
+    def temperature(self, step: int, end: int) -> float:
+        """A run that has been cut down to `end` steps cools sooner."""
+        length = HOT_PART * (min(self.end, end) - self.begin)
+        return self.first * (1 - (step - self.begin) / length) ** COOLING if step - self.begin < length else 0.0
+
+
+def first_temperature(spread: float, hopping: float, sites: int) -> float:
+    """The energy scale of one site, as far as the state is from a ground state. A trained one gets no heat.
+
+    `spread` is √Var(E). `hopping` is the mean of the off-diagonal part of H, which is positive only if most signs
+    are wrong, as at the top of the spectrum, where the spread is small too.
+    """
+    if spread * math.sqrt(sites) < -TRAINED * hopping:
+        return 0.0
+    return FIRST_OVER_SCALE * max(spread / math.sqrt(sites), hopping / sites)

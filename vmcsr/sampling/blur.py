@@ -1,0 +1,56 @@
+"""Blurred samples, which also visit the configurations that ψ has switched off.
+
+A sample σ of |ψ|^a moves to a connected σ' with probability c |H(σ, σ')|. Since |H| is symmetric, the result
+follows |ψ(σ)|^a · r(σ), with
+
+    r(σ) = 1 + c Σ |H(σ, σ')| (|ψ(σ')/ψ(σ)|^a − 1),
+
+and the weight 1 / r undoes the blur. It needs no ratio that the local energy does not. For a = 2 the weighted
+|E(σ)|² is bounded however small ψ(σ) is, so neither the variance nor the gradient can overlook σ.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vmcsr.sampling.amplitude import Amplitude
+from vmcsr.sampling.connections import Connections, Operator, sum_by_row
+from vmcsr.sampling.local_energy import energies_of, over_connections, over_moves
+
+
+class Neighbours(NamedTuple):
+    targets: np.ndarray  # (N, n_sites): a σ' for each sample, drawn in proportion to |H(σ, σ')|; σ if there is none
+    couplings: np.ndarray  # (N,): Σ |H(σ, σ')| over all σ' ≠ σ
+
+
+def draw_neighbours(operator: Operator, x: np.ndarray, uniforms: np.ndarray, memory_gb: float | None) -> Neighbours:
+    """For the samples ``x`` (N, n_sites), from a number in [0, 1) for each."""
+
+    def draw(rows: slice, moves: Connections) -> tuple[np.ndarray, np.ndarray]:
+        targets = x[rows].copy()
+        running = np.append(0.0, np.cumsum(abs(moves.elements), dtype=float))
+        bounds = np.searchsorted(moves.rows, np.arange(len(targets) + 1, dtype=moves.rows.dtype))
+        couplings = np.diff(running[bounds])
+        (able,) = np.nonzero(couplings > 0)
+        picked = np.searchsorted(running, (running[bounds[:-1]] + uniforms[rows] * couplings)[able], "right") - 1
+        picked = np.minimum(picked, bounds[able + 1] - 1)
+        targets[able[:, None], moves.sites[picked]] = moves.values[picked]
+        return targets, couplings
+
+    return Neighbours(*map(np.concatenate, zip(*over_connections(draw, operator, x, memory_gb), strict=True)))
+
+
+def energies_and_densities(
+    operator: Operator, amplitude: Amplitude, variables: Any, x: np.ndarray, c: float, power: float, **options: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """The local energy and r of each blurred sample. They are not finite where ψ(σ) is exactly 0."""
+
+    def summarise(moves: Connections, ratios: np.ndarray) -> np.ndarray:
+        ratios = ratios.astype(np.result_type(ratios, float), copy=False)
+        squares = (ratios * ratios.conj()).real
+        flow = abs(moves.elements) * ((squares if power == 2 else squares ** (power / 2)) - 1)
+        inflow = sum_by_row(moves.rows, flow, len(moves.diagonal))
+        return np.stack([energies_of(moves, ratios), 1 + c * inflow], axis=1)
+
+    energies, densities = over_moves(summarise, operator, amplitude, variables, x, **options).T
+    return energies, densities.real
