@@ -10,12 +10,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import netket as nk
 import numpy as np
+from scipy.sparse.linalg import eigsh
 
 from vmcsr.errors import NonFiniteError, VmcsrWarning
 from vmcsr.jobs.driver import build_driver, build_problem, build_state
 from vmcsr.jobs.jobfile import read_job
+from vmcsr.jobs.system import build_hamiltonian
 from vmcsr.parallel import SERIAL
 
 logging.getLogger("vmcsr").setLevel(logging.WARNING)
@@ -38,17 +39,25 @@ class SmallJob:
         return build_problem(self.job(), warn=False)[1:]
 
     @functools.cached_property
-    def _exact(self) -> tuple[Any, float]:
-        return self.problem[0].to_sparse(), nk.exact.lanczos_ed(self.problem[0])[0]
+    def matrix(self) -> Any:
+        return self.problem[0].to_sparse()
 
-    def error(self, state: Any) -> float:
+    @functools.cached_property
+    def lowest(self) -> float:
+        return float(eigsh(self.matrix, 1, which="SA", return_eigenvectors=False)[0])
+
+    def error(self, state: Any, *, physical: bool = False) -> float:
         """The relative error of the state's energy, summed over all configurations."""
-        (matrix, lowest), psi = self._exact, np.asarray(state.to_array())
-        return float(np.nan_to_num(1 - np.vdot(psi, matrix @ psi).real / lowest, nan=np.inf))
+        matrix = build_hamiltonian(self.job(), physical=True).to_sparse() if physical else self.matrix
+        psi = np.asarray(state.to_array())
+        return float(np.nan_to_num((np.vdot(psi, matrix @ psi).real - self.lowest) / abs(self.lowest), nan=np.inf))
+
+    def state(self, *overrides: str) -> Any:
+        _, model, sampler = self.problem
+        return build_state(self.job(*overrides), sampler, model, SERIAL)
 
     def driver(self, *overrides: str) -> Any:
-        job, (hamiltonian, model, sampler) = self.job(*overrides), self.problem
-        return build_driver(job, hamiltonian, build_state(job, sampler, model, SERIAL))
+        return build_driver(self.job(*overrides), self.problem[0], self.state(*overrides))
 
     def final_error(self, steps: int, *overrides: str) -> float:
         driver = self.driver(f"optimizer.steps={steps}", *overrides)
