@@ -39,6 +39,8 @@ from tests.netket.systems import (
 )
 from vmcsr.errors import InputError, NonFiniteError, VmcsrWarning
 from vmcsr.netket import store
+from vmcsr.netket.evidence import gather_evidence
+from vmcsr.optim import StepControl
 from vmcsr.parallel import get_communicator
 
 COMM = get_communicator()
@@ -91,6 +93,16 @@ def steps_equal_those_of_one_rank(folder):
     assert_same_everywhere(ours.state.parameters)
     assert_close(*(log["Energy"]["Mean"] for log in logs), 1e-9)
     assert_close(*(log["acceptance"].values for log in logs))
+
+
+def blurred_and_heated_steps_and_their_verdict_equal_those_of_one_rank(folder):
+    frustrated, ends = nk.operator.IsingJax(SPINS, GRAPH, h=-1.0), []
+    for state in make_state(COMPLEX_RBM), alone(COMPLEX_RBM):
+        driver = vnk.VMC_SR(frustrated, StepControl(100), variational_state=state, solver="cholesky", tol=1e-11)
+        driver.run(3, **QUIET)
+        assert driver.precautions.blur and driver.precautions.heat.first
+        ends.append((state.parameters, gather_evidence(state, frustrated, state.comm).variance))
+    assert_close(*ends, 1e-7)
 
 
 def preconditioners_cover_all_ranks(folder):

@@ -13,7 +13,9 @@ import pytest
 import vmcsr
 import vmcsr.netket as vnk
 from tests.netket.systems import COMPLEX_RBM, GRAPH, ISING, REAL_RBM, SPINS, assert_close, flat, make_driver, make_state
+from vmcsr.netket import fingerprint, store
 from vmcsr.netket.evidence import gather_evidence
+from vmcsr.netket.leaves import to_arrays
 from vmcsr.parallel import SERIAL
 
 QUIET = {"show_progress": False}
@@ -112,19 +114,32 @@ def test_a_script_is_warned_of_a_poor_state_and_not_of_a_good_one():
     np.testing.assert_array_equal(poor.state.sample(), unjudged.state.sample())
 
 
-@pytest.mark.parametrize("factor", [30.0, np.nan])
+@pytest.mark.parametrize("factor", [30.0, 1e306])
 def test_a_run_that_diverges_goes_back_and_on_also_after_a_restart(factor, tmp_path, caplog):
     def driver():
         return vnk.VMC_SR(ISING, variational_state=make_state(n_samples=512))
 
     first, second = driver(), driver()
     first.run(150, checkpoint=tmp_path, stop=lambda: first.step_count == 40, **QUIET)
+    content = store.read_checkpoint(tmp_path)
     second.restore(tmp_path)
     second.state.parameters = jax.tree.map(lambda leaf: factor * (leaf + 0.1), second.state.parameters)
-    (log,) = second.run(110, nk.logging.RuntimeLog(), **QUIET)
+    content["variables"] = to_arrays(second.state.variables)
+    content["amplitudes"] = fingerprint.model_fingerprint(second.state, content["probes"])
+    store.write_checkpoint(tmp_path, 40, content)  # as if step 39 had gone wrong
+    (log,) = (second := driver()).run(150, nk.logging.RuntimeLog(), checkpoint=tmp_path, **QUIET)
     assert log["info"]["retries"].values[0] == 1 and "last sound state" in caplog.text
     assert log["Energy"]["Mean"].max() < 0.97 * first.energy.mean
     assert exact_moments(second.state, ISING)[0] == pytest.approx(nk.exact.lanczos_ed(ISING)[0], rel=1e-3)
+
+
+def test_parameters_that_the_user_sets_are_not_undone():
+    driver = vnk.VMC_SR(ISING, variational_state=make_state(n_samples=512))
+    start = driver.state.parameters
+    driver.run(19, **QUIET)
+    driver.state.parameters = start
+    (log,) = driver.run(1, nk.logging.RuntimeLog(), **QUIET)
+    assert not log["info"]["retries"].values.any() and driver.energy.mean > -6.5
 
 
 def test_a_given_rate_that_diverges_is_cut_down():

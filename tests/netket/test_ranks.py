@@ -10,6 +10,7 @@ SCRIPT = Path(__file__).with_name("checks_on_ranks.py")
 ON_BOTH = [
     "estimates_cover_all_ranks",
     "steps_equal_those_of_one_rank",
+    "blurred_and_heated_steps_and_their_verdict_equal_those_of_one_rank",
     "preconditioners_cover_all_ranks",
     "chains_are_added_for_ranks",
     "one_rank_stops_all",

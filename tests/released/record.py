@@ -29,6 +29,10 @@ def system():
     return nk.operator.Heisenberg(nk.hilbert.Spin(0.5, 6, total_sz=0), nk.graph.Chain(6))
 
 
+def bosons():
+    return nk.operator.BoseHubbard(nk.hilbert.Fock(2, 4, n_particles=4), nk.graph.Chain(4), U=2.0)
+
+
 def ansatz(hilbert):
     return nk.models.RBM(alpha=1)
 """
@@ -40,6 +44,8 @@ JOBS = {
     "rbm-projected": (RING, 'alpha = 1\nsymmetry = "full"', ""),
     "rbm-wave-vector": (RING.replace("6", "8"), 'alpha = 1\nsymmetry = "translation"\nwave_vector = 1\nspin_flip = 1', ""),
     "rbm-default-sector": (TRIANGULAR, 'alpha = 1\nsymmetry = "full"', ""),
+    "rbm-bosons": ('python = "own.py:bosons"', "alpha = 1", ""),
+    "rbm-tiny-bond": (RING + "\nJ = 1e-9\nJ2 = -2e-11", "alpha = 1", ""),
     "jastrow": (ISING, 'kind = "jastrow"', ""),
     "mlp": (RING, 'kind = "mlp"\nfeatures = [4, 2]\ndtype = "float32"', ""),
     "cnn": (RING, 'kind = "cnn"\nchannels = 2\ndepth = 2', ""),
@@ -71,7 +77,7 @@ samples = 64
 def record_run(name, into):
     os.chdir(tempfile.mkdtemp(prefix="vmcsr-"))
     Path("job.toml").write_text(TEXT.format(*JOBS[name]))
-    if name == "python":
+    if "own.py" in JOBS[name][0]:
         Path("own.py").write_text(OWN)
     assert main(["run", "job.toml", "--out", "run", "--no-progress"]) == 0
     state = vmcsr.load("run")

@@ -1,6 +1,7 @@
 """The optimisation loop: NetKet's `VMC_SR`, on our solvers, on any number of ranks, with checkpoints."""
 
 import math
+import operator
 import os
 import time
 from collections.abc import Callable
@@ -31,6 +32,7 @@ from vmcsr.netket.watch import Watch
 from vmcsr.optim import StepControl
 from vmcsr.optim.control import more_careful
 from vmcsr.optim.course import WINDOW, Course
+from vmcsr.optim.safeguard import Safeguard
 from vmcsr.parallel import Communicator, announce
 from vmcsr.solve.options import check_count, checked_number
 
@@ -80,6 +82,7 @@ class VMC_SR(private.Driver):
     _ending: tuple[Any, ...] = _setting()
     precautions: Precautions = _setting()
     _pending: Any = _setting()
+    _last_set: list[Any] = _setting()
     _recent: Recent = _setting()
     _energies: list[float] = _setting()
     _movement: Movement = _setting()
@@ -168,7 +171,7 @@ class VMC_SR(private.Driver):
         self._movement = Movement()
         self.course, self._ending = Course(), (control, average, converged)
         self.precautions = Precautions.choose(state, hamiltonian, heat, blur, controlled=bool(control))
-        self._recent, self._energies = Recent(), []
+        self._recent, self._energies, self._last_set = Recent(), [], []
 
     @property
     def energy(self) -> Any:
@@ -211,6 +214,10 @@ class VMC_SR(private.Driver):
         )
         hamiltonian = private.hamiltonian(self)
         end = control.steps if control and control.steps else self.course.end
+        leaves = jax.tree.leaves(self.state.parameters)
+        if not all(map(operator.is_, leaves, self._last_set)):
+            # Parameters that the user has set are never undone.
+            self.precautions = self.precautions._replace(safeguard=Safeguard())
         for retries in range(RETRIES + 1):
             found = self._measure()
             now = found.reading(getattr(self.state, "n_samples", math.inf))
@@ -242,7 +249,8 @@ class VMC_SR(private.Driver):
             finally:
                 self.seconds["solve"] += time.perf_counter() - start
         if control:
-            sound = care.safeguard.after(self.state.parameters, now, hot=temperature > 0)
+            # Heat may rightly raise the energy. And after going back, this reading is the sound state's own.
+            sound = care.safeguard.after(self.state.parameters, now, anew=temperature > 0 or retries > 0)
             care = care._replace(safeguard=sound)
         self._pending = memory, care
         is_sampled = not isinstance(self.state, nk.vqs.FullSumState)
@@ -271,6 +279,7 @@ class VMC_SR(private.Driver):
         announce(f"The run diverged at step {self.step_count}; going on from its last sound state, in shorter steps.")
         state, memory = self.state, self.solver_memory
         state.parameters = self.precautions.safeguard.parameters
+        self._last_set = jax.tree.leaves(state.parameters)
         forgotten = self.solver.init(state.parameters)
         self.solver_memory = forgotten._replace(step=memory.step, control=more_careful(memory.control))
         self.course = self.course._replace(averaged=0, mean=None)
@@ -305,6 +314,7 @@ class VMC_SR(private.Driver):
                 "not applied. Check the learning rate."
             )
         self.state.parameters = self._follow_course(parameters)
+        self._last_set = jax.tree.leaves(self.state.parameters)
         private.set_optimizer_state(self, after)
         if self._pending is not None:
             (self.solver_memory, self.precautions), self._pending = self._pending, None
@@ -346,8 +356,12 @@ class VMC_SR(private.Driver):
         """Take the state of the newest sound checkpoint in that folder, if there is one. Collective."""
         content = checkpoints.read(checkpoint, self.comm)
         if content is not None:
-            checkpoints.restore(self, content, checkpoint)
+            self._take_up(content, checkpoint)
         return content is not None
+
+    def _take_up(self, content: dict[str, Any], folder: str | os.PathLike) -> None:
+        checkpoints.restore(self, content, folder)
+        self._last_set, self._energies = jax.tree.leaves(self.state.parameters), []
 
     def run(
         self,
@@ -406,7 +420,8 @@ class VMC_SR(private.Driver):
             if watch.step > 0 or last == 0:
                 watch.save()
         if verdict and watch.step >= max(self.course.end, first + _LEAST_STEPS_TO_JUDGE):
-            warn_of_doubts(self.state, private.hamiltonian(self), self._energies, self.comm)
+            history = self._energies if len(self._energies) == self.step_count else []
+            warn_of_doubts(self.state, private.hamiltonian(self), history, self.comm)
         return loggers
 
     def _resume(self, folder: Path, loggers: tuple[Any, ...]) -> int | None:
@@ -415,7 +430,10 @@ class VMC_SR(private.Driver):
         if content is None:
             return None
         ahead = content["step"] > self.step_count or self.step_count == 0
-        checkpoints.restore(self, content, folder, apply=ahead)
+        if ahead:
+            self._take_up(content, folder)
+        else:
+            checkpoints.restore(self, content, folder, apply=False)
         checkpoints.restore_logs(loggers, content, overwrite=ahead)
         if ahead:
             announce(f"Going on from step {self.step_count}, the last checkpoint in {folder}.")

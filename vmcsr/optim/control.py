@@ -28,7 +28,7 @@ from vmcsr.errors import InputError
 from vmcsr.solve.options import check_count, checked_number
 
 # Chosen by experiment on the systems that `python -m benchmarks control` calls "tuning".
-# LARGEST_NOISE was chosen on the 6×6 J1-J2 model, and LEAST_CROWDING on the real RBMs of `benchmarks accuracy`.
+# LARGEST_NOISE was chosen on the 6×6 J1-J2 model, and LEAST_CROWDING on the first two with 4,096 samples.
 SLOPE_TARGET, RATE_GAIN = -0.15, 0.2
 OVERFIT_TARGET, SHIFT_GAIN = 1.4, 0.5
 FIRST_SHIFT, LEAST_SHIFT, LARGEST_SHIFT = 1e-2, 1e-5, 0.1

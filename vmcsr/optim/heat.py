@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 # Chosen on the tuning problems of `python -m benchmarks suite`.
 FIRST_OVER_SCALE, HOT_PART, COOLING = 1.5, 0.5, 2.0
-# A shorter run could not recover from the heat.
-LEAST_STEPS = 50
+# A shorter run could not recover from the heat. A very long one may be meant to end on convergence or on time.
+LEAST_STEPS, MOST_HOT_STEPS = 50, 400
 # About the square root of the V-score that the verdict lets pass.
 TRAINED = 0.25
 
@@ -27,7 +27,7 @@ class Heat(NamedTuple):
 
     def temperature(self, step: int, end: int) -> float:
         """A run that has been cut down to `end` steps cools sooner."""
-        length = HOT_PART * (min(self.end, end) - self.begin)
+        length = min(HOT_PART * (min(self.end, end) - self.begin), MOST_HOT_STEPS)
         return self.first * (1 - (step - self.begin) / length) ** COOLING if step - self.begin < length else 0.0
 
 

@@ -33,18 +33,18 @@ class Safeguard(NamedTuple):
         has_frozen = now.spread < 1e-6 * self.spread and self.spread > self.scale / 2
         return has_frozen or not self._is_within(now, self.scale / 2 + 5 * self.error, 30 * self.scale)
 
-    def after(self, parameters: Any, now: Reading, *, hot: bool) -> "Safeguard":
-        """With the parameters that have just been read. Heat may rightly raise the energy."""
+    def after(self, parameters: Any, now: Reading, *, anew: bool) -> "Safeguard":
+        """With the parameters that have just been read. With `anew`, lower energies of earlier steps are forgotten."""
         if self.parameters is None:
             # A state can start near an eigenstate, whose spread says nothing of the scale of H.
-            return Safeguard(parameters, first=now.energy, scale=abs(now.energy) / 30)._with(parameters, now, hot)
-        is_sound = hot or self._is_within(now, self.scale / 10 + 3 * self.error, 5 * self.scale)
-        return self._with(parameters, now, hot) if is_sound else self
+            return Safeguard(parameters, first=now.energy, scale=abs(now.energy) / 30)._with(parameters, now, anew)
+        is_sound = anew or self._is_within(now, self.scale / 10 + 3 * self.error, 5 * self.scale)
+        return self._with(parameters, now, anew) if is_sound else self
 
     def _is_within(self, now: Reading, rise: float, spread: float) -> bool:
         return now.energy - self.lowest <= rise and now.spread <= spread
 
-    def _with(self, parameters: Any, now: Reading, hot: bool) -> "Safeguard":
-        lowest = min(now.energy + 2 * now.error, math.inf if hot else self.lowest)
+    def _with(self, parameters: Any, now: Reading, anew: bool) -> "Safeguard":
+        lowest = min(now.energy + 2 * now.error, math.inf if anew else self.lowest)
         scale = max(self.scale, now.spread, self.first - lowest)
         return Safeguard(parameters, now.error, now.spread, self.first, lowest, scale)

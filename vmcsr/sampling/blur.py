@@ -48,9 +48,11 @@ def energies_and_densities(
     def summarise(moves: Connections, ratios: np.ndarray) -> np.ndarray:
         ratios = ratios.astype(np.result_type(ratios, float), copy=False)
         squares = (ratios * ratios.conj()).real
-        flow = abs(moves.elements) * ((squares if power == 2 else squares ** (power / 2)) - 1)
-        inflow = sum_by_row(moves.rows, flow, len(moves.diagonal))
-        return np.stack([energies_of(moves, ratios), 1 + c * inflow], axis=1)
+        sizes, count = abs(moves.elements), len(moves.diagonal)
+        # c is set by the samples before the blur, so it can be too large for a rare σ, which then never stays.
+        stay = np.maximum(1 - c * sum_by_row(moves.rows, sizes, count), 0)
+        arrive = c * sum_by_row(moves.rows, sizes * (squares if power == 2 else squares ** (power / 2)), count)
+        return np.stack([energies_of(moves, ratios), stay + arrive], axis=1)
 
     energies, densities = over_moves(summarise, operator, amplitude, variables, x, **options).T
     return energies, densities.real

@@ -1,0 +1,83 @@
+"""Problems on which plain SR collapses or stalls: a job ends near the exact energy, or says that it has not."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import vmcsr
+from benchmarks.problems import TUNING
+from tests.jobs.running import read_log, read_result
+from vmcsr.cli import main
+from vmcsr.jobs.system import build_hamiltonian
+
+SHORT = "sampling.samples=1024", "optimizer.steps=200", "measure.exact=false"
+
+
+def text_of(name):
+    return f"system = {{ {TUNING[name]} }}"
+
+
+def codes(outcome):
+    return [doubt["code"] for doubt in outcome.result["warnings"]]
+
+
+def moments(job, folder):
+    """The energy and the variance of the stored state, by exact sums."""
+    psi = np.asarray(vmcsr.load(folder).to_array())
+    h_psi = build_hamiltonian(job, physical=True).to_sparse() @ psi
+    energy = np.vdot(psi, h_psi).real
+    return energy, np.linalg.norm(h_psi - energy * psi) ** 2
+
+
+@pytest.mark.parametrize(
+    ("name", "exact", "tolerance"),
+    [
+        ("ring of 7", -11.420717, 1e-4),
+        ("triangular 3×4", -27.7232, 0.04),
+        ("kagome 2×3", -32.1931, 0.04),
+        ("bosons on a ring of 8, U = 4", -7.450, 0.01),
+        ("spin-1 ring of 8", -11.337, 0.02),
+        ("Kitaev 2×2", -6.9282, 0.02),
+    ],
+)
+def test_it_ends_near_the_exact_energy_and_is_judged_rightly(run, name, exact, tolerance):
+    outcome = run(*SHORT, text=text_of(name))
+    error = 1 - outcome.result["energy"] / exact
+    assert abs(error) < tolerance
+    assert bool(codes(outcome)) == (error > 0.02) or 0.002 < error < 0.02
+    assert read_log(outcome.folder)[-1].get("heat", 0) == 0
+
+
+def test_a_collapsed_state_shows_its_true_variance_and_is_reported(run, job_from, capsys):
+    text = text_of("triangular 3×4")
+    outcome = run(*SHORT, "optimizer.heat=0", "optimizer.blur=0", "optimizer.steps=100", text=text)
+    energy, variance = moments(job_from(text), outcome.folder)
+    assert energy > -26 and "collapse" in codes(outcome)
+    assert outcome.result["variance"] == pytest.approx(variance, rel=0.15)
+    assert read_result(outcome.folder)["warnings"] == outcome.result["warnings"]
+    assert main(["report", str(outcome.folder)]) == 0
+    assert "switched off configurations" in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_few_lost_configurations_are_in_the_variance_and_the_error_bar(run, job_from):
+    text = text_of("kagome 2×2") + '\nansatz.symmetry = "full"'
+    outcome = run(*SHORT, "optimizer.heat=0", "optimizer.blur=0", text=text)
+    energy, variance = moments(job_from(text), outcome.folder)
+    assert outcome.result["variance"] == pytest.approx(variance, rel=0.5)
+    assert abs(outcome.result["energy"] - energy) < 4 * outcome.result["energy_error"]
+
+
+@pytest.mark.parametrize("exact", ["auto", "false"])
+def test_a_classical_ground_state_is_no_collapse(run, exact):
+    text = 'system = { model = "ising", lattice = "chain", size = 8, h = 0 }'
+    with warnings.catch_warnings(action="error", category=vmcsr.VmcsrWarning):
+        outcome = run("sampling.samples=512", "optimizer.steps=100", f"measure.exact={exact}", text=text)
+    assert (outcome.result["energy"], codes(outcome)) == (pytest.approx(-8), [])
+
+
+def test_a_run_that_is_too_short_and_a_wrong_reference_are_warned_of(run):
+    assert {"v_score", "still_falling", "above_exact"} <= set(
+        codes(run("optimizer.steps=10", "optimizer.learning_rate=0.003", "measure.exact=auto"))
+    )
+    assert codes(run("measure.exact=-14.0", out="other")) == ["below_exact"]
