@@ -21,6 +21,7 @@ class Measurement(NamedTuple):
     batch: Batch
     energies: np.ndarray  # one for each row of the batch
     statistics: Any
+    log_sizes: np.ndarray | None = None  # log |ψ| of each row, if the weights needed it
 
     def reading(self, n_samples: float) -> Reading:
         """The same on all ranks. Few chains give no error bar, and get that of independent samples."""
@@ -57,8 +58,9 @@ def on_blurred_samples(state: Any, hamiltonian: Any, comm: Communicator, share: 
     x = np.where(lost[..., None], origins, found.samples).reshape(lost.size, -1)
     with comm.together(), np.errstate(all="ignore"):
         values, logarithms = np.where(lost, 0, found.energies), np.where(lost, -np.inf, -np.log(found.densities))
-        if (power := getattr(state, "power", 2)) != 2:
-            logarithms += (2 - power) * log_psi_of(state, x).real.reshape(lost.shape)
+        power = getattr(state, "power", 2)
+        if (log_sizes := None if power == 2 else log_psi_of(state, x).real) is not None:
+            logarithms += (2 - power) * log_sizes.reshape(lost.shape)
     weights = reweighting.normalised(logarithms, comm)
     assert weights is not None
     statistics = chain_statistics(values, comm, weights)
@@ -68,7 +70,8 @@ def on_blurred_samples(state: Any, hamiltonian: Any, comm: Communicator, share: 
     places, weights = np.where(lost.ravel(), kept[0] if len(kept) else 0, np.arange(lost.size)), weights.ravel()
     if (distinct := distinct_samples(x[places], getattr(state, "unique", "auto"))) is not None:
         places, weights = places[distinct.index], np.bincount(distinct.inverse, weights, len(distinct.index))
-    return _measurement(Batch(x[places], weights, places, lost.size), values, None, statistics, comm)
+    rows = _measurement(Batch(x[places], weights, places, lost.size), values, None, statistics, comm)
+    return rows if log_sizes is None else rows._replace(log_sizes=log_sizes[rows.batch.places])
 
 
 def _measurement(batch: Batch, values: np.ndarray, weights: Any, statistics: Any, comm: Communicator) -> Measurement:

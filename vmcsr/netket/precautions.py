@@ -68,5 +68,7 @@ def heated(state: Any, found: Measurement, temperature: float, comm: Communicato
     """The local values of the free energy, E + T log |ψ|². Collective."""
     if not temperature:
         return found.energies
+    if found.log_sizes is not None:
+        return found.energies + 2 * temperature * found.log_sizes
     with comm.together():
         return found.energies + 2 * temperature * blurred.log_psi_of(state, np.asarray(found.batch.samples)).real

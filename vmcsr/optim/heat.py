@@ -7,8 +7,8 @@ They are then lost for good. Entropy keeps them alive until their signs have tur
 import math
 from typing import NamedTuple
 
-# Chosen on the tuning problems of `python -m benchmarks suite`.
-FIRST_OVER_SCALE, HOT_PART, COOLING = 1.5, 0.5, 2.0
+# Chosen on the tuning problems of `python -m benchmarks suite`, and on the 6×6 J1-J2 model.
+OVER_HOPPING, HOT_PART, COOLING = 1.5, 0.5, 2.0
 # A shorter run could not recover from the heat. A very long one may be meant to end on convergence or on time.
 LEAST_STEPS, MOST_HOT_STEPS = 50, 400
 # About the square root of the V-score that the verdict lets pass.
@@ -39,4 +39,4 @@ def first_temperature(spread: float, hopping: float, sites: int) -> float:
     """
     if spread * math.sqrt(sites) < -TRAINED * hopping:
         return 0.0
-    return FIRST_OVER_SCALE * max(spread / math.sqrt(sites), hopping / sites)
+    return max(spread / math.sqrt(sites), OVER_HOPPING * hopping / sites)
