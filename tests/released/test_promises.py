@@ -65,6 +65,14 @@ def test_names_flags_and_keys_stay(record):
             assert old in ("required", new), name
 
 
+def test_a_new_run_may_start_from_a_stored_rbm_of_bosons(tmp_path):
+    stored = HERE / "970d7d7" / "rbm-bosons"
+    job = read_job(stored / "job.toml", [f"ansatz.init='{stored}'", "optimizer.steps=0"])
+    run_job(job, tmp_path, SERIAL, StopRequest(), progress=False)
+    saved = np.load(stored / "amplitudes.npz")
+    np.testing.assert_allclose(amplitudes(vmcsr.load(tmp_path).log_value(saved["states"])), amplitudes(saved["log_psi"]))
+
+
 def test_every_ansatz_kind_has_a_stored_folder():
     kinds = {json.loads((folder / "job.json").read_text())["ansatz"].get("kind") for folder in FOLDERS}
     assert kinds >= {"rbm", "jastrow", "mlp", "cnn", "vit", "rnn", "plaquette", "backflow", None}

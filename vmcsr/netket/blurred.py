@@ -17,8 +17,8 @@ from vmcsr.sampling.connections import Operator
 from vmcsr.sampling.local_energy import log_amplitudes, over_connections
 from vmcsr.sampling.streams import uniforms
 
-# The share of samples that move. Chosen on the tuning problems of `python -m benchmarks suite`.
-SHARE = 0.3
+# The chance to move of the sample with the most moves. About 30% of all then do.
+SHARE = 0.45
 _SEED = 0xB1_0000_0000
 _PROBES = 32
 
@@ -45,13 +45,15 @@ def blurred(state: Any, samples: np.ndarray, hamiltonian: Any, comm: Communicato
         operator = moves_of(hamiltonian, x)
         chains = np.asarray(Chains(state.sampler, comm).mine)
         numbers = uniforms(_SEED, chains, step, 1, samples.shape[1]).reshape(-1, 2)
-        found = blur.draw_neighbours(operator, x, numbers[:, 0], memory_gb)
-        return (operator, numbers[:, 1], *found), (found.couplings.sum(), len(x), found.couplings.max())
+        # No sample is likelier to move than `share`, so the moves of the others need not be listed.
+        (rows,) = np.nonzero(numbers[:, 0] < share)
+        found = blur.draw_neighbours(operator, x[rows], numbers[rows, 1], memory_gb)
+        return (operator, rows, numbers[rows, 0], *found), found.couplings.max(initial=0)
 
-    (operator, numbers, targets, couplings), shared = comm.gather_or_raise(draw)
-    totals, counts, largest = np.transpose(shared)
-    c = min(share * counts.sum() / totals.sum(), 0.9 / largest.max()) if totals.sum() > 0 else 0.0
-    moved = np.where((numbers < c * couplings)[:, None], targets, x)
+    (operator, rows, numbers, targets, couplings), largest = comm.gather_or_raise(draw)
+    c = share / max(largest) if max(largest) > 0 else 0.0
+    moved, moves = x.copy(), numbers < c * couplings
+    moved[rows[moves]] = targets[moves]
     with comm.together():
         energies, densities = blur.energies_and_densities(
             operator,

@@ -61,8 +61,8 @@ class VMC_SR(private.Driver):
     adapts unless it is given. With `average`, a run ends on the mean of its last so many parameters. With
     `converged`, it ends early once 50 steps lower the energy by less than that share of it.
 
-    `heat` is the first temperature of an entropy term that fades out in mid-run, and `blur` the share of samples
-    that are moved along H and reweighted. Both prevent collapse. With "auto" they are on under step control,
+    `heat` is the first temperature of an entropy term that fades out in mid-run, and `blur` the largest chance
+    of a sample to be moved along H and reweighted. Both prevent collapse. With "auto" they are on under step control,
     where ψ needs signs.
 
     Attributes:

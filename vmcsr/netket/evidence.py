@@ -21,7 +21,7 @@ from vmcsr.qgt.unique import first_occurrences
 from vmcsr.sampling.connections import Connections, sum_by_row
 from vmcsr.sampling.local_energy import over_connections
 
-_SHARE = 0.5
+_SHARE = 0.7
 _DRAWS, _DRAWN = 8, 32
 
 

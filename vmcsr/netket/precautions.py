@@ -17,7 +17,7 @@ from vmcsr.solve.options import checked_number
 
 
 class Precautions(NamedTuple):
-    """blur: the share of samples that move. first_temperature: a number or "auto". The rest changes with each step."""
+    """blur: the largest chance of a sample to move. first_temperature: a number or "auto". The rest changes."""
 
     blur: float
     first_temperature: Any

@@ -25,6 +25,8 @@ class Neighbours(NamedTuple):
 
 def draw_neighbours(operator: Operator, x: np.ndarray, uniforms: np.ndarray, memory_gb: float | None) -> Neighbours:
     """For the samples ``x`` (N, n_sites), from a number in [0, 1) for each."""
+    if not len(x):
+        return Neighbours(x, np.zeros(0))
 
     def draw(rows: slice, moves: Connections) -> tuple[np.ndarray, np.ndarray]:
         targets = x[rows].copy()
