@@ -38,7 +38,7 @@ def leave_the_cpu(monkeypatch):
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
         monkeypatch.setattr(pair_sums, "add_strips", fail)
         monkeypatch.setattr(rbm_tables, "sweep", fail)
-        monkeypatch.setattr(rbm_tables, "off_diagonal_sums", fail)
+        monkeypatch.setattr(rbm_tables, "move_ratios", fail)
         monkeypatch.setattr(jax.ffi, "ffi_call", fail)
         problem_of.cache_clear()
         assert not on_cpu() and thread_count() == 1

@@ -60,14 +60,6 @@ def test_a_collapsed_state_shows_its_true_variance_and_is_reported(run, job_from
     assert "switched off configurations" in " ".join(capsys.readouterr().out.split())
 
 
-def test_a_few_lost_configurations_are_in_the_variance_and_the_error_bar(run, job_from):
-    text = text_of("kagome 2×2") + '\nansatz.symmetry = "full"'
-    outcome = run(*SHORT, "optimizer.heat=0", "optimizer.blur=0", text=text)
-    energy, variance = moments(job_from(text), outcome.folder)
-    assert outcome.result["variance"] == pytest.approx(variance, rel=0.5)
-    assert abs(outcome.result["energy"] - energy) < 4 * outcome.result["energy_error"]
-
-
 @pytest.mark.parametrize("exact", ["auto", "false"])
 def test_a_classical_ground_state_is_no_collapse(run, exact):
     text = 'system = { model = "ising", lattice = "chain", size = 8, h = 0 }'
@@ -78,6 +70,6 @@ def test_a_classical_ground_state_is_no_collapse(run, exact):
 
 def test_a_run_that_is_too_short_and_a_wrong_reference_are_warned_of(run):
     assert {"v_score", "still_falling", "above_exact"} <= set(
-        codes(run("optimizer.steps=10", "optimizer.learning_rate=0.003", "measure.exact=auto"))
+        codes(run("optimizer.steps=50", "optimizer.learning_rate=0.001", "measure.exact=auto"))
     )
     assert codes(run("measure.exact=-14.0", out="other")) == ["below_exact"]

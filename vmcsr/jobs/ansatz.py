@@ -70,9 +70,9 @@ def build_model(job: Job, hilbert: Any) -> Any:
 
 
 def _rbm(
-    job: Job, hilbert: Any, symmetry: str, wave_vector: Any, spin_flip: Any, one_hot: bool = False, **settings: Any
+    job: Job, hilbert: Any, symmetry: str, wave_vector: Any, spin_flip: Any, one_hot: Any = False, **settings: Any
 ) -> nn.Module:
-    if one_hot:
+    if one_hot is True:
         if symmetry != "none" or max(hilbert.shape) > _MOST_LOCAL_STATES:
             raise InputError(
                 f'one_hot = true needs symmetry = "none" and at most {_MOST_LOCAL_STATES} states on a site. '

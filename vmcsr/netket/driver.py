@@ -136,12 +136,12 @@ class VMC_SR(private.Driver):
             checked_number("converged", converged)
         if getattr(hamiltonian, "hilbert", None) != state.hilbert:
             raise InputError(f"The Hamiltonian must be an operator on the state's Hilbert space, {state.hilbert}.")
-        hamiltonian = hamiltonian.collect()
-        if isinstance(hamiltonian, nk.operator.Squared) and not isinstance(state, nk.vqs.FullSumState):
+        if isinstance(state, nk.vqs.VariationalMixedState) and isinstance(hamiltonian, nk.operator.Squared):
             raise InputError(
-                "VMC_SR minimises the energy of a pure state. With preconditioner=vmcsr.netket.SR(...), use "
-                "netket.driver.SteadyState for a density matrix, and netket.driver.VMC for a squared operator."
+                "VMC_SR minimises an energy. For a steady state, use netket.driver.SteadyState on the Liouvillian, "
+                "with preconditioner=vmcsr.netket.SR(...)."
             )
+        hamiltonian = hamiltonian.collect()
         super().__init__(hamiltonian, optimizer, state)
         # proj_reg lifts a null direction of XX† that e has no part in, so it cannot change d.
         del proj_reg

@@ -18,10 +18,11 @@ from vmcsr.netket.measurement import on_samples
 from vmcsr.netket.movement import acceptance_of
 from vmcsr.parallel import Communicator
 from vmcsr.qgt.unique import first_occurrences
-from vmcsr.sampling.connections import Connections, sum_by_row
+from vmcsr.sampling.connections import Connections
 from vmcsr.sampling.local_energy import over_connections
 
 _SHARE = 0.7
+_MORE_IF_REPEATED, _MOST_REPEATED = 16, 2**17
 _DRAWS, _DRAWN = 8, 32
 
 
@@ -37,7 +38,12 @@ def warn_of_doubts(state: Any, hamiltonian: Any, history: Sequence[float], comm:
 
 
 def gather_evidence(
-    state: Any, hamiltonian: Any, comm: Communicator, *, hot_energy: float | None = None, most_blurred: float = math.inf
+    state: Any,
+    hamiltonian: Any,
+    comm: Communicator,
+    *,
+    hot_energy: float | None = None,
+    most_blurred: int | None = None,
 ) -> Evidence:
     """From the state's samples, of which about `most_blurred` are blurred too. H is discrete. Collective."""
     hilbert = state.hilbert
@@ -52,8 +58,7 @@ def gather_evidence(
     plain, samples = on_samples(state, hamiltonian, comm).statistics, np.asarray(state.samples)
     variance, error, is_classical = float(plain.variance), float(plain.error_of_mean), False
     if can_blur(state, hamiltonian):
-        stride = math.ceil(state.n_samples / most_blurred) or 1
-        found = blurred(state, samples[:, ::stride], hamiltonian, comm, _SHARE, 0)
+        found = blurred(state, _to_blur(state, most_blurred or state.n_samples, comm), hamiltonian, comm, _SHARE, 0)
         variance, is_classical = _variance(state, hamiltonian, found, comm), found.c == 0
         # The samples' own error bar overlooks what they overlook.
         least = math.sqrt(variance / state.n_samples)
@@ -71,6 +76,21 @@ def gather_evidence(
         acceptance_of(state, comm),
         is_classical,
     )
+
+
+def _to_blur(state: Any, count: int, comm: Communicator) -> np.ndarray:
+    """About `count` samples over all ranks, evenly spaced along the chains. Collective.
+
+    Repeats cost little. So where few samples differ, many more are blurred, which finds rarer zeros of ψ too.
+    """
+    samples, length = np.asarray(state.samples), state.chain_length
+    x = samples.reshape(-1, samples.shape[-1])
+    if getattr(state, "unique", True) and max(comm.host_gather(len(first_occurrences(x)[0]))) <= count / 4:
+        count = max(count, min(_MORE_IF_REPEATED * count, _MOST_REPEATED))
+    else:
+        count = min(count, state.n_samples)
+    taken = math.ceil(length * count / state.n_samples)
+    return samples[:, np.arange(taken) * length // taken]
 
 
 def _hot_energy(hamiltonian: Any) -> float:
@@ -108,7 +128,7 @@ def _at_zeros(state: Any, hamiltonian: Any, x: np.ndarray, c: float) -> float:
         log_psi, top = log_psi_of(state, moves.targets(x[rows])), np.full(count, -np.inf)
         np.maximum.at(top, moves.rows, log_psi.real)
         psi = np.exp(log_psi - top[moves.rows])
-        inflow = c * sum_by_row(moves.rows, abs(moves.elements) * abs(psi) ** 2, count)
-        return abs(sum_by_row(moves.rows, moves.elements * psi, count)) ** 2 / inflow
+        inflow = c * moves.total(abs(moves.elements) * abs(psi) ** 2)
+        return abs(moves.total(moves.elements * psi)) ** 2 / inflow
 
     return float(np.concatenate(over_connections(limits, moves_of(hamiltonian, x), x, None))[inverse].sum())

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vmcsr.sampling.amplitude import Amplitude
-from vmcsr.sampling.connections import Connections, Operator, sum_by_row
+from vmcsr.sampling.connections import Connections, Operator
 from vmcsr.sampling.local_energy import energies_of, over_connections, over_moves
 
 
@@ -50,10 +50,10 @@ def energies_and_densities(
     def summarise(moves: Connections, ratios: np.ndarray) -> np.ndarray:
         ratios = ratios.astype(np.result_type(ratios, float), copy=False)
         squares = (ratios * ratios.conj()).real
-        sizes, count = abs(moves.elements), len(moves.diagonal)
+        sizes = abs(moves.elements)
         # c is set by the samples before the blur, so it can be too large for a rare σ, which then never stays.
-        stay = np.maximum(1 - c * sum_by_row(moves.rows, sizes, count), 0)
-        arrive = c * sum_by_row(moves.rows, sizes * (squares if power == 2 else squares ** (power / 2)), count)
+        stay = np.maximum(1 - c * moves.total(sizes), 0)
+        arrive = c * moves.total(sizes * (squares if power == 2 else squares ** (power / 2)))
         return np.stack([energies_of(moves, ratios), stay + arrive], axis=1)
 
     energies, densities = over_moves(summarise, operator, amplitude, variables, x, **options).T

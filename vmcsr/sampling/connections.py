@@ -26,6 +26,14 @@ class Connections(NamedTuple):
         np.put_along_axis(targets, self.sites, self.values, axis=1)
         return targets
 
+    def total(self, terms: np.ndarray) -> np.ndarray:
+        """For each row, the sum over its moves of ``terms`` (M,), in double precision."""
+        sums = np.zeros(len(self.diagonal), np.result_type(terms, np.float64))
+        bounds = np.searchsorted(self.rows, np.arange(len(sums) + 1, dtype=self.rows.dtype))
+        filled = bounds[1:] > bounds[:-1]
+        sums[filled] = np.add.reduceat(terms, bounds[:-1][filled], dtype=sums.dtype)
+        return sums
+
 
 class Operator(NamedTuple):
     """An operator as the local energies see it."""
@@ -61,9 +69,6 @@ def from_padded(x: np.ndarray, targets: np.ndarray, elements: np.ndarray) -> Con
 
 
 def sum_by_row(rows: np.ndarray, terms: np.ndarray, n_rows: int) -> np.ndarray:
-    """Add up real or complex ``terms`` by their ``rows``, which do not fall, in double precision."""
-    sums = np.zeros(n_rows, np.result_type(terms, np.float64))
-    bounds = np.searchsorted(rows, np.arange(n_rows + 1, dtype=rows.dtype))
-    filled = bounds[1:] > bounds[:-1]
-    sums[filled] = np.add.reduceat(terms, bounds[:-1][filled], dtype=sums.dtype)
-    return sums
+    """Add up real or complex ``terms`` by their ``rows``, in double precision."""
+    sums = np.bincount(rows, terms.real, n_rows).astype(np.float64, copy=False)
+    return sums + 1j * np.bincount(rows, terms.imag, n_rows) if np.iscomplexobj(terms) else sums

@@ -18,7 +18,7 @@ from vmcsr.qgt.products import round_up
 from vmcsr.qgt.unique import Unique, check_unique, first_occurrences
 from vmcsr.sampling import rbm_tables
 from vmcsr.sampling.amplitude import Amplitude, FullPass, build_cache, footprint, prepare
-from vmcsr.sampling.connections import Connections, Operator, sum_by_row
+from vmcsr.sampling.connections import Connections, Operator
 from vmcsr.sampling.ratios import Ratios
 
 _DEFAULT_BUDGET_GB = 1.0
@@ -55,7 +55,7 @@ def local_energies(
 
 def energies_of(connections: Connections, ratios: np.ndarray) -> np.ndarray:
     """The local energies of a block, from ψ(σ')/ψ(σ) for each of its moves."""
-    return connections.diagonal + sum_by_row(connections.rows, connections.elements * ratios, len(connections.diagonal))
+    return connections.diagonal + connections.total(connections.elements * ratios)
 
 
 def over_moves(
