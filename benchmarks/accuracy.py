@@ -35,7 +35,7 @@ PROBLEMS = sized(
     },
     {"Heisenberg ring of 6": TOY},
 )
-ERRORS = sized((1e-4, 1e-5), (1e-1,))
+ERRORS = sized((1e-4,), (1e-1,))
 SEEDS = sized((0, 1, 2), (0,))
 SHORTEST_RUN = 25
 # NetKet's solvers, by whether they go with SPRING's momentum. Its conjugate gradients start from the last solution.

@@ -30,23 +30,17 @@ def moments(job, folder):
     return energy, np.linalg.norm(h_psi - energy * psi) ** 2
 
 
-@pytest.mark.parametrize(
-    ("name", "exact", "tolerance"),
-    [
-        ("ring of 7", -11.420717, 1e-4),
-        ("triangular 3×4", -27.7232, 0.04),
-        ("kagome 2×3", -32.1931, 0.04),
-        ("bosons on a ring of 8, U = 4", -7.450, 0.01),
-        ("spin-1 ring of 8", -11.337, 0.02),
-        ("Kitaev 2×2", -6.9282, 0.02),
-    ],
-)
-def test_it_ends_near_the_exact_energy_and_is_judged_rightly(run, name, exact, tolerance):
+def assert_near_and_judged_rightly(run, name, exact, tolerance):
     outcome = run(*SHORT, text=text_of(name))
     error = 1 - outcome.result["energy"] / exact
     assert abs(error) < tolerance
     assert bool(codes(outcome)) == (error > 0.02) or 0.002 < error < 0.02
     assert read_log(outcome.folder)[-1].get("heat", 0) == 0
+
+
+def test_an_odd_ring_ends_in_its_ground_state(run):
+    """tests/manual/check_problems.py has the larger ones."""
+    assert_near_and_judged_rightly(run, "ring of 7", -11.420717, 1e-4)
 
 
 def test_a_collapsed_state_shows_its_true_variance_and_is_reported(run, job_from, capsys):
