@@ -22,7 +22,7 @@ from vmcsr.sampling.connections import Connections
 from vmcsr.sampling.local_energy import over_connections
 
 _SHARE = 0.7
-_MORE_IF_REPEATED, _MOST_REPEATED = 16, 2**17
+_MORE_IF_REPEATED, _MOST_ENTRIES = 16, 2**21  # samples times sites
 _DRAWS, _DRAWN = 8, 32
 
 
@@ -84,11 +84,9 @@ def _to_blur(state: Any, count: int, comm: Communicator) -> np.ndarray:
     Repeats cost little. So where few samples differ, many more are blurred, which finds rarer zeros of ψ too.
     """
     samples, length = np.asarray(state.samples), state.chain_length
-    x = samples.reshape(-1, samples.shape[-1])
+    x, count = samples.reshape(-1, samples.shape[-1]), min(count, state.n_samples)
     if getattr(state, "unique", True) and max(comm.host_gather(len(first_occurrences(x)[0]))) <= count / 4:
-        count = max(count, min(_MORE_IF_REPEATED * count, _MOST_REPEATED))
-    else:
-        count = min(count, state.n_samples)
+        count = max(count, min(_MORE_IF_REPEATED * count, _MOST_ENTRIES // x.shape[1]))
     taken = math.ceil(length * count / state.n_samples)
     return samples[:, np.arange(taken) * length // taken]
 
