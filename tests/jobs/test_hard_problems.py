@@ -67,3 +67,14 @@ def test_a_run_that_is_too_short_and_a_wrong_reference_are_warned_of(run):
         codes(run("optimizer.steps=50", "optimizer.learning_rate=0.001", "measure.exact=auto"))
     )
     assert codes(run("measure.exact=-14.0", out="other")) == ["below_exact"]
+
+
+def test_an_rbm_has_an_input_for_each_state_of_unlike_sites(run):
+    folder = run("sampling.samples=256", "optimizer.steps=0", text=text_of("Dicke, 3 atoms")).folder
+    state = vmcsr.load(folder)
+    x, weights = np.asarray(state.hilbert.all_states()), state.parameters
+    u = np.concatenate([(x[:, [0]] == np.arange(5)) - 1 / 5, *((x[:, [i]] == [1, -1]) - 1 / 2 for i in (1, 2, 3))], 1)
+    angles = u @ weights["Dense_0"]["kernel"] + weights["Dense_0"]["bias"]
+    np.testing.assert_allclose(
+        state.log_value(x), np.log(np.cosh(angles)).sum(1) + u @ weights["visible_bias"], atol=1e-12
+    )

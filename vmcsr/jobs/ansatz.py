@@ -50,7 +50,7 @@ def with_one_hot(job: Job, hilbert: Any) -> Job:
         return job
     if job["ansatz"]["init"] and (other := RunFolder(Path(job["ansatz"]["init"]))).job_file.is_file():
         return job.with_inputs(other.read_job())
-    return job.with_ansatz(one_hot=2 < max(hilbert.shape) <= _MOST_LOCAL_STATES)
+    return job.with_ansatz(one_hot=bool(2 < max(hilbert.shape) <= _MOST_LOCAL_STATES))
 
 
 def build_model(job: Job, hilbert: Any) -> Any:
