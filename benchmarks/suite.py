@@ -2,13 +2,12 @@
 
 The jobs are not told the exact energy, so their warnings are those that a large system would get too. A run's
 error is that of its final state, summed over all configurations, against the lowest energy of the whole space.
-Runs are kept in benchmarks/cache/suite/, and several processes may share the work.
+Runs are kept in benchmarks/cache/suite/, and one that has stopped goes on.
 """
 
 from benchmarks.small_jobs import SmallJob
 
 # isort: split
-import contextlib
 import json
 import sys
 from typing import Any, NamedTuple
@@ -52,10 +51,6 @@ def run(name: str, job: SmallJob, seed: int) -> Run:
 def main(*_: Any) -> None:
     use_compilation_cache(prune=False)
     jobs = {name: SmallJob(system, "", 4096, 128) for name, system in PROBLEMS.items()}
-    for name, job in jobs.items():
-        with contextlib.suppress(vmcsr.InputError):  # Another process is at it. Any other cause shows below.
-            for seed in range(SEEDS[name]):
-                run(name, job, seed)
     runs = {name: [run(name, job, seed) for seed in range(SEEDS[name])] for name, job in jobs.items()}
     rows = [[name, "held out" * (name in HELD_OUT), "; ".join(map(str, found))] for name, found in runs.items()]
     table("The relative error and the warnings of each seed.", ["problem", "", "runs"], rows)
