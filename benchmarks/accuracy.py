@@ -39,7 +39,8 @@ ERRORS = sized((1e-4,), (1e-1,))
 SEEDS = sized((0, 1, 2), (0,))
 SHORTEST_RUN = 25
 # NetKet's solvers, by whether they go with SPRING's momentum. Its conjugate gradients start from the last solution.
-KINDS = {True: ["VMC_SR", "VMC_SR, on the fly"], False: ["QGTJacobianDense", "QGTOnTheFly"]}
+# With far more samples than parameters, minSR is no rival.
+KINDS = {True: ["VMC_SR"], False: ["QGTJacobianDense", "QGTOnTheFly"]}
 
 Peer = tuple[str, Settings]
 Arrival = tuple[bool, float, int]  # whether it failed to arrive, its seconds and its steps
@@ -59,7 +60,7 @@ def netket_driver(job: SmallJob, seed: int, kind: str, settings: Settings) -> An
     )
     optimizer, shift = optimizer_of(settings), settings.shift
     if settings.spring:
-        options = {"diag_shift": shift, "momentum": settings.momentum or None, "on_the_fly": kind != "VMC_SR"}
+        options = {"diag_shift": shift, "momentum": settings.momentum or None}
         with contextlib.redirect_stdout(io.StringIO()):
             return nk.driver.VMC_SR(hamiltonian, optimizer, variational_state=state, **options)
     holomorphic = jax.numpy.iscomplexobj(jax.tree.leaves(state.parameters)[0]) or None
