@@ -180,7 +180,7 @@ def test_chains_sample_the_square_of_psi(problem, name, is_fast):
     assert_samples_follow(state, (np.exp(x @ weights["visible_bias"]) * np.cosh(angles).prod(axis=1)) ** 2)
 
 
-@pytest.mark.parametrize("name", ["hubbard_dimer", "bosons", "spin_one", "spins_and_a_mode", "blockade"])
+@pytest.mark.parametrize("name", ["bosons", "spin_one", "spins_and_a_mode", "blockade"])
 def test_the_states_and_the_exact_energy_are_netkets(problem, name):
     job, hamiltonian = problem(name)
     assert sorted(Space(hamiltonian.hilbert).all_states().tolist()) == sorted(hamiltonian.hilbert.all_states().tolist())

@@ -1,9 +1,10 @@
-"""Whole jobs on problems that make plain SR collapse or stall: pytest tests/manual/check_problems.py"""
+"""Whole jobs that take too long for the quick tests: pytest tests/manual/check_problems.py"""
 
 import pytest
 
 from tests.jobs.conftest import job_from, run  # noqa: F401
 from tests.jobs.test_hard_problems import assert_near_and_judged_rightly
+from tests.released.test_promises import FOLDERS, QUICK, assert_goes_on, name_of
 
 
 @pytest.mark.parametrize(
@@ -18,3 +19,8 @@ from tests.jobs.test_hard_problems import assert_near_and_judged_rightly
 )
 def test_it_ends_near_the_exact_energy_and_is_judged_rightly(run, name, exact, tolerance):  # noqa: F811
     assert_near_and_judged_rightly(run, name, exact, tolerance)
+
+
+@pytest.mark.parametrize("stored", [folder for folder in FOLDERS if folder not in QUICK], ids=name_of)
+def test_a_stored_folder_goes_on(stored, tmp_path):
+    assert_goes_on(stored, tmp_path)

@@ -76,10 +76,10 @@ def test_the_variance_counts_what_the_samples_cannot_see(depth):
 
 
 def test_a_few_lost_configurations_are_in_the_variance_and_the_error_bar():
-    space, graph = nk.hilbert.Spin(0.5, 10, total_sz=0), nk.graph.Chain(10)
+    space, graph = nk.hilbert.Spin(0.5, 8, total_sz=0), nk.graph.Chain(8)
     ring = nk.operator.Heisenberg(space, graph, sign_rule=True)
     ground = abs(np.linalg.eigh(ring.to_dense())[1][:, 0])
-    # The ten with two domain walls.
+    # The eight with two domain walls.
     table = np.log(ground) - 20 * (ground < 1.01 * ground.min())
 
     class Table(nn.Module):
@@ -87,11 +87,11 @@ def test_a_few_lost_configurations_are_in_the_variance_and_the_error_bar():
         def __call__(self, x):
             return self.param("table", lambda _: jnp.asarray(table))[space.states_to_numbers(x)]
 
-    state = make_state(Table(), nk.sampler.MetropolisExchange(space, graph=graph, n_chains=128), n_samples=32768)
+    state = make_state(Table(), nk.sampler.MetropolisExchange(space, graph=graph, n_chains=128), n_samples=16384)
     state.unique, state.n_discard_per_chain = "auto", 50
     found, (energy, variance) = gather_evidence(state, ring, SERIAL), exact_moments(state, ring)
     assert found.seen_variance < variance / 10
-    assert found.variance == pytest.approx(variance, rel=0.6)
+    assert found.variance == pytest.approx(variance, rel=0.3)
     assert abs(found.energy - energy) < 3 * found.error
 
 

@@ -18,7 +18,12 @@ from vmcsr.parallel import SERIAL
 
 HERE = Path(__file__).parent
 FOLDERS = sorted(path.parent for path in HERE.glob("*/*/job.json"))
+QUICK = [folder for folder in FOLDERS if folder.name in ("rbm", "rbm-complex", "rbm-bosons", "rbm-tiny-bond", "python")]
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+
+
+def name_of(folder):
+    return f"{folder.parent.name}-{folder.name}"
 
 
 def breaks_calls(old, new):
@@ -83,10 +88,10 @@ def amplitudes(log_psi):
     return np.exp(log_psi - log_psi.real.max())
 
 
-@pytest.mark.parametrize("stored", FOLDERS, ids=lambda path: f"{path.parent.name}-{path.name}")
-def test_a_stored_folder_opens_as_the_same_state_and_goes_on(stored, tmp_path, capsys):
+@pytest.mark.parametrize("stored", FOLDERS, ids=name_of)
+def test_a_stored_folder_opens_as_the_same_state(stored, tmp_path, capsys):
     folder = shutil.copytree(stored, tmp_path / "run")
-    log, result, saved = read_log(folder), read_result(folder), np.load(folder / "amplitudes.npz")
+    saved = np.load(folder / "amplitudes.npz")
     found = vmcsr.load(folder).log_value(saved["states"])
     tolerance = 1e-5 if "float32" in (folder / "job.toml").read_text() else 1e-11
     np.testing.assert_allclose(amplitudes(found), amplitudes(saved["log_psi"]), rtol=0, atol=tolerance)
@@ -94,6 +99,16 @@ def test_a_stored_folder_opens_as_the_same_state_and_goes_on(stored, tmp_path, c
     assert main(["report", str(folder)]) == 0
     assert "finished, 4 of 4 steps" in capsys.readouterr().out
 
+
+@pytest.mark.parametrize("stored", QUICK, ids=name_of)
+def test_a_stored_folder_goes_on(stored, tmp_path):
+    """tests/manual/check_problems.py has the others, which take long to compile."""
+    assert_goes_on(stored, tmp_path)
+
+
+def assert_goes_on(stored, tmp_path):
+    folder = shutil.copytree(stored, tmp_path / "run")
+    log, result, saved = read_log(folder), read_result(folder), np.load(folder / "amplitudes.npz")
     run_job(read_job(folder / "job.toml", ["optimizer.steps=6"]), folder, SERIAL, StopRequest(), progress=False)
     assert read_log(folder)[:4] == log
     assert [line["step"] for line in read_log(folder)] == list(range(6))
