@@ -92,7 +92,7 @@ def _of_the_course(found: Evidence, history: np.ndarray) -> Iterator[tuple[str, 
     noise = float(np.std(np.diff(history[-2 * fifth :]))) / math.sqrt(2)
     fall = before.mean() - last.mean()
     is_stuck = history[0] - last.mean() <= 2 * noise and not found.score <= LARGE_SCORE
-    if is_stuck or found.energy - found.hot_energy > found.gain / 2 > 0:
+    if is_stuck or found.energy > found.hot_energy:
         yield (
             "never_fell",
             f"The optimisation failed: the energy went from {history[0]:.6g} to {found.energy:.6g}, and random "

@@ -8,7 +8,7 @@ import scipy.sparse
 
 from vmcsr.errors import InputError
 from vmcsr.jobs.space import N_PROBES, Space
-from vmcsr.netket.fast.operators import from_get_conn, tabulated
+from vmcsr.netket.fast.operators import moves_of
 from vmcsr.sampling.connections import sum_by_row
 
 _BYTES_AT_ONCE = 2**27
@@ -41,7 +41,7 @@ def elements_of(operator: Any, space: Space, x: np.ndarray) -> Elements:
 
 def in_blocks(operator: Any, space: Space, x: np.ndarray) -> Iterator[tuple[int, Elements]]:
     """The first row of each block of x, and the block's elements."""
-    connect, _, most, size, fixed_shape = tabulated(operator) or from_get_conn(operator, x)
+    connect, _, most, size, fixed_shape = moves_of(operator, x)
     wanted = N_PROBES if fixed_shape and len(x) <= _ROWS_AT_ONCE else _ROWS_AT_ONCE
     at_once = int(np.clip(_BYTES_AT_ONCE // max(most * size, 1), 1, wanted))
     for start in range(0, len(x), at_once):

@@ -8,19 +8,18 @@ import numpy as np
 from vmcsr.netket import estimators, private
 from vmcsr.netket.chains import Chains
 from vmcsr.netket.fast.models import amplitude_of
-from vmcsr.netket.fast.operators import from_get_conn, tabulated
+from vmcsr.netket.fast.operators import moves_of
+from vmcsr.netket.fingerprint import probes_of
 from vmcsr.parallel import Communicator
 from vmcsr.qgt.unique import first_occurrences
 from vmcsr.sampling import blur
 from vmcsr.sampling.amplitude import FullPass
-from vmcsr.sampling.connections import Operator
 from vmcsr.sampling.local_energy import log_amplitudes, over_connections
 from vmcsr.sampling.streams import uniforms
 
 # The chance to move of the sample with the most moves. About 30% of all then do.
 SHARE = 0.45
 _SEED = 0xB1_0000_0000
-_PROBES = 32
 
 
 class Blurred(NamedTuple):
@@ -70,10 +69,6 @@ def blurred(state: Any, samples: np.ndarray, hamiltonian: Any, comm: Communicato
     return Blurred(moved.reshape(samples.shape), energies.reshape(shape), densities.reshape(shape), c)
 
 
-def moves_of(hamiltonian: Any, x: np.ndarray) -> Operator:
-    return tabulated(hamiltonian) or from_get_conn(hamiltonian, x)
-
-
 def log_psi_of(state: Any, x: np.ndarray) -> np.ndarray:
     """For rows (N, n_sites), of which repeated ones are evaluated once."""
     index, inverse = first_occurrences(x)
@@ -85,7 +80,7 @@ def log_psi_of(state: Any, x: np.ndarray) -> np.ndarray:
 
 def needs_signs(state: Any, hamiltonian: Any) -> bool:
     """Whether ψ can change sign, and H has an off-diagonal element that is not negative. The same on all ranks."""
-    x = np.asarray(state.hilbert.random_state(jax.random.key(0), _PROBES))
+    x = probes_of(state.hilbert)
     if not np.iscomplexobj(jax.eval_shape(private.apply_function(state), state.variables, x)):
         return False
     found = over_connections(lambda _, moves: moves.elements, moves_of(hamiltonian, x), x, None)

@@ -13,7 +13,8 @@ import numpy as np
 from vmcsr.diagnostics.verdict import Evidence, verdict
 from vmcsr.errors import VmcsrWarning
 from vmcsr.netket import fast, reweighting
-from vmcsr.netket.blurred import Blurred, blurred, can_blur, diagonal, log_psi_of, moves_of
+from vmcsr.netket.blurred import Blurred, blurred, can_blur, diagonal, log_psi_of
+from vmcsr.netket.fast.operators import moves_of
 from vmcsr.netket.measurement import on_samples
 from vmcsr.netket.movement import acceptance_of
 from vmcsr.parallel import Communicator

@@ -47,7 +47,7 @@ def local_energies(
         raise InputError(f"There is no fast path for {type(operator).__name__}. Use NetKet's local estimators.")
     samples = checked_configurations(operator.hilbert, samples)
     return local_energy.local_energies(
-        tabulated(operator) or from_get_conn(operator, samples),
+        moves_of(operator, samples),
         amplitude_of(model, operator.hilbert),
         variables,
         samples,
@@ -55,6 +55,11 @@ def local_energies(
         chunk_size=chunk_size,
         unique=unique,
     )
+
+
+def moves_of(operator: Any, samples: np.ndarray) -> Operator:
+    """From a table of its terms where there is one."""
+    return tabulated(operator) or from_get_conn(operator, samples)
 
 
 def from_get_conn(operator: Any, samples: np.ndarray) -> Operator:
