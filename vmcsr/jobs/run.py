@@ -162,7 +162,7 @@ def _finish(job: Job, folder: RunFolder, driver: Any, hamiltonian: Any, comm: Co
             result |= {"steps": driver.step_count, "ranks": comm.size, "format": FORMAT}
             leaves = flatten_dict(driver.state.variables)
             arrays: dict[str, Any] = {"/".join(map(str, path)): np.asarray(leaf) for path, leaf in leaves.items()}
-            np.savez(buffer := io.BytesIO(), format=FORMAT, **arrays)
+            np.savez(buffer := io.BytesIO(), allow_pickle=False, format=FORMAT, **arrays)
             write_durably(folder.parameters_file, buffer.getvalue())
             write_durably(folder.result_file, to_json(result, indent=1))
             folder.outdated_file.unlink(missing_ok=True)
