@@ -25,10 +25,11 @@ from benchmarks.scale import CACHE, TRAINING_STEPS, sized
 from benchmarks.tables import figure, table
 from benchmarks.workers import timed
 from benchmarks.workloads import DIAG_SHIFT, WORKLOADS, ising
+from vmcsr.backend.device import Device
 from vmcsr.netket import private
-from vmcsr.qgt.plan import trace_model
+from vmcsr.qgt.structure.plan import trace_model
 from vmcsr.solve.choice import SKETCH_SERVES
-from vmcsr.solve.cost import Problem, budget_bytes
+from vmcsr.solve.cost import Problem
 
 GRID = {
     "small": (512, 4096, 40960),
@@ -99,9 +100,9 @@ def _row(name: str, n_samples: int, peak: float) -> list[str]:
     for method, contender in CONTENDERS:
         solver, _, preconditioner = contender.partition("+")
         plan = model.plan(infos[-1].mode, factored=method == "factored")
-        problem = Problem(plan, (n_samples,), method != "matrix_free", False)
+        problem = Problem(plan, (n_samples,), method != "matrix_free", False, Device.here())
         needed = iterations.get(contender, 1) if solver == "cg" else 1
-        if problem.bytes(solver) > budget_bytes(None) or problem.flops(solver, needed) / peak > auto:
+        if problem.bytes(solver) > problem.device.solve_bytes or problem.flops(solver, needed) / peak > auto:
             continue
         options = {"method": method, "solver": solver, "preconditioner": preconditioner or "none"}
         if contender in iterations:

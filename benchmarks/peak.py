@@ -16,8 +16,9 @@ from benchmarks.ours import driver_for
 from benchmarks.scale import sized
 from benchmarks.tables import table
 from benchmarks.workloads import CHAINS, DISCARD, WORKLOADS
+from vmcsr.backend.device import Device
 from vmcsr.netket import private
-from vmcsr.qgt.plan import trace_model
+from vmcsr.qgt.structure.plan import trace_model
 from vmcsr.solve.cost import Problem
 
 # For one ψ(σ')/ψ(σ). An RBM multiplies once per changed site, adds, and multiplies, for each hidden unit.
@@ -55,7 +56,7 @@ def print_shares(measured: dict[str, tuple[dict[str, float], list[Any]]]) -> Non
         shares = [count * FLOPS_PER_RATIO[name] / seconds[phase] / double for phase, count in ratios.items()]
 
         model = trace_model(private.apply_function(state), state.parameters, {}, samples[0])
-        problem = Problem(model.plan(infos[-1].mode, factored=True), (workload.samples,), True, False)
+        problem = Problem(model.plan(infos[-1].mode, factored=True), (workload.samples,), True, False, Device.here())
         flops = problem.flops(infos[-1].solver, math.ceil(median(info.iterations for info in infos)))
         rows.append([f"`{name}`", *(f"{share:.0%}" for share in [*shares, flops / seconds["solve"] / single])])
     table(

@@ -77,8 +77,8 @@ def _time_netket(name: str, rounds: str, configuration: str, port: str, index: s
     from benchmarks.peer_netket import preconditioner, sr_driver
     from benchmarks.scale import CACHE
     from benchmarks.workloads import WORKLOADS
-    from vmcsr.netket.leaves import from_arrays
-    from vmcsr.netket.store import read_checkpoint
+    from vmcsr.storage.checkpoints import read_checkpoint
+    from vmcsr.storage.leaves import from_arrays
 
     workload, best = WORKLOADS[name](), json.loads(configuration)
     state = workload.state(nk.vqs.MCState, chunk_size=best["chunk_size"])

@@ -16,7 +16,7 @@ import vmcsr
 from benchmarks.problems import HELD_OUT, TUNING
 from benchmarks.scale import CACHE, sized
 from benchmarks.tables import table
-from vmcsr.jobs.cache import use_compilation_cache
+from vmcsr.backend.compilation import use_compilation_cache
 from vmcsr.jobs.run import run_job
 from vmcsr.jobs.stopping import StopRequest
 from vmcsr.parallel import SERIAL

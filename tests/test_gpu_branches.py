@@ -8,16 +8,15 @@ import pytest
 
 import vmcsr
 from tests import reference as ref
-from tests.netket.fast.cases import MODELS, RING, N, log_psi, random_variables, reference_energies
+from tests.netket.adapters.cases import MODELS, RING, N, log_psi, random_variables, reference_energies
+from vmcsr.backend.device import Device
+from vmcsr.backend.kernels import KERNELS
 from vmcsr.models import CNN
-from vmcsr.netket import fast
-from vmcsr.qgt import pair_sums
+from vmcsr.netket import adapters
 from vmcsr.qgt.fused import can_fuse
-from vmcsr.qgt.kernels import on_cpu, thread_count
 from vmcsr.qgt.moments import has_pairs
-from vmcsr.sampling import local_energy, rbm_tables
+from vmcsr.sampling import local_energy
 from vmcsr.sampling.amplitude import FullPass
-from vmcsr.solve.cost import problem_of
 from vmcsr.solve.tensor import system_of
 
 SPINS = nk.hilbert.Spin(0.5, N)
@@ -36,15 +35,12 @@ def leave_the_cpu(monkeypatch):
 
     def leave():
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-        monkeypatch.setattr(pair_sums, "add_strips", fail)
-        monkeypatch.setattr(rbm_tables, "sweep", fail)
-        monkeypatch.setattr(rbm_tables, "move_ratios", fail)
+        for name in ("cnn", "fused", "pair_sums", "rbm", "rbm_sweeps"):
+            monkeypatch.setattr(KERNELS[name], "proven", fail)
         monkeypatch.setattr(jax.ffi, "ffi_call", fail)
-        problem_of.cache_clear()
-        assert not on_cpu() and thread_count() == 1
+        assert not Device.here().is_cpu and Device.here().threads == 1
 
-    yield leave
-    problem_of.cache_clear()
+    return leave
 
 
 @pytest.mark.parametrize("model", [MODELS["rbm"], MODELS["projected"], Convolution()], ids=lambda m: type(m).__name__)
@@ -54,19 +50,19 @@ def test_local_energies_equal_the_definition(leave_the_cpu, model):
     x = np.asarray(nk.hilbert.Spin(0.5, N, total_sz=1).all_states())
     tabulated = nk.operator.Heisenberg(SPINS, RING)
     listed = nk.operator.PauliStringsJax(SPINS, ["XYZIII", "IIIZZI"], [1, 0.5])
-    for operator, options in ((tabulated, {}), (listed, {"chunk_size": 7})):
+    for operator, device in ((tabulated, None), (listed, Device.here(chunk_size=7))):
         expected = reference_energies(operator, model, variables, x)
-        np.testing.assert_allclose(fast.local_energies(operator, model, variables, x, **options), expected, atol=1e-10)
+        np.testing.assert_allclose(adapters.local_energies(operator, model, variables, x, device), expected, atol=1e-10)
 
 
 def test_the_cnn_takes_its_ratios_in_jax(leave_the_cpu):
     leave_the_cpu()
     model, hilbert = CNN(extent=(26,), channels=2, depth=2), nk.hilbert.Spin(0.5, 26)
-    assert not model.ratios(26, (-1.0, 1.0)).native
+    assert not model.ratios(26, (-1.0, 1.0)).cpu
     operator, x = nk.operator.IsingJax(hilbert, nk.graph.Chain(26), h=0.7), ref.spins(5, 26).astype(np.int8)
     variables = random_variables(model, 26)
     expected = reference_energies(operator, model, variables, x)
-    np.testing.assert_allclose(fast.local_energies(operator, model, variables, x), expected, atol=1e-10)
+    np.testing.assert_allclose(adapters.local_energies(operator, model, variables, x), expected, atol=1e-10)
 
 
 def test_chunks_are_larger_than_on_a_cpu_and_follow_the_work_and_the_budget(leave_the_cpu, monkeypatch):
@@ -80,12 +76,12 @@ def test_chunks_are_larger_than_on_a_cpu_and_follow_the_work_and_the_budget(leav
     monkeypatch.setattr(local_energy, "build_cache", watched)
     model, x = MODELS["network"], ref.spins(5000).astype(np.int8)
     variables, operator = random_variables(model), nk.operator.IsingJax(SPINS, RING, h=1.0)
-    logs = local_energy.log_amplitudes(FullPass(model.apply), variables, x, None, None)
+    logs = local_energy.log_amplitudes(FullPass(model.apply), variables, x, Device.here())
     np.testing.assert_allclose(logs, log_psi(model, variables, x), atol=1e-12)
 
     def largest_chunk(samples, **options):
         sizes.clear()
-        found = fast.local_energies(operator, model, variables, samples, unique=False, **options)
+        found = adapters.local_energies(operator, model, variables, samples, Device.here(**options), unique=False)
         np.testing.assert_allclose(found, reference_energies(operator, model, variables, samples), atol=1e-10)
         return max(sizes)
 
@@ -96,10 +92,18 @@ def test_chunks_are_larger_than_on_a_cpu_and_follow_the_work_and_the_budget(leav
 
 def test_chains_take_the_paths_that_they_take_on_a_cpu(leave_the_cpu):
     sampler, model, chains = nk.sampler.MetropolisLocal(SPINS), MODELS["rbm"], np.arange(9)
-    arguments = (sampler, model, random_variables(model), fast.initial_configurations(sampler, chains, 1), chains, 7, 0)
-    by_kernel = fast.advance_chains(*arguments, chain_length=12)
+    arguments = (
+        sampler,
+        model,
+        random_variables(model),
+        adapters.initial_configurations(sampler, chains, 1),
+        chains,
+        7,
+        0,
+    )
+    by_kernel = adapters.advance_chains(*arguments, chain_length=12)
     leave_the_cpu()
-    in_jax = fast.advance_chains(*arguments, chain_length=12)
+    in_jax = adapters.advance_chains(*arguments, chain_length=12)
     assert in_jax.accepted.all()
     np.testing.assert_array_equal(in_jax.samples, by_kernel.samples)
 
@@ -116,8 +120,9 @@ def test_solves_that_have_kernels_on_a_cpu_equal_the_formula(leave_the_cpu):
 
     S = vmcsr.geometric_tensor(model.apply, params, samples, diag_shift=1e-3)
     jacobian = system_of(S).jacobian
-    assert can_fuse(jacobian.plan, len(samples)) and has_pairs(jacobian.blocks)
+    assert can_fuse(jacobian.plan, len(samples), jacobian.device) and has_pairs(jacobian.blocks)
     leave_the_cpu()
+    S = vmcsr.geometric_tensor(model.apply, params, samples, diag_shift=1e-3)
     for solver in ("cg", "cholesky", "auto"):
         x, info = S.solve(S.force(energies), solver=solver, tol=1e-10)
         assert info.converged and not info.fallbacks

@@ -9,17 +9,27 @@ ORDER = [
     "__main__",
     "cli",
     "jobs",
+    "measure",
     "netket",
     "diagnostics",
     "models",
+    "physics",
     "sampling",
     "optim",
     "solve",
     "qgt",
+    "storage",
+    "backend",
     "parallel",
+    "schema",
+    "lazy",
     "errors",
 ]
-ONLY_IN = {"netket": {"jobs", "netket"}, "mpi4py": {"parallel"}, "mpi4jax": {"parallel"}}
+ONLY_IN = {
+    "netket": {"jobs", "measure", "netket", "models", "physics"},
+    "mpi4py": {"parallel"},
+    "mpi4jax": {"parallel"},
+}
 
 
 def imports():
@@ -34,12 +44,23 @@ def imports():
 
 def test_imports_point_down():
     found = list(imports())
-    assert {layer for _, layer, _ in found} == set(ORDER) - {"errors"}
+    assert {layer for _, layer, _ in found} <= set(ORDER)
     for path, layer, name in found:
         package, *rest = name.split(".")
         if package == "vmcsr" and rest:
             assert ORDER.index(rest[0]) >= ORDER.index(layer), f"{path} imports {name}"
         assert layer in ONLY_IN.get(package, {layer}), f"{path} imports {name}"
+
+
+def test_numba_and_llvm_stay_in_the_cpu_back_end_which_only_a_device_loads():
+    cpu = ROOT / "vmcsr" / "backend" / "cpu"
+    users = {path for path, _, name in imports() if re.match(r"(numba|llvmlite|vmcsr\.backend\.cpu)\b", name)}
+    assert users and all(cpu in path.parents for path in users)
+
+
+def test_one_file_has_a_thread_pool_and_one_walks_jaxprs():
+    for pattern, file in (r"ThreadPoolExecutor|pthread_create|prange", "threads.py"), (r"\.eqns\b", "program.py"):
+        assert {path.name for path in (ROOT / "vmcsr").rglob("*.py") if re.search(pattern, path.read_text())} == {file}
 
 
 def test_private_modules_of_others_are_imported_in_one_file():
@@ -51,4 +72,4 @@ def test_one_file_keeps_kernels_on_disk():
     """numba's own `cache=True` would run old code after a helper changes."""
     own_cache = re.compile(r"\bcache=True|enable_caching|numba\.core.*\b(caching|ccallback|compiler)\b")
     files = {path.name for path in (ROOT / "vmcsr").rglob("*.py") if own_cache.search(path.read_text())}
-    assert files == {"kernel_cache.py"}
+    assert files == {"cache.py"}

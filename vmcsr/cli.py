@@ -47,7 +47,7 @@ def _run(arguments: argparse.Namespace) -> int:
     comm = console.join_ranks()
     stop.listen()
     with console.importing():
-        from vmcsr.jobs.cache import use_compilation_cache
+        from vmcsr.backend.compilation import use_compilation_cache
 
         use_compilation_cache(prune=comm.rank == 0)
         from vmcsr.jobs.profile import Profile

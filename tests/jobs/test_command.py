@@ -83,7 +83,7 @@ def test_bad_input_on_one_rank_ends_all_with_one_message(tmp_path):
 
 def test_a_restart_compiles_nothing_and_a_torn_cache_entry_heals(tmp_path):
     script = (
-        "from vmcsr.jobs.cache import use_compilation_cache; use_compilation_cache(prune=True)\n"
+        "from vmcsr.backend.compilation import use_compilation_cache; use_compilation_cache(prune=True)\n"
         "import jax, numpy; print(jax.jit(lambda x: x @ x)(numpy.arange(3.0)))"
     )
     env = {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "1", "JAX_ENABLE_COMPILATION_CACHE": "1"}

@@ -8,17 +8,17 @@ import pytest
 import vmcsr
 import vmcsr.netket as vnk
 from tests.jobs.running import SMALL_JOB, read_result
+from vmcsr.backend.device import Device
 from vmcsr.errors import InputError, VmcsrWarning
 from vmcsr.jobs import driver
 from vmcsr.jobs.check import check_job
 from vmcsr.jobs.console import describe_result
 from vmcsr.jobs.exact import diagonalise
 from vmcsr.jobs.hermitian import check_hermitian
-from vmcsr.jobs.moves import choose_moves
-from vmcsr.jobs.space import Space
-from vmcsr.jobs.system import build_hamiltonian, build_sampler
-from vmcsr.netket import fast
-from vmcsr.netket.fast.models import amplitude_of
+from vmcsr.jobs.system import build_hamiltonian, build_sampler, moves_for
+from vmcsr.netket import adapters
+from vmcsr.netket.adapters.models import amplitude_of
+from vmcsr.netket.adapters.spaces import NetKetSpace
 from vmcsr.parallel import SERIAL
 from vmcsr.sampling.metropolis import Metropolis, advance
 
@@ -171,8 +171,8 @@ def test_chains_sample_the_square_of_psi(problem, name, is_fast):
     job, hamiltonian = problem(name, "sampling.samples=4096", "sampling.chains=4096")
     model = nk.models.RBM(alpha=1, kernel_init=jax.nn.initializers.normal(0.15))
     sampler = build_sampler(job, hamiltonian, model)
-    assert fast.can_sample(sampler) == is_fast
-    assert choose_moves(job, hamiltonian).doubt is None
+    assert adapters.can_sample(sampler) == is_fast
+    assert moves_for(job, hamiltonian).doubt is None
     assert check_hermitian(hamiltonian).status == "passed"
     state = vnk.MCState(sampler, model, n_samples=4096, seed=1, comm=SERIAL)
     x, weights = np.asarray(state.hilbert.all_states(), float), jax.device_get(state.parameters)
@@ -183,7 +183,9 @@ def test_chains_sample_the_square_of_psi(problem, name, is_fast):
 @pytest.mark.parametrize("name", ["bosons", "spin_one", "spins_and_a_mode", "blockade"])
 def test_the_states_and_the_exact_energy_are_netkets(problem, name):
     job, hamiltonian = problem(name)
-    assert sorted(Space(hamiltonian.hilbert).all_states().tolist()) == sorted(hamiltonian.hilbert.all_states().tolist())
+    assert sorted(NetKetSpace(hamiltonian.hilbert).all_states().tolist()) == sorted(
+        hamiltonian.hilbert.all_states().tolist()
+    )
     exact = np.linalg.eigvalsh(hamiltonian.to_sparse().toarray())[0]
     assert diagonalise(job, hamiltonian).ground.energy == pytest.approx(exact)
 
@@ -207,9 +209,9 @@ def test_the_kernel_follows_the_paths_of_jax(problem, name):
     if name == "projected":
         model = vmcsr.models.SymmetricRBM([np.roll(np.arange(6), k) for k in range(6)], init_scale=0.3)
     start = np.asarray(hilbert.random_state(jax.random.key(0), 8))
-    metropolis = Metropolis(jax.device_get(choose_moves(job, hamiltonian).rule.shift), 12, 1.5)
+    metropolis = Metropolis(jax.device_get(moves_for(job, hamiltonian).rule.move), 12, 1.5)
     arguments = metropolis, amplitude_of(model, hilbert), model.init(jax.random.key(1), start), start, np.arange(8)
-    paths = [advance(*arguments, 3, 0, chain_length=40, kernels=kernels) for kernels in (True, False)]
+    paths = [advance(*arguments, 3, 0, chain_length=40, device=Device("cpu", kernels)) for kernels in (True, False)]
     np.testing.assert_array_equal(paths[0].samples, paths[1].samples)
     assert paths[0].accepted.min() > 20
 
@@ -256,13 +258,13 @@ def test_check_and_run_refuse_moves_that_cannot_work(job_from, run, tmp_path, na
     ],
 )
 def test_reach_that_cannot_be_ensured_is_doubted(problem, name, moves, doubt):
-    found = choose_moves(*problem(name, f"sampling.moves={moves}")).doubt
+    found = moves_for(*problem(name, f"sampling.moves={moves}")).doubt
     assert doubt in found if doubt else found is None
 
 
 def test_moves_can_be_chosen_for_a_model(job_from):
     job = job_from(SMALL_JOB, "sampling.moves=exchange")
-    assert len(choose_moves(job, build_hamiltonian(job)).rule.clusters) == 8
+    assert len(moves_for(job, build_hamiltonian(job)).rule.clusters) == 8
     with pytest.raises(InputError, match="leaves the sector"):
         check_job(job_from(SMALL_JOB, "sampling.moves=flip"))
 
@@ -289,5 +291,5 @@ def test_a_run_that_had_netkets_hamiltonian_sampler_goes_on(run, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(driver, "build_sampler", released)
         folder = run("optimizer.steps=1", text=own("bosons"), files={"own.py": SYSTEMS}).folder
-    assert fast.can_sample(vmcsr.load(folder).sampler)
+    assert adapters.can_sample(vmcsr.load(folder).sampler)
     assert run("optimizer.steps=2", text=own("bosons")).step == 2

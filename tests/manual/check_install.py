@@ -17,7 +17,7 @@ from tests.launching import ROOT
 SENSITIVE = [
     "tests/qgt/test_layers.py",
     "tests/qgt/test_fused.py",
-    "tests/qgt/test_kernel_cache.py",
+    "tests/backend",
     "tests/sampling",
     "tests/netket/test_private.py",
     "tests/netket/test_control.py",

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 from tests.models.examples import configurations, random_variables
+from vmcsr.backend.device import Device
 from vmcsr.models import CNN, Plaquette, geometry
+from vmcsr.models.cnn.ratios import KERNEL
 
 
 def draw_moves(rng, x, rows, size, states):
@@ -43,7 +45,7 @@ def walk(model, ratios, size, states=(-1, 1), scale=0.3, tolerance=1e-11):
 
 
 def cnn_ratios(model, native):
-    return replace(model.ratios(configurations(model, 1).shape[1], (-1, 1)), native=native)
+    return replace(model.ratios(configurations(model, 1).shape[1], (-1, 1)), cpu=Device("cpu", native).load(KERNEL))
 
 
 @pytest.mark.parametrize("native", [True, False])
@@ -93,7 +95,7 @@ def test_without_the_kernel_small_lattices_take_full_passes():
     with jax.enable_x64(False):
         assert CNN((6, 6)).ratios(36, (-1, 1)) is None
         ratios = CNN((16, 16)).ratios(256, (-1, 1))
-    assert not ratios.native
+    assert not ratios.cpu
     assert 2 <= ratios.max_sites < 768 / (9 + 25 + 49)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from vmcsr.errors import InputError
-from vmcsr.models.rbm import SymmetricRBM
+from vmcsr.models.rbm.symmetric import SymmetricRBM
 
 SHIFTS = np.array([np.roll(np.arange(5), shift) for shift in range(5)])
 STATES = np.array(list(itertools.product([1, -1], repeat=5)), np.int8)

@@ -38,10 +38,10 @@ from tests.netket.systems import (
     replay,
 )
 from vmcsr.errors import InputError, NonFiniteError, VmcsrWarning
-from vmcsr.netket import store
 from vmcsr.netket.evidence import gather_evidence
 from vmcsr.optim import StepControl
 from vmcsr.parallel import get_communicator
+from vmcsr.storage import checkpoints as store
 
 COMM = get_communicator()
 RANK, SIZE, LAST = COMM.rank, COMM.size, COMM.rank == COMM.size - 1

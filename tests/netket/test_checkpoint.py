@@ -17,7 +17,7 @@ from tests.netket.systems import (
     make_state,
 )
 from vmcsr.errors import InputError, NonFiniteError, VmcsrWarning
-from vmcsr.netket import store
+from vmcsr.storage import checkpoints as store
 
 ADAM = optax.adam(0.02)
 

@@ -13,10 +13,11 @@ import pytest
 import vmcsr
 import vmcsr.netket as vnk
 from tests.netket.systems import COMPLEX_RBM, GRAPH, ISING, REAL_RBM, SPINS, assert_close, flat, make_driver, make_state
-from vmcsr.netket import fingerprint, store
+from vmcsr.netket import fingerprint
 from vmcsr.netket.evidence import gather_evidence
-from vmcsr.netket.leaves import to_arrays
 from vmcsr.parallel import SERIAL
+from vmcsr.storage import checkpoints as store
+from vmcsr.storage.leaves import to_arrays
 
 QUIET = {"show_progress": False}
 # Its bonds are unequal and its off-diagonal elements positive.

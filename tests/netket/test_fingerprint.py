@@ -8,6 +8,7 @@ from tests.netket.systems import GRAPH, SPINS, make_driver, make_state
 from vmcsr.errors import InputError
 from vmcsr.models import SymmetricRBM
 from vmcsr.netket import fingerprint
+from vmcsr.netket.adapters.spaces import probes_of
 
 BOSONS = nk.hilbert.Fock(3, 6)
 FERMIONS = nk.hilbert.SpinOrbitalFermions(6, s=1 / 2, n_fermions_per_spin=(2, 3))
@@ -34,7 +35,7 @@ def from_listed_connections(operator, probes):
 )
 def test_a_hamiltonians_fingerprint_keeps_its_definition(build):
     operator = build()
-    probes = fingerprint.probes_of(operator.hilbert)
+    probes = probes_of(operator.hilbert)
     ours, defined = fingerprint.operator_fingerprint(operator, probes), from_listed_connections(operator, probes)
     assert fingerprint.agree(defined, ours, fingerprint.operator_tolerance(operator))
 
@@ -43,7 +44,7 @@ def test_a_hamiltonians_fingerprint_is_linear_in_the_sites_and_sees_one_bond():
     n = 2000
     space, bonds = nk.hilbert.Spin(0.5, n), np.stack([np.arange(n - 1), np.arange(1, n)], axis=1)
     one, other = (nk.operator.IsingNumba(space, each, h=1.0) for each in (bonds, bonds[1:]))
-    probes = fingerprint.probes_of(space)
+    probes = probes_of(space)
     first = fingerprint.operator_fingerprint(one, probes)
     tracemalloc.start()
     second = fingerprint.operator_fingerprint(other, probes)
@@ -63,7 +64,7 @@ def test_nodes_do_not_matter_to_a_checkpoint_but_the_sector_does(tmp_path):
 
     # Adding the terms in another order rounds differently, as another processor does.
     saved, reordered = driver(1), driver(1, [3, 1, 4, 0, 5, 2])
-    probes = fingerprint.probes_of(SPINS)
+    probes = probes_of(SPINS)
     one, other = (fingerprint.model_fingerprint(each.state, probes) for each in (saved, reordered))
     assert not fingerprint.agree(one, other, 1e-3)
     saved.run(0, checkpoint=tmp_path, show_progress=False)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from vmcsr.errors import InputError, VmcsrWarning
-from vmcsr.netket import store
 from vmcsr.parallel import get_communicator
+from vmcsr.storage import checkpoints as store
 
 HOLD_LOCK = """
 import fcntl, sys

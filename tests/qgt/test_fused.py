@@ -35,13 +35,15 @@ def test_the_kernel_equals_jax_and_cg_reaches_double_precision_with_it(model, mo
     params = ref.random_like(jax.eval_shape(model.init, jax.random.key(0), samples)["params"], scale=0.1)
     S = vmcsr.geometric_tensor(model.apply, params, samples, weights=weights, diag_shift=1e-3)
     jacobian, v = system_of(S).jacobian, S.layout.flatten(ref.random_like(params))
-    assert S.mode == mode and can_fuse(jacobian.plan, n)
+    assert S.mode == mode and can_fuse(jacobian.plan, n, jacobian.device)
 
     product = jax.jit(lambda jacobian: jacobian.normal_times(v.astype(jacobian.mean.dtype)))
     for threads in (1, 3):
         fused = fuse(jacobian).replace(threads=threads)
         assert ref.error(product(fused), product(jacobian)) < 1e-5
-        np.testing.assert_array_equal(product(fused), product(fused))
+        with fused.in_a_loop():
+            helped = [np.asarray(product(fused)) for _ in range(20)]
+        np.testing.assert_array_equal(helped, [product(fused)] * 20)
 
     b = S.force(ref.energies_for(n))
     x, info = S.solve(b, solver="cg", tol=1e-11)

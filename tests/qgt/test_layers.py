@@ -10,7 +10,7 @@ from flax import nnx
 
 import vmcsr
 from tests import reference as ref
-from vmcsr.qgt.plan import trace_model
+from vmcsr.qgt.structure.plan import trace_model
 
 SAMPLES = ref.spins(24, sites=8)
 CHAIN = nk.graph.Chain(8)

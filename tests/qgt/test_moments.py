@@ -7,6 +7,7 @@ import pytest
 
 import vmcsr
 from tests import reference as ref
+from vmcsr.backend.device import Device
 from vmcsr.qgt import pair_sums
 from vmcsr.qgt.moments import covariance_from, has_pairs, second_moments
 from vmcsr.qgt.pair_sums import Pairs
@@ -51,7 +52,7 @@ def test_the_covariance_equals_the_formula_and_preconditions(apply_fun, dtype, m
 @pytest.mark.parametrize(("values", "by_kernel"), [((-1, 1), True), ((0, 1), True), ((1,), True), ((-1, 0, 1), False)])
 @pytest.mark.parametrize("threads", [1, 3])
 def test_pair_sums_equal_numpy_over_several_tiles(values, by_kernel, threads, monkeypatch):
-    monkeypatch.setattr(pair_sums, "thread_count", lambda: threads)
+    monkeypatch.setattr(Device, "threads", threads)
     random, n = np.random.default_rng(1), 4500
     p = random.uniform(size=n) * (np.arange(n) < 4400) / n
     a, b = (random.choice(np.array(values, float), (n, 1, size)) for size in (14, 3))
@@ -63,7 +64,7 @@ def test_pair_sums_equal_numpy_over_several_tiles(values, by_kernel, threads, mo
         around = (np.arange(x.shape[2]) + np.arange(count)[:, None]) % y.shape[2]
         return np.einsum("ncj,ncsj->nsj", x, y[:, :, around]).reshape(n, -1)
 
-    found, in_jax = (sums(p, terms, bands, np.float32) for sums in (pair_sums.pair_sums, pair_sums.sums_in_jax))
+    found, in_jax = (pair_sums.pair_sums(p, terms, bands, np.float32, Device("cpu", on)) for on in (True, False))
     for (left, right), (s, t), *totals in zip(terms, bands, found, in_jax, strict=True):
         assert isinstance(totals[0], np.ndarray) == by_kernel
         exact = (p[:, None] * in_bands(*left, s)).T @ in_bands(*right, t)

@@ -53,5 +53,5 @@ def test_it_switches_on_when_an_eighth_of_the_rows_repeat():
     assert len(distinct_samples(repeated(512, 1024)).samples) == 512
     assert distinct_samples(repeated(2, 1024), unique=False) is None
     assert distinct_samples(np.zeros((0, 4)), unique=True) is None
-    with pytest.raises(InputError, match="unique must be"):
+    with pytest.raises(InputError, match="unique is"):
         distinct_samples(repeated(2, 8), unique="on")

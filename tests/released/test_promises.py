@@ -28,6 +28,8 @@ def name_of(folder):
 
 def breaks_calls(old, new):
     """Whether a call that fitted the `old` arguments could fail, or mean something else, with the `new`."""
+    old = [argument for argument in old if not argument[0].startswith("_")]  # private fields of a pytree
+    new = [argument for argument in new if not argument[0].startswith("_")]
     places = [[name for name, kind, _ in arguments if kind in POSITIONAL] for arguments in (old, new)]
     before, now = ({name: default for name, _, default in arguments} for arguments in (old, new))
     variadic = {name for name, kind, _ in new if kind.startswith("VAR")}

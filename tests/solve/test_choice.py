@@ -5,7 +5,8 @@ import netket as nk
 import pytest
 
 from tests import reference as ref
-from vmcsr.qgt.plan import trace_model
+from vmcsr.backend.device import Device
+from vmcsr.qgt.structure.plan import trace_model
 from vmcsr.solve.choice import Choice, Experience, choose_solver
 from vmcsr.solve.cost import Problem
 
@@ -14,7 +15,11 @@ def problem(sites, counts, factored=True):
     model, samples = nk.models.RBM(alpha=1), ref.spins(1, sites)
     params = jax.eval_shape(model.init, jax.random.key(0), samples)["params"]
     return Problem(
-        trace_model(model.apply, params, {}, samples[0]).plan("real", factored=factored), counts, True, False
+        trace_model(model.apply, params, {}, samples[0]).plan("real", factored=factored),
+        counts,
+        True,
+        False,
+        device=Device("cpu", kernels=True),
     )
 
 

@@ -8,14 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from vmcsr.backend.device import Device
 from vmcsr.parallel import SERIAL
 from vmcsr.qgt.batch import make_batch
-from vmcsr.qgt.layers import Linear, Lookup, find_layer
 from vmcsr.qgt.modes import choose_mode
-from vmcsr.qgt.plan import Model, trace_model
-from vmcsr.solve.build import choose_method, modes_of, row_chunk_size
+from vmcsr.qgt.structure.layers import Linear, Lookup, find_layer
+from vmcsr.qgt.structure.plan import Model, trace_model
+from vmcsr.solve.build import choose_method, modes_of, pass_chunk_size, row_chunk_size
 from vmcsr.solve.choice import is_rough
-from vmcsr.solve.cost import Problem, budget_bytes
+from vmcsr.solve.cost import Problem
 from vmcsr.solve.dispatch import Request, checked_choice
 
 
@@ -43,24 +44,22 @@ def forecast(
     mode: str,
     shift: float,
     scaled: bool,
-    chunk_size: int | None,
-    memory_gb: float | None,
+    device: Device,
 ) -> Forecast:
     """For the first step, with `counts` samples on the ranks. `probes` are a few configurations."""
     model = trace_model(apply_fun, params, model_state, probes[0])
     batch = make_batch(probes, None, SERIAL)
-    mode = choose_mode(mode, modes_of(model, params, model_state, batch, mode, True, chunk_size), model.layout)
-    method, plan = choose_method(model, mode, method, max(counts), memory_gb)
-    problem = Problem(plan, counts, method != "matrix_free", scaled)
-    solver = checked_choice(request, problem, shift, memory_gb).solver
-    budget = budget_bytes(memory_gb)
+    mode = choose_mode(mode, modes_of(model, params, model_state, batch, mode, True, device), model.layout)
+    method, plan = choose_method(model, mode, method, max(counts), device)
+    problem = Problem(plan, counts, method != "matrix_free", scaled, device)
+    solver = checked_choice(request, problem, shift).solver
     solving = problem.bytes(solver) - problem.jacobian_bytes
-    solving += problem.jacobian_bytes / 2 * (solver == "cg" and is_rough(problem, budget))
+    solving += problem.jacobian_bytes / 2 * (solver == "cg" and is_rough(problem, device.solve_bytes))
     per_sample = model.program.bytes_per_sample
     if method == "matrix_free":
-        held = min(max(counts) * per_sample, chunk_size * per_sample if chunk_size else budget / 2)
+        held = min(max(counts), pass_chunk_size(model, device)) * per_sample
     else:
-        chunk = min(max(counts), chunk_size or row_chunk_size(plan, budget))
+        chunk = min(max(counts), row_chunk_size(plan, device))
         held, solving = problem.jacobian_bytes, max(solving, chunk * (per_sample + plan.bytes_per_sample))
     return Forecast(_layers(model, params), mode, method, solver, held, solving)
 

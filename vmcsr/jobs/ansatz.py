@@ -18,7 +18,7 @@ from vmcsr.jobs.job import Job
 from vmcsr.jobs.sector import is_chosen, is_empty, keeps_point_group, symmetry_sector
 from vmcsr.jobs.system import needs_phases
 from vmcsr.jobs.usercode import call_source
-from vmcsr.models.one_hot_rbm import OneHotRBM
+from vmcsr.models.rbm.one_hot import OneHotRBM
 from vmcsr.parallel.resources import usable_memory
 
 _MOST_LOCAL_STATES = 64  # for an input each

@@ -10,9 +10,9 @@ from vmcsr.diagnostics.findings import Finding
 from vmcsr.jobs.driver import build_problem, build_state
 from vmcsr.jobs.hermitian import check_hermitian
 from vmcsr.jobs.job import Job
-from vmcsr.jobs.moves import doubt_about_moves
+from vmcsr.jobs.system import doubt_about_moves
 from vmcsr.netket import private
-from vmcsr.netket.fast.models import amplitude_of
+from vmcsr.netket.adapters.models import amplitude_of
 from vmcsr.parallel import SERIAL
 
 _CONFIGURATIONS = 32

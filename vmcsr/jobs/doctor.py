@@ -14,7 +14,7 @@ from vmcsr.jobs.console import join_ranks
 from vmcsr.jobs.versions import package_versions
 from vmcsr.parallel import Communicator, launched
 from vmcsr.parallel.backend import REBUILD, forced_backend, mpi4jax_fault
-from vmcsr.parallel.resources import usable_cores
+from vmcsr.parallel.resources import usable_cores, usable_threads
 
 _SLOW_LATENCY = 1e-3  # seconds; a solve by CG makes hundreds of sums
 _RANKS_SHOWN = 32
@@ -111,11 +111,10 @@ def find_problems(ranks: list[Rank], backend: str, library: str | None) -> list[
 def _describe_this_rank() -> Rank:
     import jax
 
-    cores, limit = usable_cores(), os.environ.get("PJRT_NPROC", "")
     return Rank(
         host=socket.gethostname(),
-        cores=cores,
-        threads=min(len(cores), int(limit)) if limit.isdigit() else len(cores),
+        cores=usable_cores(),
+        threads=usable_threads(),
         devices=[str(device) for device in jax.local_devices()],
         visible_gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
         versions=package_versions(),

@@ -9,11 +9,11 @@ from scipy.sparse.linalg import eigsh
 
 from vmcsr.errors import InputError
 from vmcsr.jobs.bonds import Bond
-from vmcsr.jobs.elements import matrix_of
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.lattice import marshall_sublattice
 from vmcsr.jobs.sector import is_projected, symmetry_sector
-from vmcsr.jobs.space import Space
+from vmcsr.netket.adapters.elements import matrix_of
+from vmcsr.netket.adapters.spaces import NetKetSpace
 
 AUTO_EXACT_STATES = 2**14
 MAX_EXACT_STATES = 2**20
@@ -29,7 +29,7 @@ class Diagonalised:
     """H on all configurations, and its lowest level in the sector of any job with that H."""
 
     def __init__(self, hamiltonian: Any) -> None:
-        self._space = Space(hamiltonian.hilbert)
+        self._space = NetKetSpace(hamiltonian.hilbert)
         self._states = self._space.all_states()
         self._matrix = matrix_of(hamiltonian, self._space, self._states)
         self._images: dict[tuple[int, bytes], np.ndarray] = {}
@@ -97,7 +97,7 @@ def wants_diagonalisation(job: Job, hilbert: Any) -> bool:
     if setting is not True and setting != "auto":
         return False
     limit = MAX_EXACT_STATES if setting is True else AUTO_EXACT_STATES
-    small = Space(hilbert).has_at_most(limit)
+    small = NetKetSpace(hilbert).has_at_most(limit)
     if setting is True and not small:
         raise InputError(f"measure.exact = true: the system has more than {limit} states. Give the energy as a number")
     return small

@@ -6,8 +6,8 @@ import numpy as np
 
 from vmcsr.diagnostics.findings import Finding, judge
 from vmcsr.errors import InputError
-from vmcsr.jobs.elements import in_blocks, survey
-from vmcsr.jobs.space import Space
+from vmcsr.netket.adapters.elements import in_blocks, survey
+from vmcsr.netket.adapters.spaces import NetKetSpace
 from vmcsr.sampling.connections import sum_by_row
 
 _RANDOM_ELEMENTS = 256  # from each draw
@@ -16,7 +16,7 @@ _MAX_WORK = 2**22  # Elements in the rows that a draw's moves lead to. Beyond it
 
 def check_hermitian(hamiltonian: Any) -> Finding:
     """⟨σ|H|σ'⟩ against the conjugate of ⟨σ'|H|σ⟩: on the diagonal, once for each move, and for random elements."""
-    space, rng, pairs = Space(hamiltonian.hilbert), np.random.default_rng(0), []
+    space, rng, pairs = NetKetSpace(hamiltonian.hilbert), np.random.default_rng(0), []
     for x, found, new in survey(hamiltonian, space):
         pairs.append((found.diagonal, found.diagonal))
         count = len(found.values)

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from vmcsr.netket import fast, private
+from vmcsr.netket import adapters, private
+from vmcsr.netket.devices import device_of
 
 _GROUPS = 32
 _ROWS_AT_ONCE = 128
@@ -61,8 +62,9 @@ def _local_values(state: Any, hamiltonian: Any, x: np.ndarray, centre: float) ->
     rows, columns = np.nonzero(elements)
     targets = targets[rows, columns].astype(x.dtype)
     terms = elements[rows, columns] * np.exp(_log_psi(state, targets) - _log_psi(state, x)[rows])
-    options = {"memory_gb": state.memory_gb, "chunk_size": state.chunk_size}
-    beyond = fast.local_energies(hamiltonian, private.linen_model(state), state.variables, targets, **options)
+    beyond = adapters.local_energies(
+        hamiltonian, private.linen_model(state), state.variables, targets, device_of(state)
+    )
     e, g = np.zeros((2, len(x)), complex)
     np.add.at(e, rows, terms)
     np.add.at(g, rows, terms * (beyond - centre))

@@ -12,7 +12,7 @@ from vmcsr.jobs.folder import RunFolder
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.sector import leaves_signs_open, spin_flip_of, wave_vector_of
 from vmcsr.netket import checkpoint
-from vmcsr.netket.leaves import from_arrays, to_arrays
+from vmcsr.storage.leaves import from_arrays, to_arrays
 
 
 def start_from_other_run(job: Job, state: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from vmcsr.backend.device import Device
 from vmcsr.diagnostics.forecast import Forecast, forecast
 from vmcsr.errors import InputError, VmcsrWarning
 from vmcsr.jobs.console import describe_sector
@@ -114,8 +115,8 @@ def plan_job(job: Job, state: Any, ranks: int) -> JobPlan:
         ),
         shift=shift,
         scaled=any(settings[key] for key in ("diag_scale", "march", "freeze")),
-        memory_gb=job["resources"]["memory_gb"],
-        **{key: settings[key] for key in ("method", "mode", "chunk_size")},
+        device=Device.here(job["resources"]["memory_gb"], settings["chunk_size"]),
+        **{key: settings[key] for key in ("method", "mode")},
     )
     per_sample = 8 * probes[0].nbytes + 200
     numbers = {"sampling.samples": counts[0], "measure.samples": job["measure"]["samples"] / ranks}

@@ -19,17 +19,17 @@ from vmcsr.jobs.job import Job
 from vmcsr.jobs.log import StepLog
 from vmcsr.jobs.lower_state import doubt_about_sector, has_earlier_default
 from vmcsr.jobs.measure import measure
-from vmcsr.jobs.moves import doubt_about_moves
 from vmcsr.jobs.observables import own_operators
 from vmcsr.jobs.other_run import start_from_other_run
 from vmcsr.jobs.plan import plan_job
 from vmcsr.jobs.sector_name import name_sector
 from vmcsr.jobs.spectrum import record_spectrum
 from vmcsr.jobs.stopping import StopRequest
+from vmcsr.jobs.system import doubt_about_moves
 from vmcsr.jobs.versions import package_versions
 from vmcsr.netket.movement import FrozenChains
-from vmcsr.netket.store import locked, write_durably
 from vmcsr.parallel import Communicator, announce, launched
+from vmcsr.storage.checkpoints import locked, write_durably
 
 _OUTDATED = "result.json and parameters.npz are those of step {step}. The run goes on, and replaces them at its end.\n"
 

@@ -7,7 +7,7 @@ from netket.hilbert.constraint import SumConstraint, SumOnPartitionConstraint
 
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.sector import keeps_point_group, spin_flip_of, strides_of, symmetry_of, wave_vector_of
-from vmcsr.netket.fast.shift_rule import factors_of
+from vmcsr.netket.adapters.spaces import factors_of
 
 
 def name_sector(job: Job, hilbert: Any) -> dict[str, Any]:

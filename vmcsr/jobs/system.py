@@ -7,12 +7,13 @@ import numpy as np
 
 from vmcsr.errors import InputError
 from vmcsr.jobs.cutoff import NO_CUTOFF, require_terms, with_small_elements
-from vmcsr.jobs.elements import elements_of
 from vmcsr.jobs.hubbard import hubbard_hamiltonian
 from vmcsr.jobs.job import Job
-from vmcsr.jobs.moves import choose_moves
-from vmcsr.jobs.space import Space
 from vmcsr.jobs.usercode import call_source
+from vmcsr.netket.adapters.elements import elements_of
+from vmcsr.netket.adapters.moves import ChosenMoves, choose_moves
+from vmcsr.netket.adapters.spaces import NetKetSpace
+from vmcsr.sampling.moves.reach import components
 
 X = np.array([[0.0, 1.0], [1.0, 0.0]])
 ZZ = np.diag([1.0, -1.0, -1.0, 1.0])
@@ -51,10 +52,28 @@ def build_sampler(job: Job, hamiltonian: Any, model: Any) -> Any:
         if job.moves != "auto":
             raise InputError(f'sampling.moves = "{job.moves}": this ansatz is sampled without chains. Set it to "auto"')
         return nk.sampler.ARDirectSampler(hilbert)
-    moves = choose_moves(job, hamiltonian)
+    moves = moves_for(job, hamiltonian)
     return nk.sampler.MetropolisSampler(
         hilbert, moves.rule, n_chains=job["sampling"]["chains"], sweep_size=moves.proposals_per_site * hilbert.size
     )
+
+
+def moves_for(job: Job, hamiltonian: Any) -> ChosenMoves:
+    if "system" in job.sources or job.moves != "auto":
+        return choose_moves(job.moves, hamiltonian)
+    if not hamiltonian.hilbert.constrained:
+        return ChosenMoves(nk.sampler.rules.LocalRule())
+    pairs = sorted({(i, j) for i, j, _ in job.bonds})
+    # Without moves between the pieces of a bond list, each would keep its initial magnetisation.
+    _, firsts = np.unique(components(pairs, job.n_sites), return_index=True)
+    pairs += [(int(firsts[0]), int(first)) for first in firsts[1:]]
+    if job["system"]["model"] == "hubbard":
+        pairs += [(i + job.n_sites, j + job.n_sites) for i, j in pairs]
+    return ChosenMoves(nk.sampler.rules.ExchangeRule(clusters=pairs))
+
+
+def doubt_about_moves(job: Job, hamiltonian: Any, sampler: Any) -> str | None:
+    return None if sampler.is_exact else moves_for(job, hamiltonian).doubt
 
 
 def needs_phases(job: Job, hamiltonian: Any) -> bool:
@@ -65,7 +84,7 @@ def needs_phases(job: Job, hamiltonian: Any) -> bool:
             return job["system"]["h"] < 0 and not turned.any()
         return any((-J if turned[i] != turned[j] else J) > 0 for i, j, J in job.bonds)
     # The user's own operator is judged on a fixed draw of configurations.
-    space = Space(hamiltonian.hilbert)
+    space = NetKetSpace(hamiltonian.hilbert)
     values = elements_of(hamiltonian, space, space.probes()).values
     return bool(np.any(values.real > 0) or np.any(abs(values.imag) > 1e-12 * abs(values)))
 
@@ -77,7 +96,7 @@ def _from_python(job: Job) -> Any:
             f"system.python = {job['system']['python']!r} returned a {type(hamiltonian).__name__}: "
             "expected a NetKet operator on a discrete Hilbert space"
         )
-    space = Space(hamiltonian.hilbert)
+    space = NetKetSpace(hamiltonian.hilbert)
     if space.has_own_constraint and space.has_at_most(0):  # NetKet would look for a random state for ever
         raise InputError("system.python: no configuration obeys the constraint of the Hilbert space. Loosen it")
     require_terms(hamiltonian)

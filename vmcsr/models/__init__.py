@@ -1,11 +1,27 @@
 """Ansätze as flax modules, and the protocol by which a model gives fast amplitude ratios."""
 
-from vmcsr.models.backflow import Backflow
-from vmcsr.models.cnn import CNN
-from vmcsr.models.mlp import MLP
-from vmcsr.models.plaquette import Plaquette
-from vmcsr.models.ratios import Ratios
-from vmcsr.models.rbm import SymmetricRBM
-from vmcsr.models.vit import ViT
+from typing import TYPE_CHECKING
+
+from vmcsr.lazy import lazy_attributes
+
+if TYPE_CHECKING:
+    from vmcsr.models.backflow import Backflow
+    from vmcsr.models.cnn.module import CNN
+    from vmcsr.models.mlp import MLP
+    from vmcsr.models.plaquette import Plaquette
+    from vmcsr.models.ratios import Ratios
+    from vmcsr.models.rbm.symmetric import SymmetricRBM
+    from vmcsr.models.vit import ViT
 
 __all__ = ["CNN", "MLP", "Backflow", "Plaquette", "Ratios", "SymmetricRBM", "ViT"]
+
+__getattr__ = lazy_attributes(
+    __name__,
+    CNN="vmcsr.models.cnn.module",
+    MLP="vmcsr.models.mlp",
+    Backflow="vmcsr.models.backflow",
+    Plaquette="vmcsr.models.plaquette",
+    Ratios="vmcsr.models.ratios",
+    SymmetricRBM="vmcsr.models.rbm.symmetric",
+    ViT="vmcsr.models.vit",
+)

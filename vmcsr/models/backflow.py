@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vmcsr.backend import lapack
 from vmcsr.errors import InputError
 from vmcsr.models.settings import require_counts, require_real
-from vmcsr.qgt import lapack
 
 lapack.install()  # also for a program that takes nothing but this model from vmcsr
 

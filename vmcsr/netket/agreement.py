@@ -15,9 +15,9 @@ from netket.callbacks import AbstractCallback, RunFinished, StopRun
 from netket.utils import struct
 
 from vmcsr.netket import private, readers
-from vmcsr.netket.leaves import from_arrays, to_arrays
 from vmcsr.parallel import Communicator, announce
 from vmcsr.parallel.communicator import fingerprint
+from vmcsr.storage.leaves import from_arrays, to_arrays
 
 _HOOKS = (
     "on_run_start",

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from vmcsr.backend.device import Device
 from vmcsr.netket import estimators, private
+from vmcsr.netket.adapters.models import amplitude_of
+from vmcsr.netket.adapters.operators import as_operator
+from vmcsr.netket.adapters.spaces import probes_of
 from vmcsr.netket.chains import Chains
-from vmcsr.netket.fast.models import amplitude_of
-from vmcsr.netket.fast.operators import moves_of
-from vmcsr.netket.fingerprint import probes_of
+from vmcsr.netket.devices import device_of
 from vmcsr.parallel import Communicator
 from vmcsr.qgt.unique import first_occurrences
 from vmcsr.sampling import blur
@@ -37,16 +39,15 @@ def can_blur(state: Any, hamiltonian: Any) -> bool:
 
 def blurred(state: Any, samples: np.ndarray, hamiltonian: Any, comm: Communicator, share: float, step: int) -> Blurred:
     """Of some of the state's `samples`. The random numbers follow `step` and the chains' global indices. Collective."""
-    memory_gb = getattr(state, "memory_gb", None)
-    x = samples.reshape(-1, samples.shape[-1])
+    device, x = device_of(state), samples.reshape(-1, samples.shape[-1])
 
     def draw() -> tuple[Any, Any]:
-        operator = moves_of(hamiltonian, x)
+        operator = as_operator(hamiltonian, x)
         chains = np.asarray(Chains(state.sampler, comm).mine)
         numbers = uniforms(_SEED, chains, step, 1, samples.shape[1]).reshape(-1, 2)
         # No sample is likelier to move than `share`, so the moves of the others need not be listed.
         (rows,) = np.nonzero(numbers[:, 0] < share)
-        found = blur.draw_neighbours(operator, x[rows], numbers[rows, 1], memory_gb)
+        found = blur.draw_neighbours(operator, x[rows], numbers[rows, 1], device)
         return (operator, rows, numbers[rows, 0], *found), found.couplings.max(initial=0)
 
     (operator, rows, numbers, targets, couplings), largest = comm.gather_or_raise(draw)
@@ -61,9 +62,8 @@ def blurred(state: Any, samples: np.ndarray, hamiltonian: Any, comm: Communicato
             moved,
             c,
             getattr(state, "power", 2),
-            memory_gb=memory_gb,
-            chunk_size=state.chunk_size,
-            unique=getattr(state, "unique", "auto"),
+            device,
+            getattr(state, "unique", "auto"),
         )
     shape = samples.shape[:-1]
     return Blurred(moved.reshape(samples.shape), energies.reshape(shape), densities.reshape(shape), c)
@@ -72,10 +72,10 @@ def blurred(state: Any, samples: np.ndarray, hamiltonian: Any, comm: Communicato
 def log_psi_of(state: Any, x: np.ndarray) -> np.ndarray:
     """For rows (N, n_sites), of which repeated ones are evaluated once."""
     index, inverse = first_occurrences(x)
-    full_pass, memory_gb = FullPass(private.apply_function(state)), getattr(state, "memory_gb", None)
+    device = device_of(state).within(chunk_size=min(state.chunk_size or 256, 256))
     # At least as many rows as a chunk has, so that its shape does not vary.
     rows = x[np.resize(index, max(len(index), 256))]
-    return log_amplitudes(full_pass, state.variables, rows, min(state.chunk_size or 256, 256), memory_gb)[inverse]
+    return log_amplitudes(FullPass(private.apply_function(state)), state.variables, rows, device)[inverse]
 
 
 def needs_signs(state: Any, hamiltonian: Any) -> bool:
@@ -83,11 +83,11 @@ def needs_signs(state: Any, hamiltonian: Any) -> bool:
     x = probes_of(state.hilbert)
     if not np.iscomplexobj(jax.eval_shape(private.apply_function(state), state.variables, x)):
         return False
-    found = over_connections(lambda _, moves: moves.elements, moves_of(hamiltonian, x), x, None)
+    found = over_connections(lambda _, moves: moves.elements, as_operator(hamiltonian, x), x, Device.here())
     return any(np.any(elements.real > 0) or np.any(elements.imag != 0) for elements in found)
 
 
 def diagonal(hamiltonian: Any, x: np.ndarray) -> np.ndarray:
     """H(σ, σ) for the rows of `x`."""
-    found = over_connections(lambda _, moves: moves.diagonal.real, moves_of(hamiltonian, x), x, None)
+    found = over_connections(lambda _, moves: moves.diagonal.real, as_operator(hamiltonian, x), x, Device.here())
     return np.concatenate(found)

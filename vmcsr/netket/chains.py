@@ -10,15 +10,16 @@ import jax.numpy as jnp
 import netket as nk
 import numpy as np
 
+from vmcsr.backend.arithmetic import to_device
+from vmcsr.backend.device import Device
 from vmcsr.errors import InputError
-from vmcsr.netket import fast, private
-from vmcsr.netket.leaves import from_arrays, to_arrays
-from vmcsr.netket.sector import in_sector
+from vmcsr.netket import adapters, private
+from vmcsr.netket.adapters.spaces import in_sector
 from vmcsr.netket.streams import split_stream, stream_of, with_stream
 from vmcsr.parallel import Communicator
-from vmcsr.qgt.kernels import to_device
 from vmcsr.sampling.amplitude import FullPass
 from vmcsr.sampling.local_energy import log_amplitudes
+from vmcsr.storage.leaves import from_arrays, to_arrays
 
 # The `log_prob` of chains that the fast path has moved. It follows ratios of ψ and never needs ψ itself.
 _NOT_EVALUATED = np.inf
@@ -86,19 +87,19 @@ class Chains:
         if stream is None:
             return self._draw_with_netket(state, model, variables, length, discard)
         following, bits, own = split_stream(stream, self.mine.start)
-        if fast.can_sample(self.sampler):
+        if adapters.can_sample(self.sampler):
             samples, state = self._draw_fast(state, model, variables, length, discard, np.asarray(bits))
         else:
             samples, state = self._draw_with_netket(with_stream(state, own), model, variables, length, discard)
         counts, state = private.move_counts(state), with_stream(state, following)
         return samples, state if counts is None else private.with_move_counts(state, *counts)
 
-    def with_log_prob(self, state: Any, apply_fun: Any, variables: Any, memory_gb: float | None) -> Any:
+    def with_log_prob(self, state: Any, apply_fun: Any, variables: Any, device: Device) -> Any:
         """`state`, with the `log_prob` that a draw on the fast path leaves out. Not collective."""
         if not self.divisible or _NOT_EVALUATED not in np.asarray(getattr(state, "log_prob", ())):
             return state
-        x, chunk_size = np.asarray(state.σ), self.sampler.chunk_size
-        log_psi = log_amplitudes(FullPass(apply_fun), variables, x, chunk_size, memory_gb)
+        x, device = np.asarray(state.σ), device.within(chunk_size=self.sampler.chunk_size)
+        log_psi = log_amplitudes(FullPass(apply_fun), variables, x, device)
         log_prob = jnp.asarray(self.sampler.machine_pow * log_psi.real, state.log_prob.dtype)
         return private.with_fields(state, log_prob=log_prob)
 
@@ -108,10 +109,10 @@ class Chains:
         seed, restart_seed = (int(word) for word in bits.view(np.uint64))
         indices = np.asarray(self.mine)
         if self.sampler.reset_chains:
-            start = fast.initial_configurations(self.sampler, indices, restart_seed)
+            start = adapters.initial_configurations(self.sampler, indices, restart_seed)
         else:
             start = np.asarray(state.σ)
-        moved = fast.advance_chains(
+        moved = adapters.advance_chains(
             self.sampler, model, variables, start, indices, seed, 0, chain_length=length, n_discard=discard
         )
         before: Any = private.move_counts(state)

@@ -11,13 +11,14 @@ import netket as nk
 import numpy as np
 
 from vmcsr.errors import InputError
-from vmcsr.netket import fingerprint, history, private, store
+from vmcsr.netket import fingerprint, history, private
+from vmcsr.netket.adapters.spaces import in_sector, probes_of
 from vmcsr.netket.chains import Chains
-from vmcsr.netket.leaves import from_arrays, to_arrays
-from vmcsr.netket.sector import in_sector
 from vmcsr.optim import state_from_arrays, state_to_arrays
 from vmcsr.optim.course import Course
 from vmcsr.parallel import Communicator, announce
+from vmcsr.storage import checkpoints as store
+from vmcsr.storage.leaves import from_arrays, to_arrays
 
 
 def save(driver: Any, folder: Path, step: int, sampler_state: Any, loggers: Sequence[Any]) -> None:
@@ -34,7 +35,7 @@ def save(driver: Any, folder: Path, step: int, sampler_state: Any, loggers: Sequ
         for logger in loggers:
             if hasattr(logger, "flush"):
                 logger.flush(state)
-        probes = fingerprint.probes_of(state.hilbert)
+        probes = probes_of(state.hilbert)
         content = {
             "step": step,
             "version": version("vmcsr"),

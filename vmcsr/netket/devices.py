@@ -1,9 +1,17 @@
-"""Refuses JAX's own ways of dividing samples, which would be summed a second time over ranks."""
+"""The one device of a rank. JAX's own ways of dividing samples would be summed a second time over ranks."""
+
+from typing import Any
 
 import jax
 import netket as nk
 
+from vmcsr.backend.device import Device
 from vmcsr.errors import InputError
+
+
+def device_of(state: Any) -> Device:
+    """Within the limits that a variational state has, ours or NetKet's."""
+    return Device.here(getattr(state, "memory_gb", None), state.chunk_size)
 
 
 def require_one_device() -> None:

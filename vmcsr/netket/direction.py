@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from vmcsr.errors import InputError, NonFiniteError
 from vmcsr.netket import options
 from vmcsr.netket.batch import Batch
-from vmcsr.netket.leaves import is_finite
 from vmcsr.optim import NaturalGradient
 from vmcsr.solve import SolveInfo, geometric_tensor
+from vmcsr.storage.leaves import is_finite
 
 _TOL = 1e-5
 

@@ -18,11 +18,10 @@ from netket.utils import struct
 
 from vmcsr.errors import InputError, NonFiniteError
 from vmcsr.netket import checkpoint as checkpoints
-from vmcsr.netket import measurement, options, private, store
+from vmcsr.netket import measurement, options, private
 from vmcsr.netket.batch import Batch, communicator_of
 from vmcsr.netket.direction import Solver
 from vmcsr.netket.evidence import warn_of_doubts
-from vmcsr.netket.leaves import is_finite
 from vmcsr.netket.lockstep import as_tuple, loggers_from
 from vmcsr.netket.measurement import Measurement
 from vmcsr.netket.movement import Movement
@@ -35,6 +34,8 @@ from vmcsr.optim.course import WINDOW, Course
 from vmcsr.optim.safeguard import Safeguard
 from vmcsr.parallel import Communicator, announce
 from vmcsr.solve.options import check_count, checked_number
+from vmcsr.storage import checkpoints as store
+from vmcsr.storage.leaves import is_finite
 
 # A step that is not finite is tried again this often, each time with ten times the shift.
 RETRIES = 3

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import netket as nk
 import numpy as np
 
+from vmcsr.backend.arithmetic import to_device
 from vmcsr.errors import InputError
-from vmcsr.netket import fast, reweighting
+from vmcsr.netket import adapters, reweighting
 from vmcsr.netket.private import is_netkets_rule
 from vmcsr.parallel import Communicator
-from vmcsr.qgt.kernels import to_device
 from vmcsr.sampling.statistics import Statistics, statistics
 
 
@@ -101,7 +101,7 @@ def is_plain_operator(state: Any, operator: Any, *rules: Any) -> bool:
 def has_fast_estimator(state: Any, operator: Any) -> bool:
     """Whether the fast local energies compute what NetKet's rules for `operator` would."""
     return (
-        fast.can_estimate(operator)
+        adapters.can_estimate(operator)
         and is_plain_operator(state, operator, nk.vqs.local_estimators, nk.vqs.get_local_kernel)
         and is_netkets_rule(nk.vqs.get_local_kernel, state, operator)
         and is_netkets_rule(nk.vqs.get_local_kernel_arguments, state, operator)

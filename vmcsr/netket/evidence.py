@@ -6,15 +6,16 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import netket as nk
 import numpy as np
 
 from vmcsr.diagnostics.verdict import Evidence, verdict
 from vmcsr.errors import VmcsrWarning
-from vmcsr.netket import fast, reweighting
+from vmcsr.netket import adapters, reweighting
+from vmcsr.netket.adapters.operators import as_operator
+from vmcsr.netket.adapters.spaces import probes_of
 from vmcsr.netket.blurred import Blurred, blurred, can_blur, diagonal, log_psi_of
-from vmcsr.netket.fast.operators import moves_of
+from vmcsr.netket.devices import device_of
 from vmcsr.netket.measurement import on_samples
 from vmcsr.netket.movement import acceptance_of
 from vmcsr.parallel import Communicator
@@ -24,12 +25,12 @@ from vmcsr.sampling.local_energy import over_connections
 
 _SHARE = 0.7
 _MORE_IF_REPEATED, _MOST_ENTRIES = 16, 2**21  # samples times sites
-_DRAWS, _DRAWN = 8, 32
+_DRAWS = 8
 
 
 def warn_of_doubts(state: Any, hamiltonian: Any, history: Sequence[float], comm: Communicator) -> None:
     """A script's verdict, on a copy of the state. Continuous systems get none. Collective."""
-    if not fast.can_estimate(hamiltonian):
+    if not adapters.can_estimate(hamiltonian):
         return
     fresh = state.fork() if hasattr(state, "fork") else copy.copy(state)
     fresh.reset()
@@ -94,8 +95,7 @@ def _to_blur(state: Any, count: int, comm: Communicator) -> np.ndarray:
 
 def _hot_energy(hamiltonian: Any) -> float:
     """Tr H / dimension, from a fixed draw of configurations."""
-    draws = [hamiltonian.hilbert.random_state(jax.random.key(k), _DRAWN) for k in range(_DRAWS)]
-    return float(np.mean([diagonal(hamiltonian, np.asarray(x)) for x in draws]))
+    return float(np.mean([diagonal(hamiltonian, probes_of(hamiltonian.hilbert, draw)) for draw in range(_DRAWS)]))
 
 
 def _variance(state: Any, hamiltonian: Any, found: Blurred, comm: Communicator) -> float:
@@ -130,4 +130,6 @@ def _at_zeros(state: Any, hamiltonian: Any, x: np.ndarray, c: float) -> float:
         inflow = c * moves.total(abs(moves.elements) * abs(psi) ** 2)
         return abs(moves.total(moves.elements * psi)) ** 2 / inflow
 
-    return float(np.concatenate(over_connections(limits, moves_of(hamiltonian, x), x, None))[inverse].sum())
+    return float(
+        np.concatenate(over_connections(limits, as_operator(hamiltonian, x), x, device_of(state)))[inverse].sum()
+    )

@@ -9,16 +9,9 @@ import jax
 import netket as nk
 import numpy as np
 
-from vmcsr.netket.fast.operators import from_get_conn, tabulated
-from vmcsr.netket.leaves import to_arrays
+from vmcsr.netket.adapters.operators import from_get_conn, tabulated
 from vmcsr.sampling.connections import Operator, sum_by_row
-
-N_PROBES = 32
-
-
-def probes_of(hilbert: Any) -> np.ndarray:
-    """Configurations, (N_PROBES, n_sites), that are the same on every rank."""
-    return np.asarray(hilbert.random_state(jax.random.key(0), N_PROBES))
+from vmcsr.storage.leaves import to_arrays
 
 
 def operator_fingerprint(operator: Any, probes: np.ndarray) -> np.ndarray:

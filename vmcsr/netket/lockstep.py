@@ -16,6 +16,7 @@ import netket as nk
 
 from vmcsr.errors import InputError, VmcsrWarning
 from vmcsr.netket import fingerprint, private
+from vmcsr.netket.adapters.spaces import probes_of
 from vmcsr.netket.agreement import Agreement, adopt_rank_zero
 from vmcsr.netket.batch import advice_for
 from vmcsr.netket.state import MCState
@@ -114,7 +115,7 @@ def _require_same_operators(driver: Any, comm: Communicator) -> None:
         operators = private.operators_of(driver)
         if _evolves(driver):
             operators.append(driver.generator(driver.t))
-        probes = [fingerprint.probes_of(operator.hilbert) for operator in operators]
+        probes = [probes_of(operator.hilbert) for operator in operators]
         own = list(map(fingerprint.operator_fingerprint, operators, probes))
     comm.require_same("the Hilbert space", probes)
     tolerances = map(fingerprint.operator_tolerance, operators)

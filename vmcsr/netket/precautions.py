@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vmcsr.errors import InputError
-from vmcsr.netket import blurred, fast, options
+from vmcsr.netket import adapters, blurred, options
 from vmcsr.netket.batch import Batch
-from vmcsr.netket.leaves import from_arrays, to_arrays
 from vmcsr.netket.measurement import Measurement
 from vmcsr.optim.heat import Heat, first_temperature
 from vmcsr.optim.safeguard import Reading, Safeguard
 from vmcsr.parallel import Communicator
 from vmcsr.solve.options import checked_number
+from vmcsr.storage.leaves import from_arrays, to_arrays
 
 
 class Precautions(NamedTuple):
@@ -30,7 +30,7 @@ class Precautions(NamedTuple):
         for name, value, below in (("heat", heat, math.inf), ("blur", blur, 1)):
             if not options.is_auto(value):
                 checked_number(name, value, below)
-        is_at_risk = controlled and fast.can_estimate(hamiltonian) and blurred.needs_signs(state, hamiltonian)
+        is_at_risk = controlled and adapters.can_estimate(hamiltonian) and blurred.needs_signs(state, hamiltonian)
         if options.is_auto(blur):
             blur = blurred.SHARE * (is_at_risk and blurred.can_blur(state, hamiltonian))
         elif blur and not blurred.can_blur(state, hamiltonian):

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from vmcsr.netket import private
+from vmcsr.netket.devices import device_of
 from vmcsr.parallel import Communicator
 from vmcsr.sampling.amplitude import FullPass
 from vmcsr.sampling.local_energy import log_amplitudes
@@ -17,7 +18,7 @@ def log_weights(state: Any) -> np.ndarray | None:
     samples = np.asarray(state.samples)
     flat = samples.reshape(-1, samples.shape[-1])
     full_pass = FullPass(private.apply_function(state))
-    log_psi = log_amplitudes(full_pass, state.variables, flat, state.chunk_size, state.memory_gb)
+    log_psi = log_amplitudes(full_pass, state.variables, flat, device_of(state))
     return (2 - state.power) * log_psi.real.reshape(samples.shape[:-1])
 
 

@@ -9,8 +9,8 @@ from netket.utils import struct
 
 from vmcsr.errors import InputError, NonFiniteError
 from vmcsr.netket import options
-from vmcsr.netket.leaves import is_finite
 from vmcsr.netket.qgt import QGT
+from vmcsr.storage.leaves import is_finite
 
 # NetKet binds options to the function inside its decorator, so that is the one to look for.
 _METHODS = {

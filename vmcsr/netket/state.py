@@ -11,16 +11,16 @@ import jax
 import netket as nk
 import numpy as np
 
+from vmcsr.backend.arithmetic import to_device
 from vmcsr.errors import InputError
-from vmcsr.netket import estimators, fast, private, readers, reweighting
+from vmcsr.netket import adapters, estimators, private, readers, reweighting
 from vmcsr.netket.chains import Chains, PerRank
-from vmcsr.netket.devices import require_one_device
-from vmcsr.netket.leaves import is_key
+from vmcsr.netket.devices import device_of, require_one_device
 from vmcsr.netket.movement import Movement
 from vmcsr.netket.streams import side_stream, stream_of, with_stream
 from vmcsr.parallel import announce, get_communicator
-from vmcsr.qgt.kernels import to_device
-from vmcsr.qgt.unique import check_unique
+from vmcsr.qgt.unique import Unique, check_unique
+from vmcsr.storage.leaves import is_key
 
 _Stock = nk.vqs.MCState
 _NO_WEIGHTS = (
@@ -58,7 +58,7 @@ class MCState(private.State):
         *,
         seed: Any = None,
         sampler_seed: Any = None,
-        unique: str | bool = "auto",
+        unique: Unique = "auto",
         power: float = 2,
         memory_gb: float | None = None,
         comm: Any = None,
@@ -151,7 +151,7 @@ class MCState(private.State):
         if readers.package_of(next(readers.callers())) not in ("vmcsr", "netket"):
             variables = self.variables if self._drawn_with is None else self._drawn_with
             self._held_sampler_state = self._weighted_chains().with_log_prob(
-                self._held_sampler_state, private.apply_function(self), variables, self.memory_gb
+                self._held_sampler_state, private.apply_function(self), variables, device_of(self)
             )
         return self._held_sampler_state
 
@@ -267,8 +267,10 @@ class MCState(private.State):
         samples = self.samples
         chunk_size = self.chunk_size if chunk_size is None else chunk_size
         if op.hilbert == self.hilbert and estimators.has_fast_estimator(self, op):
-            options: dict[str, Any] = {"memory_gb": self.memory_gb, "chunk_size": chunk_size, "unique": self.unique}
-            values = fast.local_energies(op, private.linen_model(self), self.variables, samples, **options)
+            device = device_of(self).within(chunk_size=chunk_size)
+            values = adapters.local_energies(
+                op, private.linen_model(self), self.variables, samples, device, self.unique
+            )
             return nk.stats.LocalEstimators(to_device(values))
         view = copy.copy(self)
         view._alone = True

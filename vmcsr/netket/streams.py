@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from vmcsr.netket import private
-from vmcsr.netket.leaves import is_key
+from vmcsr.storage.leaves import is_key
 
 
 def stream_of(state: Any) -> jax.Array | None:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vmcsr.backend.device import Device
 from vmcsr.errors import InputError, NonFiniteError
 from vmcsr.optim import control as controls
 from vmcsr.optim.control import Control, Observation, StepControl
@@ -74,7 +75,7 @@ class NaturalGradient:
         memory_gb: float | None = None,
         comm: Any = None,
     ) -> None:
-        check_tensor_options(method, mode, chunk_size, memory_gb)
+        check_tensor_options(method, mode)
         check_solver_options(solver, tol, maxiter, preconditioner)
         if not isinstance(step_control, StepControl | bool | None):
             raise InputError(f"step_control is {step_control!r}. Give True, a vmcsr.StepControl, or None.")
@@ -96,7 +97,7 @@ class NaturalGradient:
         self._scheduled(0, Control(), {})
         self._march, self._snr, self._freeze, self._clip = march, snr, freeze, clip
         self._comm = get_communicator(comm)
-        self._options = TensorOptions(method, mode, chunk_size, memory_gb, keep_log_psi=False)
+        self._options = TensorOptions(method, mode, Device.here(memory_gb, chunk_size), keep_log_psi=False)
         self._request = Request("pinv" if snr else solver, tol, maxiter, preconditioner)
         self._said: set[str] = set()
 

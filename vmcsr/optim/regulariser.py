@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from vmcsr.qgt.plan import Plan
+from vmcsr.qgt.structure.plan import Plan
 from vmcsr.solve.system import System
 from vmcsr.solve.tensor import to_columns
 

@@ -19,6 +19,12 @@ def usable_cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
+def usable_threads() -> int:
+    """One for each core, unless this rank shares them with others, or the user has asked for fewer."""
+    limits = (os.environ.get(name, "") for name in ("PJRT_NPROC", "NUMBA_NUM_THREADS"))
+    return min([len(usable_cores()), *(int(limit) for limit in limits if limit.isdigit() and int(limit))])
+
+
 def usable_memory() -> float:
     """The host's memory, or less where a container limits it."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from vmcsr.qgt.arithmetic import matmul, real_matmul
+from vmcsr.backend.arithmetic import matmul, real_matmul
 
 
 class DenseBlock(struct.PyTreeNode):

@@ -7,22 +7,22 @@ All layers lie side by side, padded to whole vectors: a is (n, inputs) and g is 
 layer is written as a real one with twice the outputs, and a narrow block as a layer with the one input 1.
 """
 
-from typing import NamedTuple, TypeGuard
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, TypeGuard
 
 import jax
 import jax.numpy as jnp
-import numba
 import numpy as np
 from flax import struct
 
-from vmcsr.qgt.arithmetic import real_matmul, to_precision
+from vmcsr.backend.arithmetic import real_matmul, round_up, to_precision
+from vmcsr.backend.device import Device
+from vmcsr.backend.kernels import Kernel
+from vmcsr.parallel import SERIAL
 from vmcsr.qgt.blocks import Block, OuterBlock, is_dense_layer
-from vmcsr.qgt.fused_kernel import TILE, fused_product
 from vmcsr.qgt.jacobian import Jacobian
-from vmcsr.qgt.plan import Plan
-from vmcsr.qgt.products import LANES, ROWS, round_up
-from vmcsr.qgt.stored import StoredJacobian
-from vmcsr.qgt.threads import MOST_THREADS
+from vmcsr.qgt.stored import StoredJacobian, in_single_precision
+from vmcsr.qgt.structure.plan import Plan, trace_model
 
 # V and the sums must stay in a core's own cache, and rows are only worth it if they are few.
 _MOST_PARAMETERS, _MOST_ROW_COLUMNS = 100_000, 512
@@ -34,12 +34,12 @@ def _is_layer(block: Block) -> TypeGuard[OuterBlock]:
     return is_dense_layer(block) and block.a.shape[2] > 1 and block.g.shape[3] >= 8
 
 
-def can_fuse(plan: Plan, n: int) -> bool:
+def can_fuse(plan: Plan, n: int, device: Device) -> bool:
     """For `n` samples on this rank."""
     size = plan.layout.size * (1 + plan.layout.holomorphic)
     in_rows = sum(block.width for block in plan.shapes if not _is_layer(block))
     fits = size <= _MOST_PARAMETERS and in_rows <= min(_MOST_ROW_COLUMNS, size / 8)
-    return fits and n * size >= _LEAST_WORK and jax.default_backend() == "cpu"
+    return fits and n * size >= _LEAST_WORK and device.offers(_KERNEL)
 
 
 class _Shape(NamedTuple):
@@ -57,7 +57,11 @@ class FusedJacobian(Jacobian):
     a: jax.Array
     g: jax.Array
     shapes: tuple[_Shape, ...] = struct.field(pytree_node=False)
+    cpu: Any = struct.field(pytree_node=False)
     threads: int = struct.field(pytree_node=False)
+
+    def in_a_loop(self) -> AbstractContextManager:
+        return self.cpu.helpers(self.threads)
 
     def normal_times(self, v: jax.Array) -> jax.Array:
         is_complex = self.plan.layout.holomorphic
@@ -72,7 +76,7 @@ class FusedJacobian(Jacobian):
             [starts[:, 0], [s.n_in for s in self.shapes], starts[:, 1], sizes[:, 1], starts[:, 2]], axis=1
         )
         centre = _as_real(real_matmul(self.mean, v), is_complex)
-        sums = fused_product(
+        sums = self.cpu.fused_product(
             self.a,
             self.g,
             self.weights,
@@ -86,18 +90,21 @@ class FusedJacobian(Jacobian):
         for s, start in zip(self.shapes, starts[:, 2], strict=True):
             matrix = sums[start : start + s.height * s.width].reshape(s.height, s.width)
             products.append(_from_real(matrix[: s.n_in], s.n_out, is_complex).ravel())
-        total = _from_real(sums[-LANES:], len(self.mean), is_complex)
+        total = _from_real(sums[-self.cpu.LANES :], len(self.mean), is_complex)
         return jnp.concatenate(products) - real_matmul(total, self.mean.conj())
 
 
-def fuse(jacobian: StoredJacobian) -> FusedJacobian:
+def fuse(jacobian: StoredJacobian) -> Jacobian:
+    """A copy in single precision for many products: the kernel's, or XLA's if that has failed its trial."""
+    if (cpu := jacobian.device.load(_KERNEL)) is None:
+        return in_single_precision(jacobian)
     work = len(jacobian.weights) * jacobian.plan.layout.size
-    return _fuse(jacobian, max(1, min(numba.get_num_threads(), int(work / _LEAST_WORK), MOST_THREADS)))
+    return _fuse(jacobian, cpu, max(1, min(jacobian.device.threads, int(work / _LEAST_WORK), cpu.MOST_THREADS)))
 
 
-@jax.jit(static_argnums=1)
-def _fuse(jacobian: StoredJacobian, threads: int) -> FusedJacobian:
-    n, plan = round_up(len(jacobian.weights), TILE), jacobian.plan
+@jax.jit(static_argnums=(1, 2))
+def _fuse(jacobian: StoredJacobian, cpu: Any, threads: int) -> FusedJacobian:
+    n, plan = round_up(len(jacobian.weights), cpu.TILE), jacobian.plan
     inputs, gradients, shapes = [], [], []
     for block in jacobian.blocks:
         if _is_layer(block):
@@ -107,12 +114,14 @@ def _fuse(jacobian: StoredJacobian, threads: int) -> FusedJacobian:
         n_out = g.shape[2]
         if plan.layout.holomorphic:  # rows for Re and Im of g·z, with z as [Re z, Im z]
             g = jnp.concatenate([_as_real(g.conj(), True), _as_real(1j * g.conj(), True)], axis=1)
-        shapes.append(_Shape(a.shape[1], n_out, round_up(a.shape[1], ROWS), round_up(g.shape[2], LANES)))
+        shapes.append(_Shape(a.shape[1], n_out, round_up(a.shape[1], cpu.ROWS), round_up(g.shape[2], cpu.LANES)))
         inputs.append(_padded(a, n, shapes[-1].height))
         gradients.append(_padded(g, n, g.shape[1], shapes[-1].width))
     weights, mean = _padded(jacobian.weights, n), to_precision(jacobian.mean, np.float32)
     a, g = jnp.concatenate(inputs, axis=1), jnp.concatenate(gradients, axis=2)
-    return FusedJacobian(weights, mean, plan, jacobian.comm, jacobian.counts, a, g, tuple(shapes), threads)
+    return FusedJacobian(
+        weights, mean, plan, jacobian.comm, jacobian.device, jacobian.counts, a, g, tuple(shapes), cpu, threads
+    )
 
 
 def _as_real(x: jax.Array, is_complex: bool) -> jax.Array:
@@ -125,3 +134,22 @@ def _from_real(x: jax.Array, length: int, is_complex: bool) -> jax.Array:
 
 def _padded(x: jax.Array, *shape: int) -> jax.Array:
     return jnp.pad(x.astype(np.float32), [(0, wanted - size) for wanted, size in zip(shape, x.shape, strict=True)])
+
+
+def _trial(cpu: Any) -> tuple[Any, Any]:
+    """One dense layer of 5 inputs and 20 outputs, in the mode `complex`."""
+    n, random = 2 * cpu.TILE + 3, np.random.default_rng(0)
+    model = trace_model(lambda variables, x: (x @ variables["params"]).sum(), np.zeros((5, 20)), {}, np.zeros(5))
+    p, a, g, mean, v = jax.device_put([random.random(shape) for shape in (n, (n, 1, 5), (n, 2, 1, 20), (2, 100), 100)])
+    plan = model.plan("complex", factored=False)
+    stored = StoredJacobian(p, mean, plan, SERIAL, Device.here(), (n,), (OuterBlock(a, g),))
+
+    @jax.jit
+    def products(stored: StoredJacobian, v: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return _fuse(stored, cpu, 2).normal_times(v.astype(np.float32)), stored.normal_times(v)
+
+    with cpu.helpers(2):
+        return jax.block_until_ready(products(stored, v))
+
+
+_KERNEL = Kernel("fused", _trial, 1e-4)

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from vmcsr.qgt.arithmetic import matmul, real_matmul, to_precision
+from vmcsr.backend.arithmetic import matmul, real_matmul, to_precision
 from vmcsr.qgt.blocks import Block, OuterBlock
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.stored import StoredJacobian

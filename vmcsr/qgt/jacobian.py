@@ -1,6 +1,7 @@
 """What solvers see of X = √p (O − ⟨O⟩), however it is held."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any
 
@@ -8,9 +9,10 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from vmcsr.backend.arithmetic import matmul, real_matmul, to_precision
+from vmcsr.backend.device import Device
 from vmcsr.parallel import Communicator
-from vmcsr.qgt.arithmetic import matmul, real_matmul, to_precision
-from vmcsr.qgt.plan import Plan
+from vmcsr.qgt.structure.plan import Plan
 
 
 class Jacobian(struct.PyTreeNode):
@@ -26,6 +28,7 @@ class Jacobian(struct.PyTreeNode):
     mean: jax.Array
     plan: Plan = struct.field(pytree_node=False)
     comm: Communicator = struct.field(pytree_node=False)
+    device: Device = struct.field(pytree_node=False)
     counts: tuple[int, ...] = struct.field(pytree_node=False)
 
     def raw_times(self, v: jax.Array) -> jax.Array:
@@ -52,6 +55,10 @@ class Jacobian(struct.PyTreeNode):
     def normal_times(self, v: jax.Array) -> jax.Array:
         """The share of X†X v."""
         return self.adjoint_times(self.times(v))
+
+    def in_a_loop(self) -> AbstractContextManager:
+        """To enter while compiled code makes many products."""
+        return nullcontext()
 
     def centred(self) -> "Jacobian":
         """With `mean` filled in. Collective."""

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from vmcsr.backend.arithmetic import real_matmul
+from vmcsr.backend.chunks import map_chunks, sum_chunks
+from vmcsr.backend.device import Device
 from vmcsr.parallel import Communicator
-from vmcsr.qgt.arithmetic import real_matmul
-from vmcsr.qgt.chunks import map_chunks, sum_chunks
 from vmcsr.qgt.jacobian import Jacobian
-from vmcsr.qgt.plan import Plan
 from vmcsr.qgt.stored import StoredJacobian
+from vmcsr.qgt.structure.plan import Plan
 
 
 class Linearisation(struct.PyTreeNode):
@@ -98,14 +99,16 @@ class MatrixFreeJacobian(Jacobian):
 
     def stored(self) -> StoredJacobian:
         """The same X with all its rows, which a Gram matrix needs."""
-        return StoredJacobian(self.weights, self.mean, self.plan, self.comm, self.counts, self._blocks(self.samples))
+        return StoredJacobian(
+            self.weights, self.mean, self.plan, self.comm, self.device, self.counts, self._blocks(self.samples)
+        )
 
     def _blocks(self, samples: jax.Array) -> Any:
         evaluate = partial(self.plan.evaluate, self.params, self.model_state)
         return map_chunks(lambda x: evaluate(x)[0], samples, self.row_chunk_size)
 
 
-@partial(jax.jit, static_argnames=("plan", "comm", "counts", "center", "chunk_size", "row_chunk_size"))
+@partial(jax.jit, static_argnames=("plan", "comm", "device", "counts", "center", "chunk_size", "row_chunk_size"))
 def linearise_jacobian(
     params: Any,
     model_state: Any,
@@ -114,6 +117,7 @@ def linearise_jacobian(
     *,
     plan: Plan,
     comm: Communicator,
+    device: Device,
     counts: tuple[int, ...],
     center: bool,
     chunk_size: int,
@@ -129,6 +133,6 @@ def linearise_jacobian(
         )
     mean = jnp.zeros((plan.parts, plan.layout.size), plan.layout.dtype)
     jacobian = MatrixFreeJacobian(
-        weights, mean, plan, comm, counts, params, model_state, samples, whole, chunk_size, row_chunk_size
+        weights, mean, plan, comm, device, counts, params, model_state, samples, whole, chunk_size, row_chunk_size
     )
     return jacobian.centred() if center else jacobian, log_psi

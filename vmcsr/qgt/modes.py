@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vmcsr.backend.chunks import sum_chunks
 from vmcsr.errors import InputError
 from vmcsr.qgt.batch import Batch
-from vmcsr.qgt.chunks import sum_chunks
-from vmcsr.qgt.layout import Layout
-from vmcsr.qgt.plan import Model
+from vmcsr.qgt.structure.layout import Layout
+from vmcsr.qgt.structure.plan import Model
 
 # Samples in one probe, and how many probes are made at each point.
 _SAMPLES, _PROBES = 32, 4

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vmcsr.qgt.arithmetic import to_precision
+from vmcsr.backend.arithmetic import to_precision
 from vmcsr.qgt.blocks import Block, is_dense_layer
 from vmcsr.qgt.pair_sums import Pairs, pair_sums
 from vmcsr.qgt.stored import StoredJacobian
@@ -57,10 +57,10 @@ def second_moments(jacobian: StoredJacobian, precision: Any) -> list[Any]:
     """What `covariance_from` needs of this rank's samples. Call it outside `jit`."""
     factors, terms, bands = _factors(jacobian.blocks), [], []
     for (first, second), counts in _bands(jacobian.blocks).items():
-        (a, (g, *_)), (b, turned) = factors[first], factors[second]
-        terms += [(Pairs(a, b), Pairs(g, h)) for h in turned]
-        bands += [counts] * len(turned)
-    return pair_sums(jacobian.weights, terms, tuple(bands), precision)
+        (a, (g, *_)), (b, hs) = factors[first], factors[second]
+        terms += [(Pairs(a, b), Pairs(g, h)) for h in hs]
+        bands += [counts] * len(hs)
+    return pair_sums(jacobian.weights, terms, tuple(bands), precision, jacobian.device)
 
 
 @jax.jit
@@ -73,8 +73,8 @@ def _factors(blocks: Sequence[Block]) -> list[tuple[jax.Array, list[jax.Array]]]
         else:
             g = block.rows()
             a = jnp.ones((len(g), 1, 1), g.real.dtype)
-        turned = [jnp.concatenate([h.real, h.imag], axis=1) for h in (g, -1j * g)] if jnp.iscomplexobj(g) else [g]
-        factors.append((a, turned))
+        gs = [jnp.concatenate([h.real, h.imag], axis=1) for h in (g, -1j * g)] if jnp.iscomplexobj(g) else [g]
+        factors.append((a, gs))
     return factors
 
 

@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vmcsr.qgt.arithmetic import real_matmul
-from vmcsr.qgt.chunks import sum_chunks
-from vmcsr.qgt.kernels import map_threads, on_cpu, thread_count
-from vmcsr.qgt.pair_kernel import STRIP, add_strips, as_bits, plan_sorts
-from vmcsr.qgt.products import round_up
+from vmcsr.backend.arithmetic import real_matmul, round_up
+from vmcsr.backend.chunks import sum_chunks
+from vmcsr.backend.device import Device
+from vmcsr.backend.kernels import Kernel
+from vmcsr.backend.threads import map_threads
 
 # Sums within a chunk are in the asked precision, and those over chunks in the weights'.
 _CHUNK = 1024
@@ -29,25 +29,26 @@ class Pairs(NamedTuple):
     y: Any
 
 
-def pair_sums(
-    p: Any, terms: Sequence[tuple[Pairs, Pairs]], bands: tuple[tuple[int, int], ...], precision: Any
-) -> list[Any]:
+Terms = Sequence[tuple[Pairs, Pairs]]
+Bands = tuple[tuple[int, int], ...]
+
+
+def pair_sums(p: Any, terms: Terms, bands: Bands, precision: Any, device: Device) -> list[Any]:
     """For each term, Σ_n p · left[s, j] · right[t, k] as (s·j, t, k), with so many bands. The left has c = 1."""
-    if on_cpu() and precision == np.float32 and (sums := _by_kernel(p, terms, bands)) is not None:
-        return sums
-    return sums_in_jax(p, terms, bands, precision)
+    cpu = precision == np.float32 and device.load(KERNEL)
+    return (cpu and _by_kernel(cpu, p, terms, bands, device.threads)) or sums_in_jax(p, terms, bands, precision)
 
 
-def _by_kernel(p: Any, terms: Sequence[tuple[Pairs, Pairs]], bands: tuple[tuple[int, int], ...]) -> list[Any] | None:
+def _by_kernel(cpu: Any, p: Any, terms: Terms, bands: Bands, threads: int) -> list[Any] | None:
     """None unless the inputs are bits."""
-    used, threads = int(np.flatnonzero(p).max(initial=0)) + 1, thread_count()
+    used = int(np.flatnonzero(p).max(initial=0)) + 1
     inputs = {id(x): np.asarray(x)[:used, 0] for left, _ in terms for x in left}
-    if (found := as_bits(list(inputs.values()))) is None:
+    if (found := cpu.as_bits(list(inputs.values()))) is None:
         return None
     bits, numbers, low = found[0], dict(zip(inputs, found[1], strict=True)), found[2]
-    packed = jax.tree.map(np.asarray, _packed(p, [right for _, right in terms], bands))
+    packed = jax.tree.map(np.asarray, _packed(p, [right for _, right in terms], bands, cpu.STRIP))
     sorts = [
-        plan_sorts(*(numbers[id(x)] for x in left), s, low) for (left, _), (s, _) in zip(terms, bands, strict=True)
+        cpu.plan_sorts(*(numbers[id(x)] for x in left), s, low) for (left, _), (s, _) in zip(terms, bands, strict=True)
     ]
     sums = [
         np.zeros((len(plan.pairs), t, right.x.shape[2]))
@@ -56,9 +57,9 @@ def _by_kernel(p: Any, terms: Sequence[tuple[Pairs, Pairs]], bands: tuple[tuple[
 
     def share(thread: int) -> None:
         for plan, (g, h), out in zip(sorts, packed, sums, strict=True):
-            add_strips(plan, bits, g, h, used, thread, threads, out)
+            cpu.add_strips(plan, bits, g, h, used, thread, threads, out)
 
-    map_threads(share, range(threads))
+    map_threads(share, range(threads), threads)
     return [out.astype(p.dtype, copy=False) for out in sums]
 
 
@@ -66,18 +67,18 @@ def _ring(y: jax.Array, length: int) -> jax.Array:
     return jnp.tile(y, -(-length // y.shape[2]))[:, :, :length]
 
 
-@partial(jax.jit, static_argnums=2)
-def _packed(p: jax.Array, rights: list[Pairs], bands: tuple[tuple[int, int], ...]) -> list[tuple[jax.Array, jax.Array]]:
+@partial(jax.jit, static_argnums=(2, 3))
+def _packed(p: jax.Array, rights: list[Pairs], bands: Bands, strip: int) -> list[tuple[jax.Array, jax.Array]]:
     packed = []
     for (g, h), (_, count) in zip(rights, bands, strict=True):
-        width = round_up(g.shape[2], STRIP)
+        width = round_up(g.shape[2], strip)
         weighted = (p[:, None, None] * g).astype(np.float32)
         packed.append((_ring(weighted, width), _ring(h.astype(np.float32), width + count - 1)))
     return packed
 
 
 @partial(jax.jit, static_argnums=(2, 3))
-def sums_in_jax(p: jax.Array, terms: Any, bands: tuple[tuple[int, int], ...], precision: Any) -> list[jax.Array]:
+def sums_in_jax(p: jax.Array, terms: Any, bands: Bands, precision: Any) -> list[jax.Array]:
     def in_bands(pairs: Pairs, count: int) -> jax.Array:
         x, y = (array.astype(precision) for array in pairs)
         size = x.shape[2]
@@ -93,3 +94,13 @@ def sums_in_jax(p: jax.Array, terms: Any, bands: tuple[tuple[int, int], ...], pr
         return sums
 
     return sum_chunks(of_chunk, terms, p, _CHUNK, skip_padding=True)
+
+
+def _trial(cpu: Any) -> tuple[Any, Any]:
+    random = np.random.default_rng(0)
+    p, a, g = random.random(50), random.choice([-1.0, 1.0], (50, 1, 9)), random.normal(size=(50, 2, 19))
+    terms, bands = [(Pairs(a, a), Pairs(g, g))], ((3, 2),)
+    return _by_kernel(cpu, p, terms, bands, 2), sums_in_jax(p, terms, bands, np.float64)
+
+
+KERNEL = Kernel("pair_sums", _trial, 1e-5)

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vmcsr.backend.arithmetic import to_precision
+from vmcsr.backend.chunks import map_chunks, sum_chunks
+from vmcsr.backend.device import Device
 from vmcsr.parallel import Communicator
-from vmcsr.qgt.arithmetic import to_precision
 from vmcsr.qgt.blocks import Block, OuterBlock
-from vmcsr.qgt.chunks import map_chunks, sum_chunks
 from vmcsr.qgt.jacobian import Jacobian
-from vmcsr.qgt.plan import Plan
+from vmcsr.qgt.structure.plan import Plan
 
 _ROW_CHUNK_BYTES = 2**22
 
@@ -48,7 +49,7 @@ def in_single_precision(jacobian: StoredJacobian) -> StoredJacobian:
     return rough.replace(blocks=tuple(b.with_adjoint() if isinstance(b, OuterBlock) else b for b in rough.blocks))
 
 
-@partial(jax.jit, static_argnames=("plan", "comm", "counts", "center", "chunk_size", "keep_log_psi"))
+@partial(jax.jit, static_argnames=("plan", "comm", "device", "counts", "center", "chunk_size", "keep_log_psi"))
 def store_jacobian(
     params: Any,
     model_state: Any,
@@ -57,6 +58,7 @@ def store_jacobian(
     *,
     plan: Plan,
     comm: Communicator,
+    device: Device,
     counts: tuple[int, ...],
     center: bool,
     chunk_size: int,
@@ -70,5 +72,5 @@ def store_jacobian(
 
     blocks, log_psi = map_chunks(evaluate, samples, chunk_size)
     mean = jnp.zeros((plan.parts, plan.layout.size), plan.layout.dtype)
-    jacobian = StoredJacobian(weights, mean, plan, comm, counts, blocks)
+    jacobian = StoredJacobian(weights, mean, plan, comm, device, counts, blocks)
     return jacobian.centred() if center else jacobian, log_psi

@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from vmcsr.errors import InputError
-from vmcsr.qgt.kernels import kernel
+from vmcsr.backend.device import Device
+from vmcsr.backend.kernels import Kernel
+from vmcsr.schema import checked
 
 Unique = bool | Literal["auto"]
 
@@ -27,8 +28,7 @@ class Distinct:
 
 
 def check_unique(unique: Any) -> None:
-    if not (isinstance(unique, bool) or unique == "auto"):
-        raise InputError(f'unique must be "auto", True or False, not {unique!r}.')
+    checked("unique", unique, Unique)
 
 
 def distinct_samples(samples: Any, unique: Unique = "auto") -> Distinct | None:
@@ -58,34 +58,17 @@ def first_occurrences(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     raw = np.ascontiguousarray(x).view(np.uint8)
     words = np.zeros((len(x), -(-raw.shape[1] // 8)), np.uint64)
     words.view(np.uint8)[:, : raw.shape[1]] = raw
-    return _by_hashing(words)
+    return cpu.by_hashing(words) if (cpu := Device.here().load(_KERNEL)) else _by_sorting(words)
 
 
-@kernel
-def _by_hashing(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows that meet in the table are compared in full, so a collision only costs time."""
-    slots = 4
-    while slots < 3 * len(words):
-        slots *= 2
-    table, index, inverse = np.full(slots, -1, np.int64), np.empty(len(words), np.int64), np.empty(len(words), np.int64)
-    count = 0
-    for row in range(len(words)):
-        mixed = np.uint64(0)
-        for column in range(words.shape[1]):
-            mixed ^= words[row, column]
-            mixed ^= mixed >> np.uint64(32)
-            mixed *= np.uint64(0x9E3779B97F4A7C15)
-            mixed ^= mixed >> np.uint64(29)
-        slot = np.int64((mixed * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)) & (slots - 1)
-        while table[slot] >= 0:
-            differences = np.uint64(0)
-            for column in range(words.shape[1]):
-                differences |= words[row, column] ^ words[index[table[slot]], column]
-            if not differences:
-                break
-            slot = (slot + 1) & (slots - 1)
-        if table[slot] < 0:
-            table[slot], index[count] = count, row
-            count += 1
-        inverse[row] = table[slot]
-    return index[:count], inverse
+def _by_sorting(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    _, index, inverse = np.unique(words.view(f"V{words[0].nbytes}").ravel(), return_index=True, return_inverse=True)
+    return np.sort(index), np.argsort(np.argsort(index))[inverse]
+
+
+def _trial(cpu: Any) -> tuple[Any, Any]:
+    words = np.random.default_rng(0).integers(3, size=(100, 3)).astype(np.uint64)
+    return cpu.by_hashing(words), _by_sorting(words)
+
+
+_KERNEL = Kernel("unique", _trial, beside_any_device=True)

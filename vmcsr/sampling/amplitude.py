@@ -2,20 +2,20 @@
 
 import dataclasses
 import functools
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr, jaxprs_in_params
 
+from vmcsr.backend import lapack
+from vmcsr.backend.convolutions import with_matmul_convolutions
+from vmcsr.backend.device import Device
+from vmcsr.backend.program import Program, shapes_of, stand_ins
 from vmcsr.errors import InputError
-from vmcsr.qgt import lapack
-from vmcsr.sampling.convolutions import with_matmul_convolutions
-from vmcsr.sampling.ratios import Ratios
-from vmcsr.sampling.rules import moved
+from vmcsr.sampling.moves.move import moved
+from vmcsr.sampling.ratios import NativeRatios, Ratios
 
 lapack.install()  # before any model is evaluated
 
@@ -53,11 +53,40 @@ class Amplitude:
     ratios: Ratios | None = None
     local_states: tuple[float, ...] = ()  # Those of every site; needed only with ratios.
 
-    def ratios_for(self, n_changed: int) -> Ratios:
-        """The cheapest way to price moves that change so many sites."""
-        if self.ratios is not None and n_changed <= self.ratios.max_sites:
-            return self.ratios
-        return FullPass(self.apply)
+    def at(self, variables: Any, dtype: np.dtype, device: Device) -> "Wave":
+        """For configurations of this dtype. The last result is kept, since a step samples and then measures."""
+        leaves = jax.tree.leaves(variables)
+        key = self, shapes_of(variables), tuple(map(id, leaves)), dtype, device.platform, device.kernels
+        if (wave := _last_wave.get(key)) is None:
+            tables = None if self.ratios is None else prepare(self.ratios, variables)
+            native = getattr(self.ratios, "native", lambda *_: None)(tables, self.local_states, dtype, device)
+            wave = Wave(self, jax.tree.map(lambda leaf: leaf, variables), tables, native)
+            _last_wave.clear()
+            if all(isinstance(leaf, jax.Array) for leaf in leaves):  # NumPy's arrays can change in place
+                _last_wave[key] = wave
+        return wave
+
+
+class Wave(NamedTuple):
+    """An `Amplitude` at fixed variables, with what its ratios have made of those."""
+
+    amplitude: Amplitude
+    variables: Any
+    tables: Any
+    native: NativeRatios | None
+
+    def native_for(self, n_changed: int) -> NativeRatios | None:
+        return self.native if self.native is not None and n_changed <= self.native.max_sites else None
+
+    def ratios_for(self, n_changed: int) -> tuple[Ratios, Any]:
+        """The cheapest way in JAX to price moves that change so many sites, and its tables."""
+        ratios = self.amplitude.ratios
+        if ratios is not None and n_changed <= ratios.max_sites:
+            return ratios, self.tables
+        return FullPass(self.amplitude.apply), self.variables
+
+
+_last_wave: dict[tuple[Any, ...], Wave] = {}
 
 
 class Footprint(NamedTuple):
@@ -65,7 +94,6 @@ class Footprint(NamedTuple):
 
     dtype: np.dtype
     work_bytes: int  # All its intermediate arrays together: more than is ever alive at once.
-    result_bytes: int
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -80,44 +108,24 @@ def build_cache(ratios: Ratios, tables: Any, x: jax.Array) -> Any:
 
 def footprint(ratios: Ratios, variables: Any, x: np.ndarray, n_changed: int = 0) -> Footprint:
     """Measure, by tracing alone, the cache of a row of ``x``; or one move, if ``n_changed`` is given."""
-    leaves, tree = jax.tree.flatten(variables)
-    shapes = tuple((kind.shape, kind.dtype) for kind in map(jax.typeof, leaves))
-    return _footprint(ratios, tree, shapes, x.shape[-1], x.dtype, n_changed)
+    return _footprint(ratios, shapes_of(variables), x.shape[-1], x.dtype, n_changed)
 
 
 @functools.lru_cache(maxsize=128)
-def _footprint(
-    ratios: Any, tree: Any, shapes: tuple[Any, ...], n_sites: int, dtype: np.dtype, n_changed: int
-) -> Footprint:
-    def run(variables: Any, batch: int) -> Any:
+def _footprint(ratios: Any, shapes: Any, n_sites: int, dtype: np.dtype, n_changed: int) -> Footprint:
+    def run(variables: Any, batch: jax.Array) -> Any:
         tables = ratios.prepare(variables)
-        x = jnp.zeros((1 if n_changed else batch, n_sites), dtype)
-        cache = ratios.cache(tables, x)
         if not n_changed:
-            return cache
-        sites = jnp.zeros((batch, n_changed), jnp.int32)
-        return ratios.propose(tables, cache, x, sites[:, 0], sites, sites.astype(x.dtype))[0]
+            return ratios.cache(tables, batch)
+        x, sites = jnp.zeros((1, n_sites), dtype), batch.astype(jnp.int32)
+        return ratios.propose(tables, ratios.cache(tables, x), x, sites[:, 0], sites, batch)[0]
 
-    # The difference between two batch sizes leaves out whatever depends on the parameters alone.
-    batch = 64
-    variables = jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(*kind) for kind in shapes])
-    small, large = (jax.make_jaxpr(run, static_argnums=1)(variables, n) for n in (batch, 2 * batch))
-    if isinstance(ratios, FullPass) and [aval.shape for aval in small.out_avals] != [(batch,)]:
+    rows = 64
+    program = Program(run, stand_ins(shapes), jax.ShapeDtypeStruct((rows, n_changed or n_sites), dtype))
+    results = [program.types[value] for value in program.outputs]
+    if isinstance(ratios, FullPass) and [result.shape for result in results] != [(rows,)]:
         raise InputError(
             f"The model must return one log ψ for each configuration, but for a batch of shape "
-            f"{(batch, n_sites)} it returned shape {small.out_avals[0].shape}. Sum or squeeze the other axes."
+            f"{(rows, n_sites)} it returned shape {results[0].shape}. Sum or squeeze the other axes."
         )
-    work = _bytes(_intermediates(large.jaxpr)) - _bytes(_intermediates(small.jaxpr))
-    result = _bytes(iter(small.out_avals))
-    return Footprint(small.out_avals[0].dtype, max(work // batch, 1), max(result // batch, 1))
-
-
-def _intermediates(jaxpr: Jaxpr) -> Iterator[Any]:
-    for equation in jaxpr.eqns:
-        yield from (variable.aval for variable in equation.outvars)
-        for inner in jaxprs_in_params(equation.params):
-            yield from _intermediates(inner)
-
-
-def _bytes(avals: Iterator[Any]) -> int:
-    return sum(math.prod(aval.shape) * aval.dtype.itemsize for aval in avals if hasattr(aval, "dtype"))
+    return Footprint(results[0].dtype, max(program.bytes_made(-1, every_pass=False) // rows, 1))

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vmcsr.backend.device import Device
+from vmcsr.qgt.unique import Unique
 from vmcsr.sampling.amplitude import Amplitude
 from vmcsr.sampling.connections import Connections, Operator
 from vmcsr.sampling.local_energy import energies_of, over_connections, over_moves
@@ -23,7 +25,7 @@ class Neighbours(NamedTuple):
     couplings: np.ndarray  # (N,): Σ |H(σ, σ')| over all σ' ≠ σ
 
 
-def draw_neighbours(operator: Operator, x: np.ndarray, uniforms: np.ndarray, memory_gb: float | None) -> Neighbours:
+def draw_neighbours(operator: Operator, x: np.ndarray, uniforms: np.ndarray, device: Device) -> Neighbours:
     """For the samples ``x`` (N, n_sites), from a number in [0, 1) for each."""
     if not len(x):
         return Neighbours(x, np.zeros(0))
@@ -39,11 +41,18 @@ def draw_neighbours(operator: Operator, x: np.ndarray, uniforms: np.ndarray, mem
         targets[able[:, None], moves.sites[picked]] = moves.values[picked]
         return targets, couplings
 
-    return Neighbours(*map(np.concatenate, zip(*over_connections(draw, operator, x, memory_gb), strict=True)))
+    return Neighbours(*map(np.concatenate, zip(*over_connections(draw, operator, x, device), strict=True)))
 
 
 def energies_and_densities(
-    operator: Operator, amplitude: Amplitude, variables: Any, x: np.ndarray, c: float, power: float, **options: Any
+    operator: Operator,
+    amplitude: Amplitude,
+    variables: Any,
+    x: np.ndarray,
+    c: float,
+    power: float,
+    device: Device,
+    unique: Unique,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The local energy and r of each blurred sample. They are not finite where ψ(σ) is exactly 0."""
 
@@ -56,5 +65,5 @@ def energies_and_densities(
         arrive = c * moves.total(sizes * (squares if power == 2 else squares ** (power / 2)))
         return np.stack([energies_of(moves, ratios), stay + arrive], axis=1)
 
-    energies, densities = over_moves(summarise, operator, amplitude, variables, x, **options).T
+    energies, densities = over_moves(summarise, operator, amplitude, variables, x, device, unique).T
     return energies, densities.real

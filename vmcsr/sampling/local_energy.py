@@ -12,44 +12,40 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from vmcsr.errors import InputError
-from vmcsr.qgt.kernels import map_threads, on_cpu, thread_count
-from vmcsr.qgt.products import round_up
+from vmcsr.backend.arithmetic import round_up
+from vmcsr.backend.device import Device
+from vmcsr.backend.threads import map_threads
 from vmcsr.qgt.unique import Unique, check_unique, first_occurrences
-from vmcsr.sampling import rbm_tables
-from vmcsr.sampling.amplitude import Amplitude, FullPass, build_cache, footprint, prepare
+from vmcsr.sampling.amplitude import Amplitude, FullPass, Wave, build_cache, footprint
 from vmcsr.sampling.connections import Connections, Operator
 from vmcsr.sampling.ratios import Ratios
 
-_DEFAULT_BUDGET_GB = 1.0
 _CPU_CHUNK_BYTES = 2**25  # On a CPU, larger chunks only fall out of the processor's cache.
 _BLOCK_CONNECTIONS = 2**15  # Enough to hide the cost of a block, and of padding its last chunk.
 _MAX_CPU_CHUNK = 2048
 
 
-class _Plan(NamedTuple):
+class _Blocks(NamedTuple):
     """What all blocks of one call share."""
 
-    amplitude: Amplitude
-    variables: Any
-    tables: Any
-    factors: rbm_tables.Factors | None
-    block: int
-    budget: float  # bytes, for each thread
-    chunk_size: int | None
+    wave: Wave
+    device: Device
+    size: int
     unique: bool
 
 
 def local_energies(
-    operator: Operator, amplitude: Amplitude, variables: Any, samples: np.ndarray, **options: Any
+    operator: Operator,
+    amplitude: Amplitude,
+    variables: Any,
+    samples: np.ndarray,
+    device: Device,
+    unique: Unique = "auto",
 ) -> np.ndarray:
-    """Return the local energies of this rank's ``samples`` (..., n_sites), with shape (...).
-
-    The options are those of `over_moves`.
-    """
+    """Return the local energies of this rank's ``samples`` (..., n_sites), with shape (...)."""
     x = samples.reshape(-1, samples.shape[-1])
     dtype = np.result_type(operator.dtype, footprint(FullPass(amplitude.apply), variables, x).dtype)
-    energies = over_moves(energies_of, operator, amplitude, variables, x, **options)
+    energies = over_moves(energies_of, operator, amplitude, variables, x, device, unique)
     return energies.astype(jax.dtypes.canonicalize_dtype(dtype), copy=False).reshape(samples.shape[:-1])
 
 
@@ -64,76 +60,57 @@ def over_moves(
     amplitude: Amplitude,
     variables: Any,
     x: np.ndarray,
-    *,
-    memory_gb: float | None = None,
-    chunk_size: int | None = None,
-    unique: Unique = "auto",
-    kernels: bool = True,
+    device: Device,
+    unique: Unique,
 ) -> np.ndarray:
     """For each row of ``x``, what ``summarise`` makes of its moves and their ψ(σ')/ψ(σ), block by block.
 
-    ``chunk_size`` is the most configurations that the model sees at once. Unless ``unique`` is False,
-    repeated configurations are evaluated once. With ``kernels=False`` all amplitudes come from JAX.
+    Unless ``unique`` is False, repeated configurations are evaluated once.
     """
     check_unique(unique)
-    if chunk_size is not None and chunk_size < 1:
-        raise InputError(f"chunk_size must be a positive integer or None, not {chunk_size}.")
-    if memory_gb is not None and not memory_gb > 0:
-        raise InputError(f"memory_gb must be positive or None, not {memory_gb}.")
     x = np.array(x, order="C")
     if not len(x):
         return np.zeros(0)
 
-    budget = _budget(memory_gb)
-    tables = None if amplitude.ratios is None else prepare(amplitude.ratios, variables)
-    factors = rbm_tables.tabulate(tables, amplitude.local_states) if kernels else None
+    wave = amplitude.at(variables, x.dtype, device)
     cache_bytes = 0 if amplitude.ratios is None else footprint(amplitude.ratios, variables, x).work_bytes
-    limit = chunk_size if amplitude.ratios is not None and factors is None else None
-    block = _block_size(operator, x, budget, cache_bytes, limit)
+    limit = device.chunk_size if amplitude.ratios is not None and wave.native is None else None
+    block = _block_size(operator, x, device, cache_bytes, limit)
     # A GPU's chunks are large, and for a few samples nearly all of one would be padding.
     enough = max(_MAX_CPU_CHUNK, _power_of_two(2 * block * (operator.max_connections + 1) - 1))
-    plan = _Plan(amplitude, variables, tables, factors, block, budget, min(chunk_size or enough, enough), bool(unique))
+    blocks = _Blocks(wave, device.within(chunk_size=min(device.chunk_size or enough, enough)), block, bool(unique))
 
     inverse: Any = slice(None)
     if unique:
         index, inverse = first_occurrences(x)
         x = x.take(index, axis=0)
-
-    if factors is not None and not operator.fixed_shape:
+    if wave.native is not None and not operator.fixed_shape:
         # Any size will do, so the threads get equal parts.
-        rounds = math.ceil(len(x) / (block * thread_count()))
-        block = math.ceil(len(x) / (rounds * thread_count()))
+        rounds = math.ceil(len(x) / (block * device.threads))
+        block = math.ceil(len(x) / (rounds * device.threads))
 
     def run(start: int) -> np.ndarray:
         rows = x[start : start + block]
         connections = _connect(operator, rows, block)
         with np.errstate(all="ignore"):  # The caller decides what to do about values that are not finite.
-            return summarise(connections, _ratios(plan, rows, connections))
+            return summarise(connections, _ratios(blocks, rows, connections))
 
-    return np.concatenate(map_threads(run, range(0, len(x), block)))[inverse]
+    return np.concatenate(map_threads(run, range(0, len(x), block), device.threads))[inverse]
 
 
 def over_connections(
-    summarise: Callable[[slice, Connections], Any], operator: Operator, x: np.ndarray, memory_gb: float | None
+    summarise: Callable[[slice, Connections], Any], operator: Operator, x: np.ndarray, device: Device
 ) -> list[Any]:
     """What ``summarise`` makes of each block of rows of ``x`` and its moves. No amplitude is evaluated."""
-    block = _block_size(operator, x, _budget(memory_gb), 0, None)
+    block = _block_size(operator, x, device, 0, None)
     blocks = [slice(start, start + block) for start in range(0, len(x), block)]
-    return map_threads(lambda rows: summarise(rows, _connect(operator, x[rows], block)), blocks)
+    return map_threads(lambda rows: summarise(rows, _connect(operator, x[rows], block)), blocks, device.threads)
 
 
-def log_amplitudes(
-    full_pass: FullPass, variables: Any, x: np.ndarray, chunk_size: int | None, memory_gb: float | None
-) -> np.ndarray:
+def log_amplitudes(full_pass: FullPass, variables: Any, x: np.ndarray, device: Device) -> np.ndarray:
     """log ψ of the rows of ``x``, in chunks like those of the local energies."""
-    budget = _budget(memory_gb)
-    chunk = _chunk_size(budget, min(chunk_size or len(x), len(x)), footprint(full_pass, variables, x).work_bytes)
+    chunk = min(_chunk_size(device, footprint(full_pass, variables, x).work_bytes), len(x))
     return _in_chunks(full_pass, variables, x, chunk)
-
-
-def _budget(memory_gb: float | None) -> float:
-    """Bytes for each thread."""
-    return (memory_gb or _DEFAULT_BUDGET_GB) * 1e9 / thread_count()
 
 
 def _in_chunks(full_pass: FullPass, variables: Any, x: np.ndarray, chunk: int) -> np.ndarray:
@@ -141,20 +118,20 @@ def _in_chunks(full_pass: FullPass, variables: Any, x: np.ndarray, chunk: int) -
     return np.concatenate([np.asarray(build_cache(full_pass, variables, some)) for some in chunks])[: len(x)]
 
 
-def _block_size(operator: Operator, x: np.ndarray, budget: float, cache_bytes: int, limit: int | None) -> int:
+def _block_size(operator: Operator, x: np.ndarray, device: Device, cache_bytes: int, limit: int | None) -> int:
     """Half of the budget holds a block's connections and caches; the other half is for one chunk."""
     connections = operator.max_connections + 1
     sample_bytes = connections * (operator.bytes_per_connection + 3 * x[0].nbytes + 100) + cache_bytes
-    most = min(2 * len(x) - 1, max(1, _BLOCK_CONNECTIONS // connections) * (1 if on_cpu() else 64))
-    return _power_of_two(min(most, limit or most, budget / 2 / sample_bytes))
+    most = min(2 * len(x) - 1, max(1, _BLOCK_CONNECTIONS // connections) * (1 if device.is_cpu else 64))
+    return _power_of_two(min(most, limit or most, device.thread_bytes / 2 / sample_bytes))
 
 
-def _chunk_size(budget: float, limit: int | None, row_bytes: int) -> int:
-    if on_cpu():
-        size = min(_MAX_CPU_CHUNK, min(budget / 2, _CPU_CHUNK_BYTES) / row_bytes)
+def _chunk_size(device: Device, row_bytes: int) -> int:
+    if device.is_cpu:
+        size = min(_MAX_CPU_CHUNK, min(device.thread_bytes / 2, _CPU_CHUNK_BYTES) / row_bytes)
     else:
-        size = min(_BLOCK_CONNECTIONS, budget / 2 / row_bytes)
-    return min(_power_of_two(size), limit or _BLOCK_CONNECTIONS)
+        size = min(_BLOCK_CONNECTIONS, device.thread_bytes / 2 / row_bytes)
+    return min(_power_of_two(size), device.chunk_size or _BLOCK_CONNECTIONS)
 
 
 def _power_of_two(at_most: float) -> int:
@@ -176,41 +153,41 @@ def _connect(operator: Operator, x: np.ndarray, block: int) -> Connections:
     return Connections(diagonal[: len(x)], *(array[:count] for array in moves))
 
 
-def _ratios(plan: _Plan, x: np.ndarray, connections: Connections) -> np.ndarray:
+def _ratios(blocks: _Blocks, x: np.ndarray, connections: Connections) -> np.ndarray:
     n_moves, n_changed = connections.sites.shape
     if n_moves == 0:
         return np.zeros(0)
-    if plan.factors is not None and n_changed <= plan.factors.max_sites:
-        return rbm_tables.move_ratios(plan.factors, x, connections)
-    ratios = plan.amplitude.ratios_for(n_changed)
+    if (native := blocks.wave.native_for(n_changed)) is not None:
+        return native.of_moves(x, connections)
+    ratios, _ = blocks.wave.ratios_for(n_changed)
     if isinstance(ratios, FullPass):
-        return np.exp(_by_full_passes(plan, ratios, x, connections))
-    return np.exp(_by_ratios(plan, ratios, x, connections))
+        return np.exp(_by_full_passes(blocks, ratios, x, connections))
+    return np.exp(_by_ratios(blocks, ratios, x, connections))
 
 
-def _by_full_passes(plan: _Plan, full_pass: FullPass, x: np.ndarray, connections: Connections) -> np.ndarray:
-    chunk = _chunk_size(plan.budget, plan.chunk_size, footprint(full_pass, plan.variables, x).work_bytes)
+def _by_full_passes(blocks: _Blocks, full_pass: FullPass, x: np.ndarray, connections: Connections) -> np.ndarray:
+    chunk = _chunk_size(blocks.device, footprint(full_pass, blocks.wave.variables, x).work_bytes)
     configurations = np.concatenate([x, connections.targets(x)])
     inverse: Any = slice(None)
-    if plan.unique:
+    if blocks.unique:
         index, inverse = first_occurrences(configurations)
         configurations = configurations[index]
-    log_psi = _in_chunks(full_pass, plan.variables, configurations, chunk)[inverse]
+    log_psi = _in_chunks(full_pass, blocks.wave.variables, configurations, chunk)[inverse]
     return log_psi[len(x) :] - log_psi[connections.rows]
 
 
-def _by_ratios(plan: _Plan, ratios: Ratios, x: np.ndarray, connections: Connections) -> np.ndarray:
+def _by_ratios(blocks: _Blocks, ratios: Ratios, x: np.ndarray, connections: Connections) -> np.ndarray:
     n_moves, n_changed = connections.sites.shape
-    chunk = _chunk_size(plan.budget, plan.chunk_size, footprint(ratios, plan.variables, x, n_changed).work_bytes)
-    block = jax.device_put(_padded(x, plan.block))
-    cache = build_cache(ratios, plan.tables, block)
+    chunk = _chunk_size(blocks.device, footprint(ratios, blocks.wave.variables, x, n_changed).work_bytes)
+    block = jax.device_put(_padded(x, blocks.size))
+    cache = build_cache(ratios, blocks.wave.tables, block)
     size = round_up(n_moves, chunk)
     rows, sites, values = (_padded(a, size) for a in (connections.rows, connections.sites, connections.values))
     values[n_moves:] = x[rows[-1], sites[-1]]  # Padding changes nothing, so a model may skip it.
     parts = []
     for start in range(0, size, chunk):
         some = [array[start : start + chunk] for array in (rows, sites, values)]
-        parts.append(np.asarray(_log_ratios(ratios, plan.tables, cache, block, *some)))
+        parts.append(np.asarray(_log_ratios(ratios, blocks.wave.tables, cache, block, *some)))
     return np.concatenate(parts)[:n_moves]
 
 

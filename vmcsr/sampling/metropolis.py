@@ -4,18 +4,17 @@ min(1, |ψ(σ')/ψ(σ)|^power · T(σ' → σ) / T(σ → σ')).
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vmcsr.qgt.kernels import map_threads, thread_count, thread_shares
-from vmcsr.sampling import rbm_tables
-from vmcsr.sampling.amplitude import Amplitude, FullPass, build_cache, footprint, prepare
+from vmcsr.backend.device import Device
+from vmcsr.backend.threads import map_threads, shares
+from vmcsr.sampling.amplitude import Amplitude, FullPass, build_cache, footprint
+from vmcsr.sampling.moves.move import Move, moved
 from vmcsr.sampling.ratios import Ratios
-from vmcsr.sampling.rules import Rule, moved
 from vmcsr.sampling.streams import uniforms
 
 _PROPOSALS_AT_ONCE = 2**18  # Their random numbers take 4 MB.
@@ -23,10 +22,9 @@ _MIN_GROUP = 8  # Chains for a thread; matrix products with fewer rows waste mos
 
 
 class Metropolis(NamedTuple):
-    rule: Rule
+    move: Move
     sweep_size: int  # Proposals between one sample and the next.
     power: float = 2.0
-    chunk_size: int | None = None  # The most chains that the model sees at once.
 
 
 class Advance(NamedTuple):
@@ -37,10 +35,6 @@ class Advance(NamedTuple):
     accepted: np.ndarray  # (chains,)
     proposed: int  # by each chain
     counter: int  # sweeps done since the chains began
-
-
-# (configurations (C, n_sites), uniforms (C, S, sweep_size, 2)) -> (samples (C, S, n_sites), accepted (C,))
-Sweeper = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def advance(
@@ -54,12 +48,12 @@ def advance(
     *,
     chain_length: int,
     n_discard: int = 0,
-    kernels: bool = True,
+    device: Device,
 ) -> Advance:
     """Advance the chains with global indices ``chains`` (C,) from ``configurations`` (C, n_sites).
 
-    A chain's path depends on (seed, its index, counter) and not on which other chains share the call. With
-    ``kernels=False`` everything runs in JAX, along the same paths.
+    A chain's path depends on (seed, its index, counter) and not on which other chains share the call, nor on
+    whether a kernel or JAX moves it.
     """
     n_chains, n_sites = configurations.shape
     n_sweeps = n_discard + chain_length
@@ -68,16 +62,14 @@ def advance(
     accepted = np.zeros(n_chains, np.int64)
 
     footprint(FullPass(amplitude.apply), variables, configurations)  # Checks the model against its variables.
-    ratios = amplitude.ratios_for(metropolis.rule.n_changed)
-    tables = variables if isinstance(ratios, FullPass) else prepare(ratios, variables)
-    factors = rbm_tables.tabulate(tables, amplitude.local_states) if kernels else None
-    sweeper: Sweeper
-    if factors is not None and factors.max_sites >= metropolis.rule.n_changed:
-        sweeper = functools.partial(rbm_tables.sweep, factors, metropolis.rule, metropolis.power)
-        groups = thread_shares(n_chains)
+    wave, move = amplitude.at(variables, configurations.dtype, device), metropolis.move
+    native = wave.native_for(move.n_changed)
+    if native is not None and (kernel := native.sweeper(move, metropolis.power)) is not None:
+        sweeper, groups = kernel, shares(n_chains, device.threads)
     else:
-        sweeper = functools.partial(_sweep_in_jax, ratios, tables, jax.device_put(metropolis.rule), metropolis.power)
-        size = min(max(-(-n_chains // thread_count()), _MIN_GROUP), metropolis.chunk_size or n_chains + 1)
+        ratios, tables = wave.ratios_for(move.n_changed)
+        sweeper = functools.partial(sweep_in_jax, ratios, tables, jax.device_put(move), metropolis.power)
+        size = min(max(-(-n_chains // device.threads), _MIN_GROUP), device.chunk_size or n_chains + 1)
         groups = [slice(start, start + size) for start in range(0, n_chains, size)]
 
     def run(group: slice) -> None:
@@ -88,14 +80,14 @@ def advance(
             visited[group, 1 + done : 1 + done + count], hits = sweeper(visited[group, done], numbers)
             accepted[group] += hits
 
-    map_threads(run, groups)
+    map_threads(run, groups, device.threads)
     samples = np.ascontiguousarray(visited[:, 1 + n_discard :])
     proposed = n_sweeps * metropolis.sweep_size
     return Advance(samples, visited[:, -1].copy(), accepted, proposed, counter + n_sweeps)
 
 
-def _sweep_in_jax(
-    ratios: Ratios, tables: Any, rule: Rule, power: float, start: np.ndarray, numbers: np.ndarray
+def sweep_in_jax(
+    ratios: Ratios, tables: Any, move: Move, power: float, start: np.ndarray, numbers: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """One compiled call a sweep, so that the length of the chains never causes a compilation."""
     _, n_sweeps, sweep_size, _ = numbers.shape
@@ -104,7 +96,7 @@ def _sweep_in_jax(
     for sweep in range(n_sweeps):
         if sweep % refresh_every == 0:
             cache = build_cache(ratios, tables, x)
-        x, cache, hits = _sweep(ratios, tables, rule, power, x, cache, numbers[:, sweep])
+        x, cache, hits = _sweep(ratios, tables, move, power, x, cache, numbers[:, sweep])
         samples.append(x)
         accepted.append(hits)
     return np.stack(jax.device_get(samples), axis=1), np.sum(jax.device_get(accepted), axis=0)
@@ -112,13 +104,13 @@ def _sweep_in_jax(
 
 @functools.partial(jax.jit, static_argnums=0)
 def _sweep(
-    ratios: Ratios, tables: Any, rule: Rule, power: float, x: jax.Array, cache: Any, numbers: jax.Array
+    ratios: Ratios, tables: Any, move: Move, power: float, x: jax.Array, cache: Any, numbers: jax.Array
 ) -> tuple[jax.Array, Any, jax.Array]:
     rows = jnp.arange(len(x), dtype=jnp.int32)
 
     def step(carry: tuple[jax.Array, Any, jax.Array], pair: jax.Array) -> tuple[Any, None]:
         x, cache, hits = carry
-        sites, values, odds = rule.propose(x, pair[0])
+        sites, values, odds = move.propose(x, pair[0])
         log_ratio, change = ratios.propose(tables, cache, x, rows, sites, values)
         accepted = pair[1] < jnp.exp(power * log_ratio.real) * odds
         x = jnp.where(accepted[:, None], moved(x, sites, values), x)

@@ -1,9 +1,16 @@
 """The protocol by which a model gives ψ(σ')/ψ(σ) for a few changed sites, without a full forward pass."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import jax
+import numpy as np
+
+from vmcsr.sampling.connections import Connections
+from vmcsr.sampling.moves.move import Move
+
+# (configurations (C, n_sites), uniforms (C, S, sweep_size, 2)) -> (samples (C, S, n_sites), accepted (C,))
+Sweeper = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Ratios(Protocol):
@@ -43,3 +50,20 @@ class Ratios(Protocol):
 
         The sampler rebuilds the cache about once a sweep, so rounding errors do not pile up.
         """
+
+
+class NativeRatios(Protocol):
+    """A model's ratios at fixed variables, from a CPU kernel that works on NumPy arrays outside JAX.
+
+    `Ratios` offer them by a method ``native(tables, local_states, dtype, device)``, which may return None.
+    """
+
+    @property
+    def max_sites(self) -> int:
+        """Larger moves are left to JAX."""
+
+    def of_moves(self, x: np.ndarray, connections: Connections) -> np.ndarray:
+        """ψ(σ')/ψ(σ) for each move from a row σ of ``x``."""
+
+    def sweeper(self, move: Move, power: float) -> Sweeper | None:
+        """One that takes the same paths as JAX would; or None if it has none for this kind of move."""

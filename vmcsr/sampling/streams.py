@@ -1,20 +1,16 @@
 """Random numbers that follow a chain's global index, whichever rank or thread holds the chain.
 
-They are those of NumPy's `Philox` (Philox4x64-10: Salmon et al., SC 2011), which needs Python for each new key.
+They are those of NumPy's `Philox` (Philox4x64-10: Salmon et al., SC 2011).
 """
 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 
-from vmcsr.qgt.kernels import kernel
-from vmcsr.qgt.native import intrinsic
+from vmcsr.backend.device import Device
+from vmcsr.backend.kernels import Kernel
 
 _PER_COUNT = 4  # Philox gives four 64-bit words for each value of its counter.
-_MULTIPLIERS = np.uint64(0xD2E7470EE14C6C93), np.uint64(0xCA5A826395121157)
-_KEY_STEPS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBB67AE8584CAA73B)
 
 
 def uniforms(seed: int, chains: np.ndarray, first_sweep: int, sweeps: int, sweep_size: int) -> np.ndarray:
@@ -24,32 +20,22 @@ def uniforms(seed: int, chains: np.ndarray, first_sweep: int, sweeps: int, sweep
     the numbers do not depend on how the chains or the sweeps are divided among calls.
     """
     counts = -(-2 * sweep_size // _PER_COUNT)
-    numbers = np.empty((len(chains), sweeps * counts, _PER_COUNT))
-    _fill(np.uint64(seed), np.array(chains, np.uint64), first_sweep * counts, numbers)
+    draw = cpu.philox if (cpu := Device.here().load(_KERNEL)) else _by_numpy
+    numbers = draw(seed, chains, first_sweep * counts, sweeps * counts)
     numbers = numbers.reshape(len(chains), sweeps, counts * _PER_COUNT)[..., : 2 * sweep_size]
     return np.ascontiguousarray(numbers).reshape(len(chains), sweeps, sweep_size, 2)
 
 
-@intrinsic
-def _high_word(_: Any, a: Any, b: Any) -> Any:
-    """Of the 128-bit product."""
-
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        wide = ir.IntType(128)
-        product = builder.mul(*(builder.zext(value, wide) for value in values))
-        return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
-
-    return types.uint64(types.uint64, types.uint64), generate
+def _by_numpy(seed: int, chains: np.ndarray, counter: int, counts: int) -> np.ndarray:
+    """(chains, counts, 4), from `counter` on."""
+    streams = (np.random.Philox(counter=counter, key=np.array([seed, chain], np.uint64)) for chain in chains)
+    numbers = [np.random.Generator(stream).random((counts, _PER_COUNT)) for stream in streams]
+    return np.reshape(numbers, (len(chains), counts, _PER_COUNT))
 
 
-@kernel
-def _fill(seed: np.uint64, chains: np.ndarray, counter: int, out: np.ndarray) -> None:
-    (first, second), zero = _MULTIPLIERS, np.uint64(0)
-    for row in range(len(chains)):
-        for count in range(out.shape[1]):
-            a, b, c, d, low, high = np.uint64(counter + count + 1), zero, zero, zero, seed, chains[row]
-            for _ in range(10):
-                a, b, c, d = _high_word(second, c) ^ b ^ low, second * c, _high_word(first, a) ^ d ^ high, first * a
-                low, high = low + _KEY_STEPS[0], high + _KEY_STEPS[1]
-            for place, word in enumerate((a, b, c, d)):
-                out[row, count, place] = np.int64(word >> np.uint64(11)) * 2.0**-53
+def _trial(cpu: Any) -> tuple[np.ndarray, np.ndarray]:
+    arguments = 2**63 + 5, np.array([0, 7]), 11, 3
+    return cpu.philox(*arguments), _by_numpy(*arguments)
+
+
+_KERNEL = Kernel("philox", _trial, beside_any_device=True)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from vmcsr.qgt.kernels import kernel
+from vmcsr.backend.device import Device
+from vmcsr.backend.kernels import Kernel
 from vmcsr.sampling.connections import Connections, Operator
 
 
@@ -38,7 +39,15 @@ def tabulate_terms(
     A matrix is dense or sparse, in the Kronecker basis of the evenly spaced ``local_states``, with its first
     site varying slowest. Off-diagonal elements no larger than ``cutoff`` are dropped.
     """
-    d, wide = len(local_states), np.result_type(dtype, np.float64)
+    table, most = _tabulate(matrices, supports, len(local_states), np.result_type(dtype, np.float64), cutoff)
+    connect = functools.partial(_connect, table, constant, np.asarray(local_states, np.float64), most)
+    return Operator(connect, np.dtype(dtype), most, 20 + 12 * table.sites.shape[1])
+
+
+def _tabulate(
+    matrices: Sequence[Any], supports: Sequence[Sequence[int]], d: int, wide: np.dtype, cutoff: float
+) -> tuple[_Table, int]:
+    """For sites with d states. Also the most moves that a configuration can have."""
     support = np.zeros((len(supports), max(1, *map(len, supports))), np.uint32)
     radix = np.zeros(support.shape, np.int64)
     for term, acted in enumerate(supports):
@@ -69,9 +78,7 @@ def tabulate_terms(
         sites[entry, len(used) :] = [site for site in range(width) if site not in used][: width - len(used)]
 
     table = _Table(support, radix, first_row, diagonal, np.append(0, np.cumsum(counts)), elements, sites, levels)
-    most = int(np.maximum.reduceat(counts, first_row).sum())
-    connect = functools.partial(_connect, table, constant, np.asarray(local_states, np.float64), most)
-    return Operator(connect, np.dtype(dtype), most, 20 + 12 * width)
+    return table, int(np.maximum.reduceat(counts, first_row).sum())
 
 
 def _entries(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -84,35 +91,29 @@ def _entries(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _connect(table: _Table, constant: complex, states: np.ndarray, most: int, x: np.ndarray) -> Connections:
-    diagonal, *moves = _list_moves(table, states.astype(x.dtype), most, x)
+    cpu = Device.here().load(_KERNEL, table.elements.dtype, x.dtype)
+    diagonal, *moves = (cpu.list_moves if cpu else _in_numpy)(table, states.astype(x.dtype), most, x)
     return Connections(diagonal + constant, *moves)
 
 
-@kernel
-def _list_moves(table: _Table, states: np.ndarray, most: int, x: np.ndarray) -> tuple[np.ndarray, ...]:
-    support, radix, first_row, all_diagonals, first_entry, all_elements, all_sites, all_levels = table
-    capacity, width = len(x) * most, all_sites.shape[1]
-    diagonal, elements = np.zeros(len(x), all_elements.dtype), np.empty(capacity, all_elements.dtype)
-    rows, sites = np.empty(capacity, np.int32), np.empty((capacity, width), np.int32)
-    values = np.empty((capacity, width), x.dtype)
-    levels = np.empty(x.shape[1], np.int64)
-    scale = 1 / (float(states[1]) - float(states[0]))
-    count = 0
-    for row in range(len(x)):
-        for site in range(len(levels)):  # Clamped, so that no input can index outside the table.
-            levels[site] = min(max(int((float(x[row, site]) - states[0]) * scale + 0.5), 0), len(states) - 1)
-        total = diagonal[row]
-        for term in range(len(support)):
-            line = first_row[term]
-            for k in range(support.shape[1]):
-                line += radix[term, k] * levels[support[term, k]]
-            total += all_diagonals[line]
-            for entry in range(first_entry[line], first_entry[line + 1]):
-                rows[count], elements[count] = row, all_elements[entry]
-                for k in range(width):
-                    site, level = all_sites[entry, k], all_levels[entry, k]
-                    sites[count, k] = site
-                    values[count, k] = states[level] if level >= 0 else x[row, site]
-                count += 1
-        diagonal[row] = total
-    return diagonal, rows[:count], sites[:count], values[:count], elements[:count]
+def _in_numpy(table: _Table, states: np.ndarray, most: int, x: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The diagonal, and the rows, sites, values and elements of the moves."""
+    levels = np.rint((x - float(states[0])) / (float(states[1]) - float(states[0]))).astype(np.int64)
+    lines = table.first_row + (levels[:, table.support] * table.radix).sum(axis=-1)  # (B, T)
+    firsts, counts = table.first_entry[lines].ravel(), np.diff(table.first_entry)[lines].ravel()
+    entries = np.repeat(firsts + counts - np.cumsum(counts), counts) + np.arange(counts.sum())
+    rows = np.repeat(np.arange(len(x), dtype=np.int32), counts.reshape(lines.shape).sum(axis=1))
+    sites, new = table.sites[entries], table.levels[entries]
+    values = np.where(new >= 0, states[new], x[rows[:, None], sites])
+    return table.diagonal[lines].sum(axis=1), rows, sites, values, table.elements[entries]
+
+
+def _trial(cpu: Any, wide: np.dtype, dtype: np.dtype) -> tuple[Any, Any]:
+    random = np.random.default_rng(0)
+    matrices = [random.normal(size=(size, size)).astype(wide) for size in (3, 9, 9)]
+    table, most = _tabulate(matrices, [[2], [0, 1], [3, 1]], 3, wide, 0.5)
+    arguments = table, np.arange(3, dtype=dtype), most, random.integers(3, size=(8, 4)).astype(dtype)
+    return cpu.list_moves(*arguments), _in_numpy(*arguments)
+
+
+_KERNEL = Kernel("terms", _trial, 1e-12, beside_any_device=True)

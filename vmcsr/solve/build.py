@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from vmcsr.backend.device import Device
 from vmcsr.errors import InputError
 from vmcsr.parallel import Communicator, get_communicator
 from vmcsr.parallel.communicator import fingerprint, require_equal
 from vmcsr.qgt.batch import Batch, make_batch, on_host
 from vmcsr.qgt.jacobian import Jacobian
-from vmcsr.qgt.layout import Layout
 from vmcsr.qgt.matrix_free import linearise_jacobian
 from vmcsr.qgt.modes import choose_mode, fitting_modes
-from vmcsr.qgt.plan import Model, Plan, trace_model
 from vmcsr.qgt.stored import store_jacobian
-from vmcsr.solve.cost import budget_bytes
+from vmcsr.qgt.structure.layout import Layout
+from vmcsr.qgt.structure.plan import Model, Plan, trace_model
 from vmcsr.solve.options import check_tensor_options, checked_number
 from vmcsr.solve.tensor import GeometricTensor
 
@@ -55,8 +55,10 @@ def geometric_tensor(
         solver that would exceed it is refused.
     comm: an mpi4py communicator. None means all ranks under a launcher, else this process alone.
     """
-    options = TensorOptions(method, mode, chunk_size, memory_gb)
-    rows = {"model_state": model_state, "weights": weights, "comm": get_communicator(comm), "center": center}
+    ranks = get_communicator(comm)
+    with ranks.together():
+        options = TensorOptions(method, mode, Device.here(memory_gb, chunk_size))
+    rows = {"model_state": model_state, "weights": weights, "comm": ranks, "center": center}
     return build_tensor(apply_fun, params, samples, options, (diag_shift, diag_scale), **rows)
 
 
@@ -65,8 +67,7 @@ class TensorOptions(NamedTuple):
 
     method: str
     mode: str
-    chunk_size: int | None
-    memory_gb: float | None
+    device: Device
     last_mode: str | None = None
     keep_log_psi: bool = True
 
@@ -83,37 +84,36 @@ def build_tensor(
     comm: Communicator,
     center: bool = True,
 ) -> GeometricTensor:
-    (method, mode, chunk_size, memory_gb, last_mode, keep_log_psi), (diag_shift, diag_scale) = options, shift_and_scale
+    (method, mode, device, last_mode, keep_log_psi), (diag_shift, diag_scale) = options, shift_and_scale
     model_state = {} if model_state is None else model_state
     batch = make_batch(samples, weights, comm)
     n = len(batch.samples)
 
     def inspect() -> tuple[Any, Any]:
-        check_tensor_options(method, mode, chunk_size, memory_gb)
+        check_tensor_options(method, mode)
         shifts = checked_number("diag_shift", diag_shift), checked_number("diag_scale", diag_scale)
         model = _traced(apply_fun, params, model_state, batch.reference)
-        fits = modes_of(model, params, model_state, batch, mode, center, chunk_size, last_mode)
-        asked = (method, mode, center, shifts, chunk_size, memory_gb)
+        fits = modes_of(model, params, model_state, batch, mode, center, device, last_mode)
+        asked = (method, mode, center, shifts, device)
         return (model, shifts), (fits, asked, comm.size > 1 and fingerprint((params, model_state)))
 
     (model, (shift, scale)), shared = comm.gather_or_raise(inspect)
     fits, asked, fingerprints = map(list, zip(*shared, strict=True))
-    require_equal("the options of the geometric tensor", asked)
+    require_equal("the options of the geometric tensor, the kind of device or VMCSR_KERNELS", asked)
     require_equal("the parameters or the model state", fingerprints)
     mode = choose_mode(mode, set.intersection(*fits), model.layout)
-    method, plan = choose_method(model, mode, method, n, memory_gb)
+    method, plan = choose_method(model, mode, method, n, device)
 
     arguments = (params, model_state, batch.samples, batch.weights.astype(plan.layout.real_dtype))
-    common = {"plan": plan, "comm": comm, "counts": batch.counts, "center": bool(center)}
-    budget = budget_bytes(memory_gb)
-    rows_at_once = min(n, chunk_size or row_chunk_size(plan, budget))
+    common = {"plan": plan, "comm": comm, "device": device, "counts": batch.counts, "center": bool(center)}
+    rows_at_once = min(n, row_chunk_size(plan, device))
     if method == "matrix_free":
-        at_once = min(n, chunk_size or max(1, int(budget / 2 / max(model.program.bytes_per_sample, 1))))
+        at_once = min(n, pass_chunk_size(model, device))
         jacobian, log_psi = linearise_jacobian(*arguments, **common, chunk_size=at_once, row_chunk_size=rows_at_once)
     else:
         jacobian, log_psi = store_jacobian(*arguments, **common, chunk_size=rows_at_once, keep_log_psi=keep_log_psi)
     scaled_diagonal = _scaled_diagonal(jacobian, scale) if scale else None
-    return GeometricTensor(shift, jacobian, scaled_diagonal, log_psi, method, batch.shape, memory_gb)
+    return GeometricTensor(shift, jacobian, scaled_diagonal, log_psi, method, batch.shape)
 
 
 def modes_of(
@@ -123,7 +123,7 @@ def modes_of(
     batch: Batch,
     asked: str,
     center: bool,
-    chunk_size: int | None,
+    device: Device,
     last: str | None = None,
 ) -> set[str]:
     """The modes that fit on this rank. Only a complex log ψ has to be probed, and "complex" always fits.
@@ -134,12 +134,12 @@ def modes_of(
         return {"real", "complex"}
     if "complex" in (asked, last):
         return {"complex"}
-    at_once = chunk_size or max(1, 16 * _CHUNK_BYTES // model.program.bytes_per_sample)
+    at_once = device.chunk_size or max(1, 16 * _CHUNK_BYTES // model.program.bytes_per_sample)
     fits = fitting_modes(model, params, model_state, batch, center=center, chunk_size=at_once, thorough=not last)
     return fits & {last, "complex"} if last else fits
 
 
-def choose_method(model: Model, mode: str, asked: str, n: int, memory_gb: float | None) -> tuple[str, Plan]:
+def choose_method(model: Model, mode: str, asked: str, n: int, device: Device) -> tuple[str, Plan]:
     """The method and its plan, for `n` samples per rank.
 
     Factors never cost more than rows, so `auto` stores them if they leave room for a solver.
@@ -149,12 +149,12 @@ def choose_method(model: Model, mode: str, asked: str, n: int, memory_gb: float 
         return asked, plan
     needed = n * plan.bytes_per_sample / 1e9
     if asked == "auto":
-        if 1e9 * needed > 0.75 * budget_bytes(memory_gb):
+        if 1e9 * needed > 0.75 * device.solve_bytes:
             return "matrix_free", model.plan(mode, factored=False)
         return "factored" if plan.layers else "dense", plan
-    if memory_gb is not None and needed > memory_gb:
+    if device.memory_gb is not None and needed > device.memory_gb:
         raise InputError(
-            f"method={asked!r} needs {needed:.2g} GB per rank, and memory_gb is {memory_gb:g}. "
+            f"method={asked!r} needs {needed:.2g} GB per rank, and memory_gb is {device.memory_gb:g}. "
             "Raise memory_gb, add ranks, or use method='auto'."
         )
     return asked, plan
@@ -170,11 +170,17 @@ def _traced(apply_fun: Callable, params: Any, model_state: Any, sample: np.ndarr
     return trace_model(apply_fun, params, model_state, sample)
 
 
-def row_chunk_size(plan: Plan, budget: float) -> int:
-    if plan.differentiates_a_convolution:
-        return 1
+def pass_chunk_size(model: Model, device: Device) -> int:
+    """The samples that the method `matrix_free` differentiates at once."""
+    return device.chunk_size or max(1, int(device.solve_bytes / 2 / max(model.program.bytes_per_sample, 1)))
+
+
+def row_chunk_size(plan: Plan, device: Device) -> int:
+    """The samples whose rows of X are formed at once."""
+    if device.chunk_size or plan.differentiates_a_convolution:
+        return device.chunk_size or 1
     per_sample = (1 + plan.parts) * plan.model.program.bytes_per_sample + 2 * plan.bytes_per_sample
-    return max(1, int(min(_CHUNK_BYTES, budget / 8) / per_sample))
+    return max(1, int(min(_CHUNK_BYTES, device.solve_bytes / 8) / per_sample))
 
 
 @jax.jit

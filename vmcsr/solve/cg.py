@@ -18,8 +18,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vmcsr.backend.arithmetic import real_matmul, with_precision
 from vmcsr.parallel import Communicator
-from vmcsr.qgt.arithmetic import real_matmul, with_precision
 from vmcsr.solve.system import System, from_rank_zero
 
 # (system, r) → about (X†X + D)⁻¹ r. It is a pytree, so that its arrays are arguments of the compiled loop.
@@ -87,7 +87,8 @@ def conjugate_gradients(
         target = tol if rough is None else max(0.97 * tol, _ROUGH_FALL * left)
         is_plain = getattr(precondition, "func", None) is by_regulariser and not system.is_scaled
         kept = _KEPT_RESIDUALS if rough is not None and is_plain and len(b) > 4 * _KEPT_RESIDUALS else 0
-        s, drifted = _iterate(rough or system, precondition, s, target, maxiter, kept=kept)
+        with (rough or system).jacobian.in_a_loop():
+            s, drifted = jax.block_until_ready(_iterate(rough or system, precondition, s, target, maxiter, kept=kept))
         s = _with_true_residual(system, b, s)
         before, left = left, _norm(free * np.asarray(s.r))
         if not (drifted or left < 0.5 * before or left <= tol or int(s.k) >= maxiter):

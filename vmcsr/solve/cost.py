@@ -1,8 +1,6 @@
 """Estimates of each solver's seconds and bytes per rank.
 
-They use shapes, ranks and counters only, never a clock or free memory, so that all ranks agree and a resumed
-run repeats itself. The rates were fitted on two AVX-512 cores and checked on two with AVX2; only their ratios matter.
-`python -m benchmarks auto` measures how good the choices are.
+They use shapes, ranks, counters and the device's fixed rates, never a clock or free memory.
 """
 
 import math
@@ -11,35 +9,20 @@ from functools import cached_property, lru_cache
 
 import jax
 
+from vmcsr.backend.device import Device
+from vmcsr.qgt import pair_sums
 from vmcsr.qgt.blocks import OuterBlock
 from vmcsr.qgt.fused import can_fuse
 from vmcsr.qgt.gram import stays_factored
-from vmcsr.qgt.kernels import on_cpu
 from vmcsr.qgt.moments import has_pairs, multiplications
-from vmcsr.qgt.plan import Plan
+from vmcsr.qgt.structure.plan import Plan
 from vmcsr.solve.panels import panel_edges
 
-_DEFAULT_MEMORY_GB = 4.0
-_FLOPS = 230e9  # of single-precision matrix products
-_COMPLEX_PENALTY = 1.4  # for splitting and joining real and imaginary parts
-_FUSED = 0.5  # the CPU kernel's time for a product, over XLA's
-_SORTED = 0.3  # likewise for pairs of factors
-# Seconds per byte, in single precision:
-_STREAMING = 0.05e-9  # of rows that a product reads twice
-_ELEMENTWISE = 0.2e-9  # of a layer's gradients in a product
-_COPYING = 1.5e-9  # of a matrix that is formed and rearranged
-_NETWORK = 0.5e-9
-_LATENCY = 50e-6  # of a collective, per doubling of the ranks
 _REFINEMENTS = 3
 _WOODBURY = 0.5e-3  # the small operations of `minsr`, per byte of an entry
 _PAIRS = 2e-3  # the small operations of `cholesky` by pairs
 _LARGEST_SKETCH = 384
 _EIGENSOLVER = 120  # its time per rank³, in operations of a matrix product
-
-
-def budget_bytes(memory_gb: float | None) -> float:
-    """What a solve may hold on one rank."""
-    return 1e9 * (_DEFAULT_MEMORY_GB if memory_gb is None else memory_gb)
 
 
 @dataclass(frozen=True)
@@ -50,6 +33,7 @@ class Problem:
     counts: tuple[int, ...]
     stored: bool
     scaled: bool
+    device: Device
 
     @cached_property
     def jacobian_bytes(self) -> int:
@@ -58,7 +42,7 @@ class Problem:
     @cached_property
     def is_fused(self) -> bool:
         """Whether products in single precision come from the CPU kernel."""
-        return self.stored and can_fuse(self.plan, max(self.counts))
+        return self.stored and can_fuse(self.plan, max(self.counts), self.device)
 
     @cached_property
     def by_pairs(self) -> bool:
@@ -99,18 +83,23 @@ class Problem:
         by_pairs = solver == "cholesky" and self.by_pairs
         rows = triangle if by_pairs else rows  # the other half of the square, which pairs are dealt out to
         # Panels overlap the diagonal, which adds about a fifth.
-        arithmetic = 1.2 * self.flops(solver, 0) / _FLOPS * (_COMPLEX_PENALTY if self._word == 8 else 1)
+        arithmetic = (
+            1.2
+            * self.flops(solver, 0)
+            / self.device.rates.flops
+            * (self.device.rates.complex_penalty if self._word == 8 else 1)
+        )
         network = self._network(2 * triangle + rows * (solver == "minsr"), 2 * len(panel_edges(size)))
         refinement = (1 + _REFINEMENTS * (1 + (solver == "minsr"))) * self.product_seconds(rough=False)
         fixed = _WOODBURY * self._word * (solver == "minsr") + _PAIRS * by_pairs
-        return arithmetic + _COPYING * (triangle + rows) + network + refinement + fixed
+        return arithmetic + self.device.rates.copying * (triangle + rows) + network + refinement + fixed
 
     def product_seconds(self, *, rough: bool) -> float:
         """Of X†X v with its collective; `rough` is for single precision."""
         precision = 1 if rough and self.stored else self.plan.layout.real_dtype.itemsize / 4
-        seconds = precision * (self._product_flops / _FLOPS + max(self.counts) * self._pass_seconds)
-        seconds *= _FUSED if rough and self.is_fused else 1
-        vectors = 20 * _STREAMING * self._word * self._columns
+        seconds = precision * (self._product_flops / self.device.rates.flops + max(self.counts) * self._pass_seconds)
+        seconds *= self.device.rates.fused_product if rough and self.is_fused else 1
+        vectors = 20 * self.device.rates.streaming * self._word * self._columns
         return 30e-6 + seconds + vectors + self._network(precision * self._word * self._columns)
 
     def sketch_rank(self, budget: float) -> int:
@@ -126,7 +115,9 @@ class Problem:
         )
         flops = (rows * rank + 3 * basis * rank) * self._word / 4
         flops += _EIGENSOLVER * rank**3 * self._word / 4
-        return flops / _FLOPS + _COPYING * (rows + 10 * basis) + self._network(2 * basis, 2), 2 * _STREAMING * basis
+        return flops / self.device.rates.flops + self.device.rates.copying * (rows + 10 * basis) + self._network(
+            2 * basis, 2
+        ), 2 * self.device.rates.streaming * basis
 
     @cached_property
     def _columns(self) -> int:
@@ -175,9 +166,11 @@ class Problem:
     def _pass_seconds(self) -> float:
         """What a product spends on one sample beside its arithmetic."""
         if not self.stored:
-            return _STREAMING * self.plan.model.program.bytes_per_sample
+            return self.device.rates.streaming * self.plan.model.program.bytes_per_sample
         return sum(
-            _ELEMENTWISE * _single_bytes(b.g) if isinstance(b, OuterBlock) else _STREAMING * _single_bytes(b)
+            self.device.rates.elementwise * _single_bytes(b.g)
+            if isinstance(b, OuterBlock)
+            else self.device.rates.streaming * _single_bytes(b)
             for b in self.plan.shapes
         )
 
@@ -185,13 +178,17 @@ class Problem:
     def _covariance_terms(self) -> float:
         """The multiplications for X†X over all ranks. Pairs of inputs are real, which halves a complex product."""
         if self.by_pairs:
-            share = _SORTED if on_cpu() and self.plan.reads_samples else 1
+            share = (
+                self.device.rates.pair_sums if self.device.offers(pair_sums.KERNEL) and self.plan.reads_samples else 1
+            )
             return sum(self.counts) * multiplications(self.plan.shapes) * 4 / self._word * share
         return self._columns**2 * self._rows / 2
 
     def _network(self, n_bytes: float, collectives: int = 1) -> float:
         ranks = len(self.counts)
-        return (ranks > 1) * (collectives * _LATENCY * math.log2(ranks) + _NETWORK * n_bytes)
+        return (ranks > 1) * (
+            collectives * self.device.rates.latency * math.log2(ranks) + self.device.rates.network * n_bytes
+        )
 
 
 # The steps of a run ask about the same problem.

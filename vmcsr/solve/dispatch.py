@@ -19,7 +19,7 @@ from vmcsr.solve import choice
 from vmcsr.solve.cg import Outcome, Preconditioner, by_regulariser, conjugate_gradients
 from vmcsr.solve.choice import Choice, Experience, SketchCosts
 from vmcsr.solve.cholesky import factorise_in_parameter_space
-from vmcsr.solve.cost import Problem, budget_bytes, problem_of
+from vmcsr.solve.cost import Problem, problem_of
 from vmcsr.solve.filtered import solve_filtered
 from vmcsr.solve.minsr import factorise_in_sample_space
 from vmcsr.solve.nystrom import sketch
@@ -80,12 +80,14 @@ class Request:
 class Solve:
     """One solve, for flat vectors in the Jacobian's column order. Every choice is the same on all ranks."""
 
-    def __init__(self, system: System, request: Request, *, method: str, shift: float, memory_gb: float | None) -> None:
+    def __init__(self, system: System, request: Request, *, method: str, shift: float) -> None:
         self.system, self.request, self.method, self.shift = system, request, method, shift
         self.plan = system.jacobian.plan
-        self.problem = problem_of(self.plan, system.jacobian.counts, method != "matrix_free", system.is_scaled)
-        self.budget = budget_bytes(memory_gb)
-        self.choice = checked_choice(request, self.problem, shift, memory_gb)
+        self.problem = problem_of(
+            self.plan, system.jacobian.counts, method != "matrix_free", system.is_scaled, system.jacobian.device
+        )
+        self.budget = system.jacobian.device.solve_bytes
+        self.choice = checked_choice(request, self.problem, shift)
         self.eps = float(np.finfo(self.plan.layout.real_dtype).eps)
         self.tol = max(float(request.tol), 10 * self.eps)
         self.maxiter = max(1000, 10 * self.plan.layout.size) if request.maxiter is None else int(request.maxiter)
@@ -207,9 +209,9 @@ def warn_about(info: SolveInfo, comm: Any, said: set[str]) -> None:
             warnings.warn(messages[kind], VmcsrWarning, stacklevel=3)
 
 
-def checked_choice(request: Request, problem: Problem, shift: float, memory_gb: float | None) -> Choice:
+def checked_choice(request: Request, problem: Problem, shift: float) -> Choice:
     """The solver for a request. One that is forced, and cannot do what is asked, is refused."""
-    solver, budget = request.solver, budget_bytes(memory_gb)
+    solver, budget, memory_gb = request.solver, problem.device.solve_bytes, problem.device.memory_gb
     if callable(request.preconditioner) or request.preconditioner == "nystrom":
         if solver not in ("auto", "cg"):
             raise InputError(f"solver={solver!r} takes no preconditioner. Use solver='cg', or drop it.")

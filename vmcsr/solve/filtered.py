@@ -9,7 +9,7 @@ Its signal-to-noise ratio is |ρ_k| over the standard error of that sum, and
 import jax
 import jax.numpy as jnp
 
-from vmcsr.qgt.arithmetic import real_matmul
+from vmcsr.backend.arithmetic import real_matmul
 from vmcsr.solve.cg import Outcome
 from vmcsr.solve.pinv import eigenmodes
 from vmcsr.solve.system import System

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from vmcsr.qgt.arithmetic import matmul, real_matmul, to_precision, with_precision
+from vmcsr.backend.arithmetic import matmul, real_matmul, to_precision, with_precision
 from vmcsr.solve.system import System
 
 # U is orthonormal to single precision only, so a larger cut could leave M⁻¹ indefinite.

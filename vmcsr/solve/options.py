@@ -35,12 +35,9 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
         raise InputError(f"{name} is {value!r}. It must be None or a whole number, at least {least}.")
 
 
-def check_tensor_options(method: str, mode: str, chunk_size: int | None, memory_gb: float | None) -> None:
+def check_tensor_options(method: str, mode: str) -> None:
     check_choice("method", method, METHODS)
     check_choice("mode", mode, MODES)
-    check_count("chunk_size", chunk_size)
-    if memory_gb is not None:
-        checked_number("memory_gb", memory_gb)
 
 
 def check_solver_options(solver: str, tol: float, maxiter: int | None, preconditioner: str) -> None:

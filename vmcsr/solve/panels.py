@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from vmcsr.backend.arithmetic import matmul, real_matmul
 from vmcsr.parallel import Communicator
-from vmcsr.qgt.arithmetic import matmul, real_matmul
 
 # More panels waste less arithmetic on the diagonal, but each one is compiled, and costs two collectives.
 _NARROWEST = 256

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from vmcsr.qgt.arithmetic import real_matmul
+from vmcsr.backend.arithmetic import real_matmul
 from vmcsr.solve.cg import Outcome
 from vmcsr.solve.system import System
 

@@ -10,12 +10,12 @@ import numpy as np
 from flax import struct
 from jax.tree_util import Partial
 
+from vmcsr.backend import lapack
 from vmcsr.parallel.communicator import fingerprint, require_equal
-from vmcsr.qgt import lapack
 from vmcsr.qgt.batch import centred_energies, on_host
 from vmcsr.qgt.jacobian import Jacobian
-from vmcsr.qgt.layout import Layout
-from vmcsr.qgt.plan import Plan
+from vmcsr.qgt.structure.layout import Layout
+from vmcsr.qgt.structure.plan import Plan
 from vmcsr.solve.dispatch import Request, Solve, SolveInfo, warn_about
 from vmcsr.solve.options import check_solver_options, checked_number
 from vmcsr.solve.system import System
@@ -36,7 +36,6 @@ class GeometricTensor(struct.PyTreeNode):
     _log_psi: jax.Array
     method: str = struct.field(pytree_node=False)
     _sample_shape: tuple[int, ...] = struct.field(pytree_node=False)
-    _memory_gb: float | None = struct.field(pytree_node=False)
 
     @property
     def mode(self) -> str:
@@ -131,7 +130,7 @@ def energy_rows(tensor: GeometricTensor, local_energies: Any, clip: float | None
 
 def solve_of(tensor: GeometricTensor, system: System, request: Request) -> Solve:
     """`system` is the tensor's, perhaps with another regulariser."""
-    return Solve(system, request, method=tensor.method, shift=float(tensor.diag_shift), memory_gb=tensor._memory_gb)
+    return Solve(system, request, method=tensor.method, shift=float(tensor.diag_shift))
 
 
 def to_columns(plan: Plan, tree: Any) -> jax.Array:

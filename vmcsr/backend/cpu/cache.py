@@ -1,0 +1,108 @@
+"""Keep numba's machine code on disk. Whatever goes wrong with that only means compiling again.
+
+numba's own cache looks at the kernel's file alone, not at the helpers and the lane widths that are compiled into it,
+and two writers can make its index point at each other's code. Here each entry is one file, named after all that its
+code depends on, and replaced whole. numba has no public way to change its cache: the private names are all here.
+"""
+
+import contextlib
+import hashlib
+import pickle
+import sys
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+from llvmlite import binding
+from numba.core import caching, ccallback, compiler, serialize
+
+_PACKAGE = Path(__file__).parents[2]
+_CHECKSUM_BYTES = 32
+
+
+def _hash_sources() -> str:
+    digest = hashlib.sha256()
+    for path in sorted(_PACKAGE.rglob("[!.]*.py")):
+        digest.update(hashlib.sha256(bytes(path.relative_to(_PACKAGE)) + b"\0" + path.read_bytes()).digest())
+    return digest.hexdigest()[:16]
+
+
+_SOURCES = _hash_sources()
+
+
+def build_name() -> str:
+    """All that decides which machine code the kernels become."""
+    # Vector widths follow the host's processor, even where NUMBA_CPU_NAME names another to compile for.
+    processor = binding.get_host_cpu_features().flatten(), binding.get_host_cpu_name()
+    tools = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+    settings = [getattr(numba.config, name) for name in ("OPT", "BOUNDSCHECK", "CPU_NAME", "CPU_FEATURES")]
+    return repr((_SOURCES, processor, tools, settings))
+
+
+class _Cache(caching.FunctionCache):
+    """In the folder that numba picks: NUMBA_CACHE_DIR, else beside the source, else the user's cache folder."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._function_name = f"{function.__module__}.{function.__qualname__}"
+
+    def _entry(self, signature: Any, codegen: Any) -> Path:
+        key = hashlib.sha256(repr((signature, codegen.magic_tuple(), build_name())).encode()).hexdigest()[:32]
+        return Path(self.cache_path, f"{_SOURCES}-{self._function_name}-{key}.kernel")
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        target_context.refresh()
+        try:
+            stored = self._entry(sig, target_context.codegen()).read_bytes()
+        except OSError:
+            return None
+        checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        if hashlib.sha256(payload).digest() != checksum:
+            return None
+        return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        if data.library.has_dynamic_globals:  # addresses that hold in this process only
+            return
+        entry = self._entry(sig, data.codegen)
+        draft = entry.with_suffix(f".{uuid.uuid4().hex}.kernel")
+        with contextlib.suppress(OSError):
+            if _hash_sources() != _SOURCES:  # edited or upgraded under a running process
+                return
+            entry.parent.mkdir(parents=True, exist_ok=True)
+            for other in entry.parent.glob("*.kernel"):
+                if not other.name.startswith(_SOURCES):
+                    with contextlib.suppress(OSError):
+                        other.unlink()
+            payload = serialize.dumps(data._reduce())
+            try:
+                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+                draft.replace(entry)
+            finally:
+                draft.unlink(missing_ok=True)
+
+
+def _cache_for(function: Callable[..., Any]) -> Any:
+    try:
+        return _Cache(function)
+    except (OSError, RuntimeError):  # no folder is writable, as in a read-only container
+        return caching.NullCache()
+
+
+def cached_njit(function: Callable[..., Any], **options: Any) -> Any:
+    """`numba.njit`, for a function at the top level of one of this package's modules."""
+    compiled: Any = numba.njit(**options)(function)
+    compiled._cache = _cache_for(function)
+    return compiled
+
+
+def cached_cfunc(function: Callable[[int], int], **options: Any) -> Any:
+    """`numba.cfunc` from int64 to int64, for the same kind of function."""
+    compiled: Any = ccallback.CFunc(function, ((numba.int64,), numba.int64), locals={}, options=options)
+    compiled._cache = _cache_for(function)
+    compiled.compile()
+    return compiled

@@ -1,0 +1,119 @@
+"""The CPU kernel behind `vmcsr.qgt.fused`, whose docstring has the formula and the layout.
+
+A tile of samples goes forward and back while it is in the cache. Each thread takes a fixed range of tiles and
+has its own sums, so the result does not depend on timing.
+"""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import numba
+import numpy as np
+
+from vmcsr.backend.cpu import xla
+from vmcsr.backend.cpu.compiling import kernel
+from vmcsr.backend.cpu.handover import MOST_THREADS, run_shares, serve, standing_by
+from vmcsr.backend.cpu.products import LANES, ROWS, product
+from vmcsr.backend.cpu.xla import data, operand, result, size
+
+__all__ = ["LANES", "MOST_THREADS", "ROWS", "TILE", "fused_product", "helpers"]
+
+TILE = 128
+
+
+@numba.njit(fastmath={"reassoc", "contract"})
+def _share(frame: int, thread: int) -> None:
+    a, v = data(operand(frame, 0), np.float32), data(operand(frame, 3), np.float32)
+    n, inputs = size(operand(frame, 0), 0), size(operand(frame, 0), 1)
+    parts, outputs = size(operand(frame, 1), 1), size(operand(frame, 1), 2)
+    g = numba.carray(data(operand(frame, 1), np.float32), (n, parts, outputs))
+    p, centre = data(operand(frame, 2), np.float32), data(operand(frame, 4), np.float32)
+    layers = numba.carray(data(operand(frame, 5), np.int32), (size(operand(frame, 5), 0), 5))
+    sums, threads, length = (
+        data(result(frame, 0), np.float32),
+        size(result(frame, 0), 0),
+        size(result(frame, 0), 1),
+    )
+    z, z_start = data(result(frame, 1), np.float32), thread * TILE * outputs
+    rows = numba.carray(z, (threads, TILE, outputs))[thread]
+    for k in range(thread * length, (thread + 1) * length):
+        sums[k] = 0
+    totals = np.zeros(2, np.float32)
+
+    for tile in range(n // TILE * thread // threads, n // TILE * (thread + 1) // threads):
+        first = tile * TILE
+        for layer in range(len(layers)):
+            a_at, n_in, z_at, n_out, v_at = _as_integers(layers[layer])
+            product(
+                (z, z_start + z_at, outputs),
+                (a, first * inputs + a_at, inputs, 1),
+                (v, v_at, n_out),
+                TILE,
+                n_in,
+                n_out,
+                False,
+            )
+        for row in range(TILE):
+            # With one part, the second is the first again, and gets no weight.
+            line, real, imaginary = rows[row], g[first + row, 0], g[first + row, parts - 1]
+            y0, y1 = np.float32(0), np.float32(0)
+            for j in range(outputs):
+                y0 += real[j] * line[j]
+                y1 += imaginary[j] * line[j]
+            w0 = p[first + row] * (y0 - centre[0])
+            w1 = p[first + row] * (y1 - centre[parts - 1]) * np.float32(parts - 1)
+            totals[0] += w0
+            totals[1] += w1
+            for j in range(outputs):
+                line[j] = w0 * real[j] + w1 * imaginary[j]
+        for layer in range(len(layers)):
+            a_at, n_in, z_at, n_out, v_at = _as_integers(layers[layer])
+            into = (sums, thread * length + v_at, n_out)
+            if n_in == 1:  # and that input is 1
+                total = numba.carray(sums, threads * length)[into[1] : into[1] + n_out]
+                for row in range(TILE):
+                    line = rows[row, z_at : z_at + n_out]
+                    for j in range(n_out):
+                        total[j] += line[j]
+                continue
+            product(
+                into,
+                (a, first * inputs + a_at, 1, inputs),
+                (z, z_start + z_at, outputs),
+                n_in,
+                TILE,
+                n_out,
+                True,
+            )
+    for part in range(parts):
+        sums[(thread + 1) * length - LANES + part] = totals[part]
+
+
+@numba.njit(forceinline=True)
+def _as_integers(row: np.ndarray) -> tuple[Any, ...]:
+    return np.int64(row[0]), np.int64(row[1]), np.int64(row[2]), np.int64(row[3]), np.int64(row[4])
+
+
+@kernel
+def _helper(number: int) -> None:
+    serve(_share, number)
+
+
+def _handler(frame: int) -> int:
+    if xla.is_call(frame):
+        run_shares(_share, frame, size(result(frame, 0), 0))
+    return 0
+
+
+def helpers(threads: int) -> AbstractContextManager:
+    """Within this block, `fused_product` runs on so many threads. Outside it, one thread gives the same sums."""
+    return standing_by(_helper, threads)
+
+
+def fused_product(*operands: Any, threads: int) -> jax.Array:
+    """Of (a, g, p, v, centre, layers): the packed product, and Σ w in the last LANES entries."""
+    g, v = operands[1], operands[3]
+    shapes = (threads, len(v) + LANES), (threads, TILE, g.shape[2])
+    sums, _ = xla.call(_handler, [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes], *operands)
+    return sums.sum(axis=0)

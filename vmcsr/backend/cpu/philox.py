@@ -1,0 +1,44 @@
+"""The kernel behind `vmcsr.sampling.streams`. NumPy's own Philox needs Python for each new key."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from vmcsr.backend.cpu.compiling import intrinsic, kernel
+
+_MULTIPLIERS = np.uint64(0xD2E7470EE14C6C93), np.uint64(0xCA5A826395121157)
+_KEY_STEPS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBB67AE8584CAA73B)
+
+
+def philox(seed: int, chains: np.ndarray, counter: int, counts: int) -> np.ndarray:
+    """(chains, counts, 4) numbers in [0, 1), from `counter` on."""
+    numbers = np.empty((len(chains), counts, 4))
+    _fill(np.uint64(seed), np.array(chains, np.uint64), counter, numbers)
+    return numbers
+
+
+@intrinsic
+def _high_word(_: Any, a: Any, b: Any) -> Any:
+    """Of the 128-bit product."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(*(builder.zext(value, wide) for value in values))
+        return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
+
+    return types.uint64(types.uint64, types.uint64), generate
+
+
+@kernel
+def _fill(seed: np.uint64, chains: np.ndarray, counter: int, out: np.ndarray) -> None:
+    (first, second), zero = _MULTIPLIERS, np.uint64(0)
+    for row in range(len(chains)):
+        for count in range(out.shape[1]):
+            a, b, c, d, low, high = np.uint64(counter + count + 1), zero, zero, zero, seed, chains[row]
+            for _ in range(10):
+                a, b, c, d = _high_word(second, c) ^ b ^ low, second * c, _high_word(first, a) ^ d ^ high, first * a
+                low, high = low + _KEY_STEPS[0], high + _KEY_STEPS[1]
+            for place, word in enumerate((a, b, c, d)):
+                out[row, count, place] = np.int64(word >> np.uint64(11)) * 2.0**-53

@@ -1,0 +1,99 @@
+"""Numba functions as XLA custom calls: a CPU kernel inside ``jax.jit``, with no Python and no copies.
+
+A kernel is a function ``handler(frame) -> 0`` that starts with ``if not is_call(frame): return 0`` and finds its
+arrays with `operand` and `result`. `call` runs it. The frame is the ``XLA_FFI_CallFrame`` of XLA's C interface
+(``xla/ffi/api/c_api.h``), read here as 64-bit words. Each of its structures begins with its own size. If these or
+the interface's version are not what we know, the handler touches nothing, and its trial fails.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numba
+import numpy as np
+
+from vmcsr.backend.cpu.cache import cached_cfunc
+from vmcsr.backend.cpu.compiling import pointer, shared, words
+
+_API_MAJOR, _API_MINOR = 0, 3
+# Where the members of each structure lie. A list is the operands or the results, and lies within the frame.
+_FRAME_EXTENSION, _FRAME_API, _FRAME_OPERANDS, _FRAME_RESULTS, _FRAME_WORDS = 1, 2, 5, 10, 15
+_LIST_LENGTH, _LIST_BUFFERS, _LIST_WORDS = 2, 4, 5
+_BUFFER_DATA, _BUFFER_SHAPE, _BUFFER_WORDS = 3, 5, 6
+_API_VERSION = 4
+_EXTENSION_TYPE, _EXTENSION_METADATA, _METADATA_QUERY = 1, 3, 1
+_METADATA_VERSION, _METADATA_TRAITS = 3, 4
+
+_REFUSED = np.zeros(1, np.int64)
+_refused = shared("vmcsr_refused_frame", _REFUSED)
+_REGISTERING = threading.Lock()
+_COMPILED: dict[str, Any] = {}  # keeps the machine code alive
+
+
+@numba.njit
+def is_call(frame: int) -> bool:
+    """False if XLA only asks which version of its interface we speak, or if the frame is not as we know it."""
+    extension = words(frame)[_FRAME_EXTENSION]
+    if extension and pointer(extension, np.int32)[2 * _EXTENSION_TYPE] == _METADATA_QUERY:
+        metadata = pointer(words(extension)[_EXTENSION_METADATA], np.int32)
+        metadata[2 * _METADATA_VERSION], metadata[2 * _METADATA_VERSION + 1] = _API_MAJOR, _API_MINOR
+        metadata[2 * _METADATA_TRAITS] = 0
+        return False
+    is_known = _is_known(frame)
+    words(_refused())[0] |= not is_known
+    return is_known
+
+
+@numba.njit
+def _is_known(frame: int) -> bool:
+    members = words(frame)
+    if members[0] < 8 * _FRAME_WORDS or pointer(members[_FRAME_API], np.int32)[2 * _API_VERSION] != _API_MAJOR:
+        return False
+    for start in (_FRAME_OPERANDS, _FRAME_RESULTS):
+        if members[start] != 8 * _LIST_WORDS:
+            return False
+        for index in range(members[start + _LIST_LENGTH]):
+            if words(words(members[start + _LIST_BUFFERS])[index])[0] < 8 * _BUFFER_WORDS:
+                return False
+    return True
+
+
+def has_refused() -> bool:
+    """Whether any handler has met a frame that it does not know."""
+    return bool(_REFUSED[0])
+
+
+@numba.njit
+def operand(frame: int, index: int) -> int:
+    """The buffer of one of the call's arguments."""
+    return words(words(frame)[_FRAME_OPERANDS + _LIST_BUFFERS])[index]
+
+
+@numba.njit
+def result(frame: int, index: int) -> int:
+    """The buffer of one of the call's results."""
+    return words(words(frame)[_FRAME_RESULTS + _LIST_BUFFERS])[index]
+
+
+@numba.njit
+def data(buffer: int, dtype: Any) -> Any:
+    """A pointer to a buffer's entries, which lie in C order. Neither dtype nor bounds are checked."""
+    return pointer(words(buffer)[_BUFFER_DATA], dtype)
+
+
+@numba.njit
+def size(buffer: int, axis: int) -> int:
+    """The length of one axis of a buffer."""
+    return words(words(buffer)[_BUFFER_SHAPE])[axis]
+
+
+def call(handler: Callable[[int], int], results: Sequence[Any], *operands: Any, **options: Any) -> Sequence[jax.Array]:
+    """Run `handler` as an operation of JAX. `results` are their shapes and dtypes, and `options` are `ffi_call`'s."""
+    name = handler.__module__.replace(".", "_")
+    with _REGISTERING:  # threads may trace at once, and XLA refuses a second handler of one name
+        if name not in _COMPILED:
+            _COMPILED[name] = cached_cfunc(handler, error_model="numpy")
+            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(_COMPILED[name].ctypes), platform="cpu")
+    return jax.ffi.ffi_call(name, results, **options)(*operands)

@@ -1,0 +1,88 @@
+"""What a rank computes on, and how much of it vmcsr may use."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+
+from vmcsr.backend.kernels import Kernel
+from vmcsr.errors import InputError
+from vmcsr.parallel.resources import usable_threads
+from vmcsr.schema import Count, NotNegative, checked
+
+
+class Rates(NamedTuple):
+    """Speeds in single precision, for the choice of a solver. Only their ratios matter.
+
+    They were fitted on two AVX-512 cores and checked on two with AVX2. They are never measured in a run, so that all
+    ranks agree and a resumed run repeats itself. `python -m benchmarks auto` shows how good the choices are.
+    """
+
+    flops: float = 230e9  # of matrix products
+    complex_penalty: float = 1.4  # for splitting and joining real and imaginary parts
+    fused_product: float = 0.5  # the kernel's time over XLA's
+    pair_sums: float = 0.3  # likewise
+    streaming: float = 0.05e-9  # seconds for a byte of rows that a product reads twice
+    elementwise: float = 0.2e-9  # for a byte of a layer's gradients in a product
+    copying: float = 1.5e-9  # for a byte of a matrix that is formed and rearranged
+    network: float = 0.5e-9  # for a byte of a collective
+    latency: float = 50e-6  # seconds for a collective, for each doubling of the ranks
+
+
+@dataclass(frozen=True)
+class Device:
+    """platform: JAX's name for it. kernels: whether any of `backend/cpu` may run.
+
+    memory_gb: the user's budget for a rank, or None. chunk_size: the most configurations that a model may be given
+    at once, or None.
+    """
+
+    platform: str
+    kernels: bool
+    memory_gb: float | None = None
+    chunk_size: int | None = None
+    rates: Rates = Rates()  # noqa: RUF009 (it is immutable)
+
+    @classmethod
+    def here(cls, memory_gb: float | None = None, chunk_size: int | None = None) -> "Device":
+        """This rank's, within the user's limits. The variable VMCSR_KERNELS=0 turns the kernels off."""
+        switch = os.environ.get("VMCSR_KERNELS", "").strip()
+        if switch not in ("", "0", "1"):
+            raise InputError(f"VMCSR_KERNELS is {switch!r}. Set it to 0 to turn the CPU kernels off, or unset it.")
+        return cls(jax.default_backend(), switch != "0").within(memory_gb, chunk_size)
+
+    def within(self, memory_gb: float | None = None, chunk_size: int | None = None) -> "Device":
+        """With the limits that are given in place of its own."""
+        return replace(
+            self,
+            memory_gb=self.memory_gb if memory_gb is None else checked("memory_gb", memory_gb, NotNegative),
+            chunk_size=self.chunk_size if chunk_size is None else checked("chunk_size", chunk_size, Count),
+        )
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.platform == "cpu"
+
+    @property
+    def threads(self) -> int:
+        """How many of this rank's threads may hand it work at once."""
+        return usable_threads() if self.is_cpu else 1
+
+    @property
+    def solve_bytes(self) -> float:
+        """What a solve may hold."""
+        return 1e9 * (4.0 if self.memory_gb is None else self.memory_gb)
+
+    @property
+    def thread_bytes(self) -> float:
+        """What each thread may hold while it evaluates amplitudes."""
+        return 1e9 * (self.memory_gb or 1.0) / self.threads
+
+    def offers(self, kernel: Kernel) -> bool:
+        """Whether the kernel is meant to run here. Choices that the ranks must share rest on this, not on `load`."""
+        return self.kernels and (self.is_cpu or kernel.beside_any_device)
+
+    def load(self, kernel: Kernel, *variant: Any) -> Any:
+        """The kernel's module, if it may run and has proved itself on this host. With None, use its twin."""
+        return kernel.proven(*variant) if self.offers(kernel) else None

@@ -1,0 +1,83 @@
+"""The table of CPU kernels. Each has a twin in JAX or NumPy, and must agree with it before it is used.
+
+A kernel is declared beside its twin, with a trial that runs both on a small problem. A trial that passes is
+remembered for this source, processor and set of versions. On any doubt the twin runs, and a warning says so.
+"""
+
+import contextlib
+import hashlib
+import importlib
+import threading
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jaxlib
+import numpy as np
+
+from vmcsr.errors import VmcsrWarning
+from vmcsr.parallel.resources import cache_folder
+
+KERNELS: dict[str, "Kernel"] = {}
+_PROVING = threading.RLock()
+
+
+@dataclass(eq=False)
+class Kernel:
+    """name: its module in `backend/cpu`.
+
+    trial: given that module and a variant, such as the dtypes, it returns the kernel's results and the twin's.
+    tolerance: how far they may differ, relative to the largest entry of each array.
+    beside_any_device: it works on NumPy arrays that are on the host in any case.
+    """
+
+    name: str
+    trial: Callable[..., tuple[Any, Any]]
+    tolerance: float = 0.0
+    beside_any_device: bool = False
+    _modules: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        KERNELS[self.name] = self
+
+    def proven(self, *variant: Any) -> Any:
+        """The module, or None if it has failed its trial."""
+        if variant not in self._modules:
+            with _PROVING:
+                if variant not in self._modules:
+                    self._modules[variant] = self._prove(variant)
+        return self._modules[variant]
+
+    def _prove(self, variant: tuple[Any, ...]) -> Any:
+        try:
+            module = importlib.import_module(f"vmcsr.backend.cpu.{self.name}")
+            build = importlib.import_module("vmcsr.backend.cpu.cache").build_name()
+            facts = build, jax.__version__, jaxlib.__version__, self.name, variant
+            folder, passed = cache_folder("kernels"), hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+            if not (folder and (folder / passed).exists()):
+                self._run_trial(module, variant)
+                if folder:
+                    with contextlib.suppress(OSError):
+                        (folder / passed).touch()
+        except Exception as error:
+            cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+            warnings.warn(
+                f"The CPU kernel {self.name!r} failed its trial ({cause}), so slower code takes its place. Results "
+                "are not affected. Install the versions that vmcsr was tested with, or set VMCSR_KERNELS=0.",
+                VmcsrWarning,
+                stacklevel=2,
+            )
+            return None
+        return module
+
+    def _run_trial(self, module: Any, variant: tuple[Any, ...]) -> None:
+        with jax.core.eval_context(), jax.enable_x64(True):  # the caller may be tracing
+            results = jax.device_get(self.trial(module, *variant))
+        if hasattr(module, "xla") and module.xla.has_refused():
+            raise RuntimeError("XLA's C interface has changed")
+        for found, expected in zip(*map(jax.tree.leaves, results), strict=True):
+            tolerance = self.tolerance * np.max(np.abs(expected), initial=0)
+            if np.shape(found) != np.shape(expected) or not np.all(np.abs(found - expected) <= tolerance):
+                raise ArithmeticError("it disagrees with its twin")

@@ -1,0 +1,1 @@
+"""A periodic convolutional network."""

@@ -1,0 +1,1 @@
+"""Restricted Boltzmann machines, and sums of them."""

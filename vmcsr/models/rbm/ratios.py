@@ -1,0 +1,100 @@
+"""Amplitude ratios of an RBM, or of a sum of RBMs that share their weights:
+
+    ψ(σ) = Σ_g c_g exp(Σ_i a[r] σ_i) Π_j cosh θ_gj,    θ_gj = b_j + Σ_i W[r, j] σ_i,    r = images[g, i]
+
+These work with log cosh θ, so no weight is too large for them.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vmcsr.backend.device import Device
+from vmcsr.models.log_cosh import sum_log_cosh
+from vmcsr.models.rbm.native import native_ratios
+from vmcsr.sampling.ratios import NativeRatios
+
+
+class RBMSum(NamedTuple):
+    """The parameters of the formula above."""
+
+    weights: jax.Array  # W (R, M)
+    hidden: jax.Array  # b (M,)
+    visible: jax.Array  # a (R,)
+    images: jax.Array  # (G, n_sites), rows of W and a
+    coefficients: jax.Array  # c (G,), none of them zero
+
+
+def log_sum(log_terms: jax.Array, coefficients: Any) -> jax.Array:
+    """log Σ_g c_g exp(t_g) over the last axis. The result is complex if either argument is."""
+    shift = jax.lax.stop_gradient(log_terms.real.max(axis=-1))
+    return shift + jnp.log(jnp.sum(coefficients * jnp.exp(log_terms - shift[..., None]), axis=-1))
+
+
+class _Cache(NamedTuple):
+    theta: jax.Array  # (B, G, M)
+    linear: jax.Array  # (B, G): the visible biases' part of each term's logarithm
+    log_psi: jax.Array  # (B,)
+
+
+class RBMRatios:
+    """`Ratios` of any model that can write itself as an `RBMSum`."""
+
+    max_sites = 8
+
+    def prepare(self, variables: Mapping[str, Any]) -> RBMSum:
+        raise NotImplementedError
+
+    def native(self, tables: RBMSum, states: tuple[float, ...], dtype: np.dtype, device: Device) -> NativeRatios | None:
+        return native_ratios(tables, states, dtype, device)
+
+    def cache(self, tables: RBMSum, x: jax.Array) -> _Cache:
+        theta = tables.hidden + jnp.einsum("bi,gij->bgj", x, tables.weights[tables.images])
+        return _complete(tables, theta, x @ tables.visible[tables.images].T)
+
+    def propose(
+        self,
+        tables: RBMSum,
+        cache: _Cache,
+        x: jax.Array,
+        rows: jax.Array,
+        sites: jax.Array,
+        values: jax.Array,
+    ) -> tuple[jax.Array, _Cache]:
+        real = tables.weights.real.dtype
+        steps = values.astype(real) - x[rows[:, None], sites].astype(real)
+        theta, linear = cache.theta[rows], cache.linear[rows]
+        for k in range(sites.shape[1]):
+            images = tables.images.T[sites[:, k]]
+            theta += steps[:, k, None, None] * tables.weights[images]
+            linear += steps[:, k, None] * tables.visible[images]
+        new = _complete(tables, theta, linear)
+        return new.log_psi - cache.log_psi[rows], new
+
+    def commit(self, tables: RBMSum, cache: _Cache, change: _Cache, accepted: jax.Array) -> _Cache:
+        def choose(new: jax.Array, old: jax.Array) -> jax.Array:
+            return jnp.where(accepted.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+
+        return jax.tree.map(choose, change, cache)
+
+
+def _complete(tables: RBMSum, theta: jax.Array, linear: jax.Array) -> _Cache:
+    log_terms = linear + sum_log_cosh(theta)
+    log_psi = log_terms[:, 0] if log_terms.shape[1] == 1 else log_sum(log_terms, tables.coefficients)
+    return _Cache(theta, linear, log_psi)
+
+
+def single_rbm(weights: jax.Array, hidden: jax.Array | None, visible: jax.Array | None) -> RBMSum:
+    """One RBM with ``weights`` (n_sites, M), and biases (M,) and (n_sites,) where it has them."""
+    n_sites, n_hidden = weights.shape
+    dtype = jnp.result_type(*(array for array in (weights, hidden, visible) if array is not None))
+    return RBMSum(
+        weights.astype(dtype),
+        jnp.zeros(n_hidden, dtype) if hidden is None else hidden.astype(dtype),
+        jnp.zeros(n_sites, dtype) if visible is None else visible.astype(dtype),
+        jnp.arange(n_sites, dtype=jnp.int32)[None],
+        jnp.ones(1, dtype),
+    )

@@ -1,0 +1,1 @@
+"""Checkpoints and run folders, as files. What they hold is decided above."""
