@@ -17,7 +17,8 @@ from tests.launching import ROOT
 SENSITIVE = [
     "tests/qgt/test_layers.py",
     "tests/qgt/test_fused.py",
-    "tests/backend",
+    "tests/backend/test_cache.py",
+    "tests/backend/test_convolutions.py",
     "tests/sampling",
     "tests/netket/test_private.py",
     "tests/netket/test_control.py",

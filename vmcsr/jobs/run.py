@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from vmcsr.diagnostics.verdict import verdict
 from vmcsr.errors import InputError, NonFiniteError, VmcsrWarning
 from vmcsr.jobs.console import describe_sector
 from vmcsr.jobs.driver import build_driver, build_problem, build_state
@@ -28,6 +27,7 @@ from vmcsr.jobs.stopping import StopRequest
 from vmcsr.jobs.system import doubt_about_moves
 from vmcsr.jobs.versions import package_versions
 from vmcsr.netket.movement import FrozenChains
+from vmcsr.optim.verdict import verdict
 from vmcsr.parallel import Communicator, announce, launched
 from vmcsr.storage.checkpoints import locked, write_durably
 

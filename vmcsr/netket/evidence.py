@@ -9,7 +9,6 @@ from typing import Any
 import netket as nk
 import numpy as np
 
-from vmcsr.diagnostics.verdict import Evidence, verdict
 from vmcsr.errors import VmcsrWarning
 from vmcsr.netket import adapters, reweighting
 from vmcsr.netket.adapters.operators import as_operator
@@ -18,6 +17,7 @@ from vmcsr.netket.blurred import Blurred, blurred, can_blur, diagonal, log_psi_o
 from vmcsr.netket.devices import device_of
 from vmcsr.netket.measurement import on_samples
 from vmcsr.netket.movement import acceptance_of
+from vmcsr.optim.verdict import Evidence, verdict
 from vmcsr.parallel import Communicator
 from vmcsr.qgt.unique import first_occurrences
 from vmcsr.sampling.connections import Connections

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from vmcsr.diagnostics.verdict import Evidence, verdict
+from vmcsr.optim.verdict import Evidence, verdict
 
 # Twelve spins, with a V-score of 0.003.
 SOUND = Evidence(-20.0, 0.002, 0.1, 0.1, 0.0, 12, r_hat=1.002, chain_length=256, acceptance=0.4)
