@@ -15,6 +15,7 @@ from vmcsr.backend.device import Device
 from vmcsr.errors import InputError
 from vmcsr.netket import adapters
 from vmcsr.netket.adapters import operators
+from vmcsr.netket.adapters.elements import has_signs
 from vmcsr.netket.adapters.models import amplitude_of
 from vmcsr.sampling import local_energy
 
@@ -220,3 +221,12 @@ def test_bad_input_is_refused():
         unique = limits.pop("unique", "auto")
         with pytest.raises(InputError, match=message):
             adapters.local_energies(operator, model, variables, samples, Device.here(**limits), unique)
+
+
+@pytest.mark.parametrize(("xx", "yy", "signs"), [(-1, -1, False), (-1, 0.5, False), (1, 1, True), (-1, 2, True)])
+def test_signs_are_judged_on_whole_elements(xx, yy, signs):
+    """σˣσˣ and σʸσʸ have the same element between opposite spins, and opposite ones between parallel spins."""
+    x, y = nk.operator.spin.sigmax, nk.operator.spin.sigmay
+    terms = [xx * x(SPINS, 0, dtype=complex) @ x(SPINS, 1), yy * y(SPINS, 0) @ y(SPINS, 1)]
+    matrix = (terms[0] + terms[1]).to_dense()
+    assert has_signs(nk.operator.SumOperator(*terms)) == (matrix.real > 0).any() == signs

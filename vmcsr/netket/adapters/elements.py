@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from vmcsr.backend.device import Device
 from vmcsr.errors import InputError
 from vmcsr.netket.adapters.operators import as_operator
-from vmcsr.sampling.connections import sum_by_row
+from vmcsr.netket.adapters.spaces import probes_of
+from vmcsr.sampling.connections import Connections, sum_by_row
+from vmcsr.sampling.local_energy import over_connections
 from vmcsr.sampling.space import N_PROBES, Space, padded
 
 _BYTES_AT_ONCE = 2**27
@@ -51,12 +54,32 @@ def in_blocks(operator: Any, space: Space, x: np.ndarray) -> Iterator[tuple[int,
         rows, sites, new, terms = (column[found[0] < count] for column in found)
         steps = np.rint((new - block[rows[:, None], sites].astype(float)) / space.spacing[sites]).astype(np.int64)
         names = (steps * space.codes[sites]).sum(axis=1)
-        # Several terms can lead to one σ', and may cancel there, as σˣσˣ and σʸσʸ do.
-        _, firsts, element = np.unique(names + rows, return_index=True, return_inverse=True)
-        values = sum_by_row(element, terms, len(firsts))
-        kept = abs(values) > _CANCELLED * sum_by_row(element, abs(terms), len(firsts))
-        firsts = firsts[kept]
-        yield start, Elements(diagonal[:count], rows[firsts], sites[firsts], steps[firsts], values[kept], names[firsts])
+        firsts, values = _added_up(names + rows, terms)
+        yield start, Elements(diagonal[:count], rows[firsts], sites[firsts], steps[firsts], values, names[firsts])
+
+
+def _added_up(names: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first term and the sum for each σ', which its terms' name stands for. They may cancel, like σˣσˣ and σʸσʸ."""
+    _, firsts, element = np.unique(names, return_index=True, return_inverse=True)
+    values = sum_by_row(element, terms, len(firsts))
+    kept = abs(values) > _CANCELLED * sum_by_row(element, abs(terms), len(firsts))
+    return firsts[kept], values[kept]
+
+
+def has_signs(operator: Any) -> bool:
+    """Whether an off-diagonal element is positive or complex, so that ψ > 0 may miss the ground state.
+
+    It is judged on a fixed draw of configurations, of any discrete space.
+    """
+    x = probes_of(operator.hilbert)
+    codes = np.random.default_rng(0).integers(-(2**63), 2**63, x.shape[1])
+
+    def in_block(rows: slice, moves: Connections) -> bool:
+        steps = np.rint(1024 * (moves.values - x[rows][moves.rows[:, None], moves.sites].astype(float))).astype(int)
+        _, values = _added_up((steps * codes[moves.sites]).sum(axis=1) + moves.rows, moves.elements)
+        return bool(np.any(values.real > 0) or np.any(abs(values.imag) > _CANCELLED * abs(values)))
+
+    return any(over_connections(in_block, as_operator(operator, x), x, Device.here()))
 
 
 def matrix_of(operator: Any, space: Space, states: np.ndarray) -> scipy.sparse.csr_array:
