@@ -26,10 +26,13 @@ from benchmarks.tables import figure, table
 from benchmarks.workers import timed
 from benchmarks.workloads import DIAG_SHIFT, WORKLOADS, ising
 from vmcsr.backend.device import Device
-from vmcsr.netket import private
+from vmcsr.netket.insides import private
 from vmcsr.qgt.structure.plan import trace_model
-from vmcsr.solve.choice import SKETCH_SERVES
-from vmcsr.solve.cost import Problem
+from vmcsr.solve.options import Request
+from vmcsr.solve.sizes import Sizes
+from vmcsr.solve.solvers.base import solver_named
+from vmcsr.solve.solvers.cg import SKETCH_SERVES
+from vmcsr.solve.task import Task
 
 GRID = {
     "small": (512, 4096, 40960),
@@ -100,9 +103,10 @@ def _row(name: str, n_samples: int, peak: float) -> list[str]:
     for method, contender in CONTENDERS:
         solver, _, preconditioner = contender.partition("+")
         plan = model.plan(infos[-1].mode, factored=method == "factored")
-        problem = Problem(plan, (n_samples,), method != "matrix_free", False, Device.here())
+        sizes = Sizes(plan, (n_samples,), method, False, Device.here())
+        costs = solver_named(solver, Task(Request(solver, 1e-5, None), sizes, DIAG_SHIFT))
         needed = iterations.get(contender, 1) if solver == "cg" else 1
-        if problem.bytes(solver) > problem.device.solve_bytes or problem.flops(solver, needed) / peak > auto:
+        if not costs.fits() or (costs.flops() + needed * sizes.product_flops) / peak > auto:
             continue
         options = {"method": method, "solver": solver, "preconditioner": preconditioner or "none"}
         if contender in iterations:
@@ -118,8 +122,8 @@ def _row(name: str, n_samples: int, peak: float) -> list[str]:
         print(f"{name}, {n_samples}: {found[-1]}, {forced[-1].iterations} iterations", file=sys.stderr)
     (best, label), auto = min(found), _per_step(apply_fun, steps)
     jax.clear_caches()
-    sizes = [f"{n_samples:,}", f"{sum(leaf.size for leaf in jax.tree.leaves(steps[0][0])):,}"]
-    row = [f"`{name}`", *sizes, _label(infos[-1]), figure(auto), label, figure(best), f"{auto / best:.2f}"]
+    counts = [f"{n_samples:,}", f"{sum(leaf.size for leaf in jax.tree.leaves(steps[0][0])):,}"]
+    row = [f"`{name}`", *counts, _label(infos[-1]), figure(auto), label, figure(best), f"{auto / best:.2f}"]
     print(row, file=sys.stderr)
     return row
 

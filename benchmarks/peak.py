@@ -17,9 +17,12 @@ from benchmarks.scale import sized
 from benchmarks.tables import table
 from benchmarks.workloads import CHAINS, DISCARD, WORKLOADS
 from vmcsr.backend.device import Device
-from vmcsr.netket import private
+from vmcsr.netket.insides import private
 from vmcsr.qgt.structure.plan import trace_model
-from vmcsr.solve.cost import Problem
+from vmcsr.solve.options import Request
+from vmcsr.solve.sizes import Sizes
+from vmcsr.solve.solvers.base import solver_named
+from vmcsr.solve.task import Task
 
 # For one ψ(σ')/ψ(σ). An RBM multiplies once per changed site, adds, and multiplies, for each hidden unit.
 FLOPS_PER_RATIO = {
@@ -56,8 +59,10 @@ def print_shares(measured: dict[str, tuple[dict[str, float], list[Any]]]) -> Non
         shares = [count * FLOPS_PER_RATIO[name] / seconds[phase] / double for phase, count in ratios.items()]
 
         model = trace_model(private.apply_function(state), state.parameters, {}, samples[0])
-        problem = Problem(model.plan(infos[-1].mode, factored=True), (workload.samples,), True, False, Device.here())
-        flops = problem.flops(infos[-1].solver, math.ceil(median(info.iterations for info in infos)))
+        last = infos[-1]
+        sizes = Sizes(model.plan(last.mode, factored=True), (workload.samples,), "factored", False, Device.here())
+        solver = solver_named(last.solver, Task(Request(last.solver, 1e-5, None), sizes, last.diag_shift))
+        flops = solver.flops() + math.ceil(median(info.iterations for info in infos)) * sizes.product_flops
         rows.append([f"`{name}`", *(f"{share:.0%}" for share in [*shares, flops / seconds["solve"] / single])])
     table(
         f"Share of the matrix-product peak: {double / 1e9:.0f} GFLOP/s in double precision, and for the solve "

@@ -14,7 +14,7 @@ from vmcsr.backend.kernels import KERNELS
 from vmcsr.models import CNN
 from vmcsr.netket import adapters
 from vmcsr.qgt.fused import can_fuse
-from vmcsr.qgt.moments import has_pairs
+from vmcsr.qgt.moments import suits
 from vmcsr.sampling import local_energy
 from vmcsr.sampling.amplitude import FullPass
 from vmcsr.solve.tensor import system_of
@@ -120,7 +120,7 @@ def test_solves_that_have_kernels_on_a_cpu_equal_the_formula(leave_the_cpu):
 
     S = vmcsr.geometric_tensor(model.apply, params, samples, diag_shift=1e-3)
     jacobian = system_of(S).jacobian
-    assert can_fuse(jacobian.plan, len(samples), jacobian.device) and has_pairs(jacobian.blocks)
+    assert can_fuse(jacobian.plan, len(samples), jacobian.device) and suits(jacobian.blocks)
     leave_the_cpu()
     S = vmcsr.geometric_tensor(model.apply, params, samples, diag_shift=1e-3)
     for solver in ("cg", "cholesky", "auto"):

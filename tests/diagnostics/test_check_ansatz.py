@@ -152,7 +152,7 @@ def test_the_cnn_passes_every_check():
         ({"params": {**REAL, "out": np.arange(3)}}, "parameter out is int64"),
         ({"model": lambda variables, x: x * 1.0}, "one real or complex log"),
         ({"model": 3}, "flax module or an apply function"),
-        ({"mode": "imaginary"}, "mode must be"),
+        ({"mode": "imaginary"}, "mode is 'imaginary'. It must be one of"),
     ],
 )
 def test_unusable_arguments_are_refused(arguments, message):

@@ -20,7 +20,7 @@ SENSITIVE = [
     "tests/backend/test_cache.py",
     "tests/backend/test_convolutions.py",
     "tests/sampling",
-    "tests/netket/test_private.py",
+    "tests/netket/test_insides.py",
     "tests/netket/test_control.py",
     "tests/jobs/test_jobfile.py",
 ]

@@ -39,6 +39,7 @@ from tests.netket.systems import (
 )
 from vmcsr.errors import InputError, NonFiniteError, VmcsrWarning
 from vmcsr.netket.evidence import gather_evidence
+from vmcsr.netket.insides import patches, private
 from vmcsr.optim import StepControl
 from vmcsr.parallel import get_communicator
 from vmcsr.storage import checkpoints as store
@@ -166,13 +167,13 @@ def infidelity_equals_one_rank(folder):
         target, settings = build(seed=seed), {"variational_state": build(), "diag_shift": 0.01}
         return nk.driver.Infidelity_SR(target, SGD, **settings, **arguments)
 
-    ours, single, turned = driver(make_state), driver(alone), driver(make_state, operator=ISING)
+    ours, single, mapped = driver(make_state), driver(alone), driver(make_state, operator=ISING)
     for each in (ours, single):
         each.run(2, **QUIET)
     assert_close(ours.state.parameters, single.state.parameters, 1e-8)
-    turned.run(0, **QUIET)
-    assert turned.target_state.samples.shape == (8, 12, 6)
-    assert_same_everywhere(turned.target_state.samples)
+    mapped.run(0, **QUIET)
+    assert mapped.target_state.samples.shape == (8, 12, 6)
+    assert_same_everywhere(mapped.target_state.samples)
 
 
 def batch_statistics_are_those_of_all_ranks(folder):
@@ -271,6 +272,19 @@ def one_rank_stops_all(folder):
         (log,) = driver.run(5, nk.logging.RuntimeLog(), callback=nk.callbacks.Timeout(1e-9 if LAST else 1e9), **QUIET)
         assert len(log["Energy"]) == 1
         assert_same_everywhere(driver.state.parameters)
+
+
+def our_driver_needs_no_patch(folder):
+    private.set_log_writer(True)  # as NetKet has it on every rank
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(nk.driver.AbstractDriver, "run", patches.STOCK_RUN)
+        patch.setattr(nk.sampler.MetropolisSampler, "__init__", patches.STOCK_CONSTRUCTOR)
+        driver, own = make_driver(make_state()), folder / str(RANK)
+        driver.run(5, out=str(own / "log"), callback=[lambda step, *_: step < 2] if LAST else None, **QUIET)
+        assert (driver.step_count, (own / "log.log").exists()) == (2, RANK == 0)
+        assert_same_everywhere(driver.state.parameters)
+        with pytest.raises(InputError, match="Hamiltonian"):
+            make_driver(make_state(), nk.operator.IsingJax(SPINS, GRAPH, h=1.0 + LAST)).run(1, **QUIET)
 
 
 def one_rank_with_a_nan_stops_all(folder):

@@ -14,6 +14,7 @@ ON_BOTH = [
     "preconditioners_cover_all_ranks",
     "chains_are_added_for_ranks",
     "one_rank_stops_all",
+    "our_driver_needs_no_patch",
     "one_rank_with_a_nan_stops_all",
     "ranks_that_differ_are_found",
     "a_failed_write_ends_all_ranks",

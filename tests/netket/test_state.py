@@ -25,7 +25,7 @@ from tests.netket.systems import (
     replay,
 )
 from vmcsr.errors import InputError, VmcsrWarning
-from vmcsr.netket.movement import Movement
+from vmcsr.netket.state.movement import Movement
 from vmcsr.parallel import SERIAL
 
 
@@ -171,7 +171,7 @@ def test_log_prob_is_that_of_the_last_draw(power):
 
 def test_no_step_pays_for_log_prob(monkeypatch):
     driver = make_driver(make_state())
-    monkeypatch.setattr("vmcsr.netket.chains.log_amplitudes", lambda *_: 1 / 0)
+    monkeypatch.setattr("vmcsr.netket.state.chains.log_amplitudes", lambda *_: 1 / 0)
     driver.run(2, show_progress=False)
     with pytest.raises(ZeroDivisionError):
         _ = driver.state.sampler_state

@@ -6,7 +6,7 @@ import pytest
 
 import vmcsr
 from tests import reference as ref
-from vmcsr.optim import state_from_arrays, state_to_arrays
+from vmcsr.optim.state import state_from_arrays, state_to_arrays
 
 N = 40
 
@@ -103,6 +103,9 @@ def test_a_saved_state_goes_on_alike():
     restored = state_from_arrays(sr.init(case.params), state_to_arrays(state), keep_caches=True)
     results = [sr.update(s, case.params, *step_data(1))[:2] for s in (state, restored)]
     jax.tree.map(np.testing.assert_array_equal, *results)
+    released = {**state_to_arrays(state), "cache/rest_single": np.array(7)}
+    assert released.keys() == state_to_arrays(state).keys() >= {"cache/rest_sketch", "cache/rest_warm"}
+    assert state_from_arrays(state, released, keep_caches=True).experience.skip_single == 7
     with pytest.raises(vmcsr.InputError, match="other parameters"):
         state_from_arrays(sr.init({"w": jnp.ones(2)}), state_to_arrays(state), keep_caches=False)
 

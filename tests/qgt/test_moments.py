@@ -9,7 +9,7 @@ import vmcsr
 from tests import reference as ref
 from vmcsr.backend.device import Device
 from vmcsr.qgt import pair_sums
-from vmcsr.qgt.moments import covariance_from, has_pairs, second_moments
+from vmcsr.qgt.moments import covariance_from, second_moments, suits
 from vmcsr.qgt.pair_sums import Pairs
 from vmcsr.solve.tensor import system_of
 
@@ -36,7 +36,7 @@ def test_the_covariance_equals_the_formula_and_preconditions(apply_fun, dtype, m
     samples, weights = ref.spins(90, sites=9), np.random.default_rng(0).uniform(size=90) * (np.arange(90) < 80)
     S = vmcsr.geometric_tensor(apply_fun, params, samples, weights=weights, diag_shift=1e-3, mode=mode)
     jacobian = system_of(S).jacobian
-    assert has_pairs(jacobian.blocks)
+    assert suits(jacobian.blocks)
     exact, _ = ref.tensor_and_force(ref.jacobian(apply_fun, params, samples, mode), mode, None, weights)
     order = jacobian.plan.order
     for precision, bound in ((np.float32, 1e-6), (np.float64, 1e-13)):

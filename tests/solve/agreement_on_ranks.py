@@ -52,4 +52,6 @@ with pytest.raises(vmcsr.InputError, match="not negative"):
     vmcsr.geometric_tensor(case.apply_fun, case.params, samples[mine], weights=weights[mine] - 10 * last)
 with pytest.raises(vmcsr.InputError, match="differ in the parameters"):
     vmcsr.geometric_tensor(case.apply_fun, ref.random_like(case.params, seed=comm.rank), samples[mine], **options)
+with pytest.raises(vmcsr.InputError, match="method is 'fast'"):
+    vmcsr.geometric_tensor(case.apply_fun, case.params, samples[mine], method="fast" if last else "auto")
 print("checked")

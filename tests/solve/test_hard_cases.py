@@ -117,10 +117,10 @@ def test_the_memory_budget_steers_auto_and_refuses_what_is_forced():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "fast"}, "Choose one of"),
-        ({"diag_shift": -1.0}, "at least 0"),
-        ({"diag_scale": np.nan}, "at least 0"),
-        ({"chunk_size": 0}, "at least 1"),
+        ({"method": "fast"}, r"method is 'fast'.*one of 'auto'"),
+        ({"diag_shift": -1.0}, r"diag_shift is -1.0.*>= 0"),
+        ({"diag_scale": np.nan}, r"diag_scale is nan.*>= 0"),
+        ({"chunk_size": 0}, r"chunk_size is 0.*>= 1"),
         ({"weights": -np.ones(40)}, "not negative"),
         ({"weights": np.ones(39)}, "one for each"),
         ({"weights": np.zeros(40)}, "positive weight"),

@@ -5,8 +5,8 @@ import pytest
 
 import vmcsr
 from tests import reference as ref
-from vmcsr.optim import state_from_arrays, state_to_arrays
-from vmcsr.solve import choice
+from vmcsr.optim.state import state_from_arrays, state_to_arrays
+from vmcsr.solve.experience import Experience
 from vmcsr.solve.nystrom import sketch
 from vmcsr.solve.tensor import system_of
 
@@ -43,12 +43,12 @@ def test_a_sketch_serves_later_steps_and_survives_a_checkpoint():
     jax.tree.map(np.testing.assert_array_equal, *(sr.update(s, *data[1])[:2] for s in (state, restored)))
 
 
-def test_a_sketch_is_kept_while_it_helps_and_rests_if_it_never_paid():
+def test_a_sketch_is_kept_while_it_helps_and_left_out_if_it_never_paid():
     def after(*iterations):
-        experience, costs = choice.Experience(sketch="kept"), choice.SketchCosts(100, 1, 150, 300)
+        experience, costs = Experience(sketch="kept"), (100, 1, 300)
         for count in iterations:
-            experience = choice.after_sketched_cg(experience, count, costs)
-        return experience.sketch, experience.rest_sketch > 0
+            experience = experience.after_sketched_cg(count, *costs)
+        return experience.sketch, experience.skip_sketch > 0
 
     assert after(100, 110, 110, 110) == ("kept", False)
     assert after(100, 110, 150, 160) == (None, False)

@@ -14,8 +14,9 @@ from vmcsr.diagnostics.subject import Subject
 from vmcsr.errors import InputError
 from vmcsr.models.ratios import Ratios, declared_ratios
 from vmcsr.parallel import SERIAL
+from vmcsr.schema import checked
 from vmcsr.solve import geometric_tensor
-from vmcsr.solve.options import MODES
+from vmcsr.solve.options import Mode
 
 _WRONG_DERIVATIVE = (
     "disagrees with finite differences. Look for a custom_vjp, custom_jvp or stop_gradient between the "
@@ -48,8 +49,7 @@ def check_ansatz(
 
     A fault in the numbers is a finding of the report. `InputError` means that nothing could be checked.
     """
-    if mode not in MODES:
-        raise InputError(f"mode must be one of {', '.join(MODES)}, not {mode!r}.")
+    checked("mode", mode, Mode)
     apply_fun = getattr(model, "apply", model)
     if not callable(apply_fun):
         raise InputError(f"model must be a flax module or an apply function, not {type(model).__name__}.")

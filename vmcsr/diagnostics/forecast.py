@@ -11,13 +11,13 @@ import numpy as np
 from vmcsr.backend.device import Device
 from vmcsr.parallel import SERIAL
 from vmcsr.qgt.batch import make_batch
-from vmcsr.qgt.modes import choose_mode
 from vmcsr.qgt.structure.layers import Linear, Lookup, find_layer
-from vmcsr.qgt.structure.plan import Model, trace_model
-from vmcsr.solve.build import choose_method, modes_of, pass_chunk_size, row_chunk_size
-from vmcsr.solve.choice import is_rough
-from vmcsr.solve.cost import Problem
-from vmcsr.solve.dispatch import Request, checked_choice
+from vmcsr.qgt.structure.plan import TracedModel, trace_model
+from vmcsr.solve.auto import choose_solver
+from vmcsr.solve.build import TensorBuilder, pass_chunk_size, row_chunk_size
+from vmcsr.solve.options import Request
+from vmcsr.solve.sizes import Sizes
+from vmcsr.solve.task import Task
 
 
 @dataclass(frozen=True)
@@ -48,23 +48,20 @@ def forecast(
 ) -> Forecast:
     """For the first step, with `counts` samples on the ranks. `probes` are a few configurations."""
     model = trace_model(apply_fun, params, model_state, probes[0])
-    batch = make_batch(probes, None, SERIAL)
-    mode = choose_mode(mode, modes_of(model, params, model_state, batch, mode, True, device), model.layout)
-    method, plan = choose_method(model, mode, method, max(counts), device)
-    problem = Problem(plan, counts, method != "matrix_free", scaled, device)
-    solver = checked_choice(request, problem, shift).solver
-    solving = problem.bytes(solver) - problem.jacobian_bytes
-    solving += problem.jacobian_bytes / 2 * (solver == "cg" and is_rough(problem, device.solve_bytes))
+    builder = TensorBuilder(apply_fun, method, mode, device, SERIAL)
+    modes = builder.fitting_modes(model, params, model_state, make_batch(probes, None, SERIAL))
+    method, plan = builder.choose_method(model, modes, max(counts))
+    solver = choose_solver(Task(request, Sizes(plan, counts, method, scaled, device), shift))
     per_sample = model.program.bytes_per_sample
     if method == "matrix_free":
-        held = min(max(counts), pass_chunk_size(model, device)) * per_sample
+        held, solving = min(max(counts), pass_chunk_size(model, device)) * per_sample, solver.bytes()
     else:
-        chunk = min(max(counts), row_chunk_size(plan, device))
-        held, solving = problem.jacobian_bytes, max(solving, chunk * (per_sample + plan.bytes_per_sample))
-    return Forecast(_layers(model, params), mode, method, solver, held, solving)
+        forming = min(max(counts), row_chunk_size(plan, device)) * (per_sample + plan.bytes_per_sample)
+        held, solving = solver.sizes.jacobian_bytes, max(solver.bytes(), forming)
+    return Forecast(_layers(model, params), plan.mode, method, solver.name, held, solving)
 
 
-def _layers(model: Model, params: Any) -> dict[str, tuple[str, int]]:
+def _layers(model: TracedModel, params: Any) -> dict[str, tuple[str, int]]:
     """The leaves of one module make a layer, whose kind is that of the leaf that is recognised."""
     kinds: dict[str, str] = {}
     sizes: Counter[str] = Counter()
@@ -76,7 +73,7 @@ def _layers(model: Model, params: Any) -> dict[str, tuple[str, int]]:
     return {name: (kinds.get(name, "other"), size) for name, size in sizes.items()}
 
 
-def _kind(model: Model, layer: Linear | Lookup) -> str:
+def _kind(model: TracedModel, layer: Linear | Lookup) -> str:
     if isinstance(layer, Lookup):
         return "lookup"
     if model.program.maker[layer.target].name == "conv_general_dilated":

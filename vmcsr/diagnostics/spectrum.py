@@ -18,8 +18,5 @@ def largest_eigenvalues(tensor: GeometricTensor) -> np.ndarray:
     if tensor.layout.size <= _LARGEST_EXACT:
         values, eps = np.linalg.eigvalsh(tensor.to_dense()), np.finfo(tensor.layout.real_dtype).eps
     else:
-        values, eps = (
-            np.asarray(sketch(system_of(tensor), 0, rank=2 * COUNT).values),
-            np.finfo(np.float32).eps,
-        )
+        values, eps = np.asarray(sketch(system_of(tensor), 0, rank=2 * COUNT).values), np.finfo(np.float32).eps
     return values[values > 10 * eps * values[-1]][::-1][:COUNT]

@@ -11,8 +11,8 @@ from vmcsr.jobs.driver import build_problem, build_state
 from vmcsr.jobs.hermitian import check_hermitian
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.system import doubt_about_moves
-from vmcsr.netket import private
 from vmcsr.netket.adapters.models import amplitude_of
+from vmcsr.netket.insides import private
 from vmcsr.parallel import SERIAL
 
 _CONFIGURATIONS = 32

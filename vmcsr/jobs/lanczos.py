@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from vmcsr.netket import adapters, private
+from vmcsr.netket import adapters
 from vmcsr.netket.devices import device_of
+from vmcsr.netket.insides import private
 
 _GROUPS = 32
 _ROWS_AT_ONCE = 128

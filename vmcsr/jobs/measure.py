@@ -5,7 +5,7 @@ from typing import Any
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.lanczos import lanczos_step
 from vmcsr.jobs.observables import measure_observables
-from vmcsr.netket.driver import SETTLING_SWEEPS
+from vmcsr.netket.driver.attempts import SETTLING_SWEEPS
 from vmcsr.netket.evidence import gather_evidence
 from vmcsr.optim.verdict import Evidence
 

@@ -11,7 +11,7 @@ from vmcsr.errors import InputError, VmcsrWarning
 from vmcsr.jobs.folder import RunFolder
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.sector import leaves_signs_open, spin_flip_of, wave_vector_of
-from vmcsr.netket import checkpoint
+from vmcsr.netket.driver import checkpoint
 from vmcsr.storage.leaves import from_arrays, to_arrays
 
 

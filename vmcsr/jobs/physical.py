@@ -8,7 +8,7 @@ import netket as nk
 
 from vmcsr.jobs.driver import build_state
 from vmcsr.jobs.job import Job
-from vmcsr.netket import private
+from vmcsr.netket.insides import private
 
 
 def in_physical_basis(job: Job, state: Any) -> Any:

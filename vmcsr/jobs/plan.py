@@ -18,11 +18,11 @@ from vmcsr.jobs.job import Job
 from vmcsr.jobs.lower_state import doubt_about_sector
 from vmcsr.jobs.sector import is_projected
 from vmcsr.jobs.sector_name import name_sector
-from vmcsr.netket import private
+from vmcsr.netket.insides import private
 from vmcsr.optim.control import FIRST_SHIFT
 from vmcsr.parallel import SERIAL
 from vmcsr.parallel.resources import usable_memory
-from vmcsr.solve.dispatch import Request
+from vmcsr.solve.options import Request
 
 # Measured: Python with JAX, NetKet and numba, the compiled code, and the chunks of local energies.
 _PROCESS_BYTES = 0.9e9

@@ -26,7 +26,7 @@ from vmcsr.jobs.spectrum import record_spectrum
 from vmcsr.jobs.stopping import StopRequest
 from vmcsr.jobs.system import doubt_about_moves
 from vmcsr.jobs.versions import package_versions
-from vmcsr.netket.movement import FrozenChains
+from vmcsr.netket.state.movement import FrozenChains
 from vmcsr.optim.verdict import verdict
 from vmcsr.parallel import Communicator, announce, launched
 from vmcsr.storage.checkpoints import locked, write_durably

@@ -4,14 +4,12 @@ from vmcsr.parallel import prepare_process
 
 prepare_process()
 
-from vmcsr.netket import chains, lockstep, serialization  # noqa: E402
-from vmcsr.netket.driver import VMC_SR  # noqa: E402
+from vmcsr.netket.driver.vmc_sr import VMC_SR  # noqa: E402
+from vmcsr.netket.insides import patches  # noqa: E402
 from vmcsr.netket.qgt import QGT  # noqa: E402
 from vmcsr.netket.sr import SR  # noqa: E402
-from vmcsr.netket.state import MCState  # noqa: E402
+from vmcsr.netket.state.mc_state import MCState  # noqa: E402
 
 __all__ = ["QGT", "SR", "VMC_SR", "MCState"]
 
-serialization.register()
-lockstep.install()
-chains.mark_counts_per_rank()
+patches.install()

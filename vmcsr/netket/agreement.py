@@ -14,9 +14,9 @@ import netket as nk
 from netket.callbacks import AbstractCallback, RunFinished, StopRun
 from netket.utils import struct
 
-from vmcsr.netket import private, readers
+from vmcsr.netket.insides import private, readers
 from vmcsr.parallel import Communicator, announce
-from vmcsr.parallel.communicator import fingerprint
+from vmcsr.parallel.leaves import digest
 from vmcsr.storage.leaves import from_arrays, to_arrays
 
 _HOOKS = (
@@ -124,13 +124,13 @@ class Agreement:
         if hook not in self.hooks:
             return False
         state = arguments[-1].state
-        bits = hook == "on_step_end" and self.comm.size > 1 and fingerprint(state.variables)
+        bits = hook == "on_step_end" and self.comm.size > 1 and digest(state.variables)
         notes = self.comm.host_gather((self.stop, self.repeat, self.failure is not None, bits))
-        stops, repeats, failures, fingerprints = zip(*notes, strict=True)
+        stops, repeats, failures, digests = zip(*notes, strict=True)
         self.repeat = False
         if any(failures):
             self.raise_failure()
-        if len(set(fingerprints)) > 1:
+        if len(set(digests)) > 1:
             adopt_rank_zero(state, self.comm)
             if not self.drifted:
                 announce(

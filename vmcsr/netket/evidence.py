@@ -10,13 +10,14 @@ import netket as nk
 import numpy as np
 
 from vmcsr.errors import VmcsrWarning
-from vmcsr.netket import adapters, reweighting
+from vmcsr.netket import adapters
 from vmcsr.netket.adapters.operators import as_operator
 from vmcsr.netket.adapters.spaces import probes_of
-from vmcsr.netket.blurred import Blurred, blurred, can_blur, diagonal, log_psi_of
 from vmcsr.netket.devices import device_of
-from vmcsr.netket.measurement import on_samples
-from vmcsr.netket.movement import acceptance_of
+from vmcsr.netket.state import reweighting
+from vmcsr.netket.state.blurred import Blurred, blurred, can_blur, diagonal, log_psi_of, log_weights
+from vmcsr.netket.state.estimators import weighted_statistics
+from vmcsr.netket.state.movement import acceptance_of
 from vmcsr.optim.verdict import Evidence, verdict
 from vmcsr.parallel import Communicator
 from vmcsr.qgt.unique import first_occurrences
@@ -57,7 +58,9 @@ def gather_evidence(
         variance = max(float(exact.variance), 0.0)
         return Evidence(float(exact.mean.real), 0.0, variance, variance, hot_energy, particles)
 
-    plain, samples = on_samples(state, hamiltonian, comm).statistics, np.asarray(state.samples)
+    with comm.together():
+        local = state.local_estimators(hamiltonian)
+    _, plain = weighted_statistics(local.data, getattr(local, "log_weights", None), comm)
     variance, error, is_classical = float(plain.variance), float(plain.error_of_mean), False
     if can_blur(state, hamiltonian):
         found = blurred(state, _to_blur(state, most_blurred or state.n_samples, comm), hamiltonian, comm, _SHARE, 0)
@@ -65,19 +68,9 @@ def gather_evidence(
         # The samples' own error bar overlooks what they overlook.
         least = math.sqrt(variance / state.n_samples)
         error = max(error, least) if plain.variance else least
-    return Evidence(
-        float(plain.mean.real),
-        error,
-        variance,
-        float(plain.variance),
-        hot_energy,
-        particles,
-        float(plain.R_hat),
-        float(plain.tau_corr),
-        samples.shape[1],
-        acceptance_of(state, comm),
-        is_classical,
-    )
+    of_the_state = float(plain.mean.real), error, variance, float(plain.variance), hot_energy, particles
+    of_the_chains = float(plain.R_hat), float(plain.tau_corr), state.samples.shape[1], acceptance_of(state, comm)
+    return Evidence(*of_the_state, *of_the_chains, is_classical)
 
 
 def _to_blur(state: Any, count: int, comm: Communicator) -> np.ndarray:
@@ -104,13 +97,9 @@ def _variance(state: Any, hamiltonian: Any, found: Blurred, comm: Communicator) 
     energies, densities = found.energies.ravel(), found.densities.ravel()
     at_zero = ~(np.isfinite(energies) & np.isfinite(densities))
     with comm.together(), np.errstate(all="ignore"):
-        logarithms = np.where(at_zero, -np.inf, -np.log(densities))
-        power = getattr(state, "power", 2)
-        if power != 2:
-            logarithms += (2 - power) * log_psi_of(state, x).real
-        beyond = _at_zeros(state, hamiltonian, x[at_zero], found.c) if at_zero.any() and power == 2 else 0.0
+        logarithms, log_sizes = log_weights(state, x, densities, at_zero)
+        beyond = _at_zeros(state, hamiltonian, x[at_zero], found.c) if at_zero.any() and log_sizes is None else 0.0
     weights = reweighting.normalised(logarithms, comm)
-    assert weights is not None
     variance = reweighting.linearised(np.where(at_zero, 0, energies), weights, comm)[1]
     return float(variance + sum(comm.host_gather(beyond)) / sum(comm.host_gather(np.exp(logarithms).sum())))
 
@@ -130,6 +119,5 @@ def _at_zeros(state: Any, hamiltonian: Any, x: np.ndarray, c: float) -> float:
         inflow = c * moves.total(abs(moves.elements) * abs(psi) ** 2)
         return abs(moves.total(moves.elements * psi)) ** 2 / inflow
 
-    return float(
-        np.concatenate(over_connections(limits, as_operator(hamiltonian, x), x, device_of(state)))[inverse].sum()
-    )
+    found = over_connections(limits, as_operator(hamiltonian, x), x, device_of(state))
+    return float(np.concatenate(found)[inverse].sum())

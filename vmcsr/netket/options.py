@@ -57,12 +57,8 @@ def cg_settings(solver: Callable[..., Any]) -> dict[str, Any] | None:
     return None
 
 
-def is_auto(setting: Any) -> bool:
-    return isinstance(setting, str) and setting == "auto"
-
-
 def value_at(setting: Any, step: Any) -> float:
-    """A number, None or an optax schedule, as a number."""
+    """For `SR`: a number, None or an optax schedule, as a number."""
     if callable(setting):
         if step is None:
             raise InputError("A schedule needs the step: call the preconditioner with `step`.")

@@ -13,9 +13,12 @@ from flax import struct
 from jax.flatten_util import ravel_pytree
 
 from vmcsr.errors import InputError
-from vmcsr.netket import options, private, reweighting
-from vmcsr.netket.batch import batch_of, communicator_of
-from vmcsr.solve import geometric_tensor
+from vmcsr.netket import options
+from vmcsr.netket.devices import device_of
+from vmcsr.netket.insides import private
+from vmcsr.netket.state import reweighting
+from vmcsr.netket.state.rows import communicator_of, rows_of
+from vmcsr.solve.build import TensorBuilder
 
 
 @struct.dataclass
@@ -139,24 +142,10 @@ def QGT(
         return partial(QGT, **settings, **{name: shift for name, shift in shifts.items() if shift})
     ranks = communicator_of(vstate, comm)
     with ranks.together():
-        batch, logarithms = batch_of(vstate, ranks), reweighting.log_weights(vstate)
-    batch = batch.settled(reweighting.normalised(logarithms, ranks), ranks)
-    tensor = geometric_tensor(
-        private.apply_function(vstate),
-        vstate.parameters,
-        batch.samples,
-        model_state=vstate.model_state,
-        weights=batch.weights,
-        diag_shift=diag_shift or 0.0,
-        diag_scale=diag_scale or 0.0,
-        chunk_size=vstate.chunk_size if chunk_size is None else chunk_size,
-        memory_gb=getattr(vstate, "memory_gb", None) if memory_gb is None else memory_gb,
-        comm=ranks,
-        **settings,
-    )
-    return QGTOperator(
-        diag_shift=diag_shift or 0.0,
-        tensor=tensor,
-        parameters=vstate.parameters,
-        has_collectives=ranks.size > 1,
-    )
+        device = device_of(vstate).within(memory_gb, chunk_size)
+        builder = TensorBuilder(private.apply_function(vstate), device=device, comm=ranks, **settings)
+        rows, logarithms = rows_of(vstate, ranks), reweighting.log_weights(vstate)
+    rows = rows.settled(None if logarithms is None else reweighting.normalised(logarithms, ranks), ranks)
+    shift, scale = diag_shift or 0.0, diag_scale or 0.0
+    tensor = builder.build(vstate.parameters, vstate.model_state, rows.samples, rows.weights, shift, scale)
+    return QGTOperator(diag_shift=shift, tensor=tensor, parameters=vstate.parameters, has_collectives=ranks.size > 1)

@@ -22,10 +22,9 @@ That metric is blind where all samples agree, as in an eigenstate, so the Euclid
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from vmcsr.errors import InputError
-from vmcsr.solve.options import check_count, checked_number
+from vmcsr.schema import Count, NotNegative, Positive, checked
 
 # Chosen by experiment on the systems that `python -m benchmarks control` calls "tuning".
 # LARGEST_NOISE was chosen on the 6×6 J1-J2 model, and LEAST_CROWDING on the first two with 4,096 samples.
@@ -55,11 +54,10 @@ class StepControl:
     norm_constraint: float | None = None
 
     def __post_init__(self) -> None:
-        check_count("steps", self.steps)
-        if self.learning_rate != "auto" and not callable(self.learning_rate):
-            checked_number("learning_rate", self.learning_rate)
-        if self.norm_constraint is not None and not checked_number("norm_constraint", self.norm_constraint):
-            raise InputError("norm_constraint is 0, which allows no step. Make it positive, or None.")
+        checked("steps", self.steps, Count | None)
+        checked("norm_constraint", self.norm_constraint, Positive | None)
+        if not callable(self.learning_rate):
+            checked("learning_rate", self.learning_rate, NotNegative | Literal["auto"])
 
 
 class Control(NamedTuple):
@@ -126,16 +124,12 @@ def more_careful(control: Control) -> Control:
     return control._replace(rate=control.rate / 4, shift=shift, length=0.0, caution=control.caution / 4)
 
 
-def radius(control: Control) -> float:
-    """The longest step that is trusted, in the Fubini-Study metric."""
-    return min(RADIUS_OVER_RECENT * control.rate * control.recent, LARGEST_RADIUS)
-
-
 def bounded_rate(control: Control, progress: float, norm: float) -> float:
     """The factor for the direction that `adapt` has just seen, whose Euclidean length is `norm`."""
     if not (control.length and norm):
         return 0.0
-    return min(control.rate, radius(control) / control.length, LARGEST_MOVE / norm) * annealing(progress)
+    trust_radius = min(RADIUS_OVER_RECENT * control.rate * control.recent, LARGEST_RADIUS)
+    return min(control.rate, trust_radius / control.length, LARGEST_MOVE / norm) * annealing(progress)
 
 
 def annealing(progress: float) -> float:

@@ -1,7 +1,7 @@
 """Heat: early in a run, minimise E − T·S, with the entropy S = −⟨log |ψ|²⟩ (Roth et al., arXiv:2211.07749).
 
 Where ψ needs signs, the quickest way to a lower energy is to switch off the configurations whose sign is wrong.
-They are then lost for good. Entropy keeps them alive until their signs have turned.
+They are then lost for good. Entropy keeps them alive until their signs are right.
 """
 
 import math

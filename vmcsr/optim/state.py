@@ -1,4 +1,4 @@
-"""What `NaturalGradient` carries from step to step, and its form in a checkpoint."""
+"""What one step hands to the next, and its form in a checkpoint."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,11 +9,11 @@ import numpy as np
 
 from vmcsr.errors import InputError
 from vmcsr.optim.control import Control
-from vmcsr.solve.choice import Experience
+from vmcsr.solve.experience import Experience
 from vmcsr.solve.nystrom import Nystrom
 
 
-class State(NamedTuple):
+class StepState(NamedTuple):
     """All but `experience` depends on neither the ranks nor the solver.
 
     previous: the last direction. spread: MARCH's running mean, or None.
@@ -26,7 +26,12 @@ class State(NamedTuple):
     experience: Experience
 
 
-def state_to_arrays(state: State) -> dict[str, np.ndarray]:
+def _stored(group: str, field: str) -> str:
+    """Checkpoints keep the names of the first release."""
+    return f"{group}/{field.replace('skip_', 'rest_')}"
+
+
+def state_to_arrays(state: StepState) -> dict[str, np.ndarray]:
     """The state by name. Names under "cache/" are only worth restoring on the same version and ranks."""
     arrays = {"step": state.step}
     for name, tree in (("previous", state.previous), ("spread", state.spread)):
@@ -35,11 +40,11 @@ def state_to_arrays(state: State) -> dict[str, np.ndarray]:
     counters = state.experience._asdict()
     if (sketch := counters.pop("sketch")) is not None:
         counters |= {"basis": sketch.basis, "values": sketch.values}
-    arrays |= {f"cache/{name}": value for name, value in counters.items()}
+    arrays |= {_stored("cache", name): value for name, value in counters.items()}
     return {name: np.asarray(value) for name, value in arrays.items()}
 
 
-def state_from_arrays(template: State, arrays: Mapping[str, np.ndarray], keep_caches: bool) -> State:
+def state_from_arrays(template: StepState, arrays: Mapping[str, np.ndarray], keep_caches: bool) -> StepState:
     """The inverse of `state_to_arrays`. `template` is a fresh state for the same parameters."""
 
     def tree(name: str, like: Any) -> Any:
@@ -47,12 +52,10 @@ def state_from_arrays(template: State, arrays: Mapping[str, np.ndarray], keep_ca
         saved = [arrays.get(f"{name}/{k}") for k in range(len(leaves))]
         if any(old is None or old.shape != leaf.shape for old, leaf in zip(saved, leaves, strict=True)):
             raise InputError("The saved optimizer state is for other parameters. Use the model that wrote it.")
-        return jax.tree.unflatten(
-            structure, [jnp.asarray(old, leaf.dtype) for old, leaf in zip(saved, leaves, strict=True)]
-        )
+        return jax.tree.unflatten(structure, map(jnp.asarray, saved, [leaf.dtype for leaf in leaves]))
 
     def numbers(group: str, names: tuple[str, ...]) -> dict[str, Any]:
-        return {name: arrays[f"{group}/{name}"].item() for name in names if f"{group}/{name}" in arrays}
+        return {name: arrays[key].item() for name in names if (key := _stored(group, name)) in arrays}
 
     experience = Experience(**numbers("cache", Experience._fields)) if keep_caches else Experience()
     if keep_caches and "cache/basis" in arrays:
@@ -60,4 +63,4 @@ def state_from_arrays(template: State, arrays: Mapping[str, np.ndarray], keep_ca
         experience = experience._replace(sketch=sketch)
     spread = tree("spread", template.spread) if "spread/0" in arrays else template.spread
     control = Control(**numbers("control", Control._fields))
-    return State(np.int32(arrays["step"]), tree("previous", template.previous), spread, control, experience)
+    return StepState(np.int32(arrays["step"]), tree("previous", template.previous), spread, control, experience)

@@ -1,6 +1,5 @@
 """The communicator's interface, and its serial form."""
 
-import hashlib
 import pickle
 import sys
 from collections.abc import Callable, Iterator
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from vmcsr.errors import InputError
+from vmcsr.parallel.leaves import digest
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Traffic:
 class Communicator:
     """Collectives over all ranks. This base class is one rank alone; it is hashed by identity.
 
-    `sum`, `gather` and `exchange` work inside `jit` and loops. The rest are for Python code only.
+    `sum`, `gather`, `exchange` and `from_rank_zero` work inside `jit` and loops. The others are for Python code only.
     """
 
     backend = "serial"
@@ -49,6 +49,12 @@ class Communicator:
     def exchange(self, x: Any) -> Any:
         """All to all: `x[r]` goes to rank r, and entry r of the result came from rank r."""
         return x
+
+    def from_rank_zero(self, tree: Any) -> Any:
+        """Rank 0's `tree`. Hosts of different kinds round differently, and the ranks must not drift apart."""
+        import jax
+
+        return self.sum(jax.tree.map(jax.numpy.zeros_like, tree) if self.rank else tree)
 
     def host_gather(self, item: Any) -> list[Any]:
         """Every rank's picklable `item`, in rank order."""
@@ -82,7 +88,7 @@ class Communicator:
     def require_same(self, what: str, tree: Any) -> None:
         """Raise InputError on all ranks unless `tree` is bit-identical on all of them."""
         if self.size > 1:
-            require_equal(what, self.host_gather(fingerprint(tree)))
+            require_equal(what, self.host_gather(digest(tree)))
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -117,20 +123,6 @@ def _raise_first(per_rank: list[Any]) -> list[Any]:
             item.add_note(f"Raised on rank {rank}.")
             raise item
     return per_rank
-
-
-def fingerprint(tree: Any) -> str:
-    """A hash of the shapes, dtypes and bytes of a pytree's leaves."""
-    import jax
-    import numpy as np
-
-    digest = hashlib.blake2b(digest_size=16)
-    for leaf in jax.tree.leaves(tree):
-        is_key = isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        array = np.asarray(jax.random.key_data(leaf) if is_key else leaf)
-        digest.update(f"{array.shape}{array.dtype}".encode())
-        digest.update(repr(leaf).encode() if array.dtype.hasobject else array.tobytes())
-    return digest.hexdigest()
 
 
 def require_equal(what: str, per_rank: list[Any]) -> None:

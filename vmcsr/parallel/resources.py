@@ -1,6 +1,7 @@
 """What a host has, and how its cores and GPUs are divided among the ranks on it."""
 
 import contextlib
+import functools
 import glob
 import os
 import sys
@@ -80,6 +81,19 @@ def _limit_threads(threads: int) -> None:
         import threadpoolctl
 
         threadpoolctl.threadpool_limits(int(os.environ["OPENBLAS_NUM_THREADS"]))
+
+
+def one_blas_thread() -> Any:
+    """XLA's threads do the large products; BLAS threads would only spin beside them."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401  (loads the BLAS that JAX's factorisations call)
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
 
 
 def _pin(cores: list[int]) -> None:

@@ -57,14 +57,8 @@ def make_batch(samples: Any, weights: Any, comm: Communicator) -> Batch:
     return Batch(padded, p, counts, shape, reference)
 
 
-def centred_energies(
-    local_energies: Any, p: Any, shape: tuple[int, ...], comm: Communicator, clip: float | None = None
-) -> np.ndarray:
-    """e = 2 √p (E − ⟨E⟩), one per row of the batch. Collective.
-
-    With `clip`, the real and imaginary parts of E are first brought to within that many mean absolute
-    deviations of their means.
-    """
+def energy_deviations(local_energies: Any, p: Any, shape: tuple[int, ...], comm: Communicator) -> np.ndarray:
+    """E − ⟨E⟩, one for each sample of the batch, whose weights are `p`. Collective."""
     p = np.asarray(p, dtype=float)
 
     def summarise() -> tuple[Any, Any]:
@@ -81,14 +75,7 @@ def centred_energies(
 
     energies, sums = comm.gather_or_raise(summarise)
     total, weight = np.sum(sums, axis=0)
-    deviations = energies - total / weight
-    if clip is not None:
-        parts = np.stack([deviations.real, deviations.imag])
-        bounds = clip * np.sum(comm.host_gather(abs(parts) @ p), axis=0)[:, None]
-        real, imaginary = np.clip(parts, -bounds, bounds)
-        deviations = real + 1j * imaginary
-        deviations -= np.sum(comm.host_gather(p @ deviations))
-    return 2 * np.sqrt(p) * deviations
+    return energies - total / weight
 
 
 def on_host(x: Any, name: str) -> np.ndarray:

@@ -5,6 +5,7 @@ are gathered, and each rank computes some rows of the panel. Other blocks add R 
 those the ranks swap samples for columns, so that none holds all rows of the Jacobian.
 """
 
+from collections.abc import Sequence
 from itertools import pairwise, product
 from typing import Any
 
@@ -14,12 +15,19 @@ import jax.numpy as jnp
 from vmcsr.backend.arithmetic import matmul, real_matmul, to_precision
 from vmcsr.qgt.blocks import Block, OuterBlock
 from vmcsr.qgt.jacobian import Jacobian
+from vmcsr.qgt.matrix_free import MatrixFreeJacobian
 from vmcsr.qgt.stored import StoredJacobian
 
 _GROUP_ENTRIES = 2**22
 
 
-def stays_factored(block: Block) -> bool:
+def split_blocks(blocks: Sequence[Block], *, weighted: bool) -> tuple[dict[int, Any], dict[int, Block]]:
+    """By their places: the blocks that stay factored, and those whose rows are formed, as all are if W is not I."""
+    factored = {k: block for k, block in enumerate(blocks) if not weighted and _factors_are_cheaper(block)}
+    return factored, {k: block for k, block in enumerate(blocks) if k not in factored}
+
+
+def _factors_are_cheaper(block: Block) -> bool:
     """Whether the T² products of a block's factors cost less than one product of its rows."""
     if not isinstance(block, OuterBlock):
         return False
@@ -48,23 +56,22 @@ class Gram:
 
     def __init__(
         self,
-        jacobian: StoredJacobian,
+        jacobian: Jacobian,
         column_weights: jax.Array | None,
         precision: Any,
         row_precision: Any,
         edges: tuple[int, ...],
     ) -> None:
+        jacobian = jacobian.stored() if isinstance(jacobian, MatrixFreeJacobian) else jacobian
+        assert isinstance(jacobian, StoredJacobian)
         self.comm, self.size = jacobian.comm, edges[-1]
         root_p = jnp.sqrt(jacobian.weights)[:, None, None]
         scales = jacobian.by_block(
             jnp.ones(jacobian.mean.shape[1]) if column_weights is None else jnp.sqrt(column_weights)
         )
-        factored, formed = [], []
-        for (block, mean), (_, scale) in zip(jacobian.by_block(jacobian.mean), scales, strict=True):
-            if column_weights is None and stays_factored(block):
-                factored.append((block, mean))
-            else:
-                formed.append((block, mean, scale))
+        means = jacobian.by_block(jacobian.mean)
+        as_factors, as_rows = split_blocks(jacobian.blocks, weighted=column_weights is not None)
+        factored, formed = [means[k] for k in as_factors], [(*means[k], scales[k][1]) for k in as_rows]
 
         self.from_rows: dict[int, jax.Array] = {}
         for group in _groups(formed, max(jacobian.counts) * jacobian.plan.parts):

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from vmcsr.backend.arithmetic import matmul, real_matmul, to_precision
@@ -55,6 +56,17 @@ class Jacobian(struct.PyTreeNode):
     def normal_times(self, v: jax.Array) -> jax.Array:
         """The share of X†X v."""
         return self.adjoint_times(self.times(v))
+
+    def energy_rows(self, deviations: np.ndarray) -> np.ndarray:
+        """e = 2 √p (E − ⟨E⟩) on the host, (n, c), from E − ⟨E⟩, (n,)."""
+        e = 2 * np.sqrt(np.asarray(self.weights, float)) * deviations
+        parts = [e] if self.plan.layout.holomorphic else [e.real, e.imag][: self.plan.parts]
+        return np.stack(parts, axis=1).astype(self.plan.layout.dtype)
+
+    @jax.jit
+    def force(self, e: jax.Array) -> jax.Array:
+        """F = X†e. Collective."""
+        return self.comm.sum(self.adjoint_times(e))
 
     def in_a_loop(self) -> AbstractContextManager:
         """To enter while compiled code makes many products."""

@@ -12,14 +12,21 @@ from vmcsr.backend.chunks import sum_chunks
 from vmcsr.errors import InputError
 from vmcsr.qgt.batch import Batch
 from vmcsr.qgt.structure.layout import Layout
-from vmcsr.qgt.structure.plan import Model
+from vmcsr.qgt.structure.plan import TracedModel
 
 # Samples in one probe, and how many probes are made at each point.
 _SAMPLES, _PROBES = 32, 4
 
 
 def fitting_modes(
-    model: Model, params: Any, model_state: Any, batch: Batch, *, center: bool, chunk_size: int, thorough: bool = True
+    model: TracedModel,
+    params: Any,
+    model_state: Any,
+    batch: Batch,
+    *,
+    center: bool,
+    chunk_size: int,
+    thorough: bool = True,
 ) -> set[str]:
     """The modes that fit a complex log ψ on this rank's samples.
 
@@ -78,7 +85,9 @@ def _perturbed(leaf: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _probe(model: Model, chunk_size: int, params: Any, model_state: Any, samples: jax.Array, w: jax.Array) -> jax.Array:
+def _probe(
+    model: TracedModel, chunk_size: int, params: Any, model_state: Any, samples: jax.Array, w: jax.Array
+) -> jax.Array:
     """Per leaf: ‖B(w)‖, ‖B(iw) − i B(w)‖ and ‖B(i w_centred)‖."""
 
     def pull_back(chunk: tuple[jax.Array, jax.Array], counted: jax.Array) -> Any:

@@ -33,7 +33,7 @@ def _size(block: Block) -> Size:
     return n_in, block.width // n_in
 
 
-def has_pairs(blocks: Sequence[Block]) -> bool:
+def suits(blocks: Sequence[Block]) -> bool:
     """Whether the blocks suit this method."""
     in_rows = sum(block.width for block in blocks if min(_size(block)) < 4)
     return len(blocks) <= _MOST_BLOCKS and in_rows <= _LARGEST_SHARE_OF_ROWS * sum(block.width for block in blocks)

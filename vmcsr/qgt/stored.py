@@ -45,8 +45,8 @@ class StoredJacobian(Jacobian):
 @jax.jit
 def in_single_precision(jacobian: StoredJacobian) -> StoredJacobian:
     """A copy for many products, each about twice as fast. It is no longer fit for anything else."""
-    rough = jax.tree.map(lambda x: to_precision(x, np.float32) if x.dtype.kind in "fc" else x, jacobian)
-    return rough.replace(blocks=tuple(b.with_adjoint() if isinstance(b, OuterBlock) else b for b in rough.blocks))
+    single = jax.tree.map(lambda x: to_precision(x, np.float32) if x.dtype.kind in "fc" else x, jacobian)
+    return single.replace(blocks=tuple(b.with_adjoint() if isinstance(b, OuterBlock) else b for b in single.blocks))
 
 
 @partial(jax.jit, static_argnames=("plan", "comm", "device", "counts", "center", "chunk_size", "keep_log_psi"))

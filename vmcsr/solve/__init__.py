@@ -6,7 +6,7 @@ from vmcsr.lazy import lazy_attributes
 
 if TYPE_CHECKING:
     from vmcsr.solve.build import geometric_tensor
-    from vmcsr.solve.dispatch import SolveInfo
+    from vmcsr.solve.task import SolveInfo
     from vmcsr.solve.tensor import GeometricTensor
 
 __all__ = ["GeometricTensor", "SolveInfo", "geometric_tensor"]
@@ -14,6 +14,6 @@ __all__ = ["GeometricTensor", "SolveInfo", "geometric_tensor"]
 __getattr__ = lazy_attributes(
     __name__,
     GeometricTensor="vmcsr.solve.tensor",
-    SolveInfo="vmcsr.solve.dispatch",
+    SolveInfo="vmcsr.solve.task",
     geometric_tensor="vmcsr.solve.build",
 )

@@ -1,7 +1,8 @@
 """From a model and samples to the quantum geometric tensor: choose mode, method and chunks, and build X."""
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,15 +10,17 @@ import numpy as np
 from vmcsr.backend.device import Device
 from vmcsr.errors import InputError
 from vmcsr.parallel import Communicator, get_communicator
-from vmcsr.parallel.communicator import fingerprint, require_equal
+from vmcsr.parallel.communicator import require_equal
+from vmcsr.parallel.leaves import digest
 from vmcsr.qgt.batch import Batch, make_batch, on_host
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.matrix_free import linearise_jacobian
 from vmcsr.qgt.modes import choose_mode, fitting_modes
 from vmcsr.qgt.stored import store_jacobian
 from vmcsr.qgt.structure.layout import Layout
-from vmcsr.qgt.structure.plan import Model, Plan, trace_model
-from vmcsr.solve.options import check_tensor_options, checked_number
+from vmcsr.qgt.structure.plan import Plan, TracedModel, trace_model
+from vmcsr.schema import NotNegative, checked
+from vmcsr.solve.options import Method, Mode
 from vmcsr.solve.tensor import GeometricTensor
 
 # Working memory of one chunk of the Jacobian pass. Larger chunks leave the cache and are no faster.
@@ -56,111 +59,96 @@ def geometric_tensor(
     comm: an mpi4py communicator. None means all ranks under a launcher, else this process alone.
     """
     ranks = get_communicator(comm)
-    with ranks.together():
-        options = TensorOptions(method, mode, Device.here(memory_gb, chunk_size))
-    rows = {"model_state": model_state, "weights": weights, "comm": ranks, "center": center}
-    return build_tensor(apply_fun, params, samples, options, (diag_shift, diag_scale), **rows)
+    try:
+        builder = TensorBuilder(apply_fun, method, mode, Device.here(memory_gb, chunk_size), ranks, bool(center))
+    except InputError:
+        with ranks.together():  # Ranks whose options are sound get this error in the first collective of `build`.
+            raise
+    return builder.build(params, model_state, samples, weights, diag_shift, diag_scale)
 
 
-class TensorOptions(NamedTuple):
-    """As in `geometric_tensor`. For the steps of a run, `last_mode` only has to be confirmed, and log ψ is not kept."""
+@dataclass
+class TensorBuilder:
+    """The options of `geometric_tensor` that stay from step to step. A run's `last_mode` only has to be confirmed."""
 
+    apply_fun: Callable
     method: str
     mode: str
     device: Device
-    last_mode: str | None = None
+    comm: Communicator
+    center: bool = True
     keep_log_psi: bool = True
+    last_mode: str | None = None
 
+    def __post_init__(self) -> None:
+        checked("method", self.method, Method)
+        checked("mode", self.mode, Mode)
 
-def build_tensor(
-    apply_fun: Callable,
-    params: Any,
-    samples: Any,
-    options: TensorOptions,
-    shift_and_scale: tuple[float, float],
-    *,
-    model_state: Any,
-    weights: Any,
-    comm: Communicator,
-    center: bool = True,
-) -> GeometricTensor:
-    (method, mode, device, last_mode, keep_log_psi), (diag_shift, diag_scale) = options, shift_and_scale
-    model_state = {} if model_state is None else model_state
-    batch = make_batch(samples, weights, comm)
-    n = len(batch.samples)
+    def build(
+        self, params: Any, model_state: Any, samples: Any, weights: Any, shift: Any, scale: Any
+    ) -> GeometricTensor:
+        """From this rank's samples and weights. Collective."""
+        comm, device, model_state = self.comm, self.device, {} if model_state is None else model_state
+        batch = make_batch(samples, weights, comm)
 
-    def inspect() -> tuple[Any, Any]:
-        check_tensor_options(method, mode)
-        shifts = checked_number("diag_shift", diag_shift), checked_number("diag_scale", diag_scale)
-        model = _traced(apply_fun, params, model_state, batch.reference)
-        fits = modes_of(model, params, model_state, batch, mode, center, device, last_mode)
-        asked = (method, mode, center, shifts, device)
-        return (model, shifts), (fits, asked, comm.size > 1 and fingerprint((params, model_state)))
+        def inspect() -> tuple[Any, Any]:
+            shifts = checked("diag_shift", shift, NotNegative), checked("diag_scale", scale, NotNegative)
+            model = _traced(self.apply_fun, params, model_state, batch.reference)
+            fits = self.fitting_modes(model, params, model_state, batch)
+            asked = (self.method, self.mode, self.center, shifts, device)
+            return (model, shifts), (fits, asked, comm.size > 1 and digest((params, model_state)))
 
-    (model, (shift, scale)), shared = comm.gather_or_raise(inspect)
-    fits, asked, fingerprints = map(list, zip(*shared, strict=True))
-    require_equal("the options of the geometric tensor, the kind of device or VMCSR_KERNELS", asked)
-    require_equal("the parameters or the model state", fingerprints)
-    mode = choose_mode(mode, set.intersection(*fits), model.layout)
-    method, plan = choose_method(model, mode, method, n, device)
+        (model, (shift, scale)), shared = comm.gather_or_raise(inspect)
+        fits, asked, digests = map(list, zip(*shared, strict=True))
+        require_equal("the options of the geometric tensor, the kind of device or VMCSR_KERNELS", asked)
+        require_equal("the parameters or the model state", digests)
+        n = len(batch.samples)
+        method, plan = self.choose_method(model, set.intersection(*fits), n)
 
-    arguments = (params, model_state, batch.samples, batch.weights.astype(plan.layout.real_dtype))
-    common = {"plan": plan, "comm": comm, "device": device, "counts": batch.counts, "center": bool(center)}
-    rows_at_once = min(n, row_chunk_size(plan, device))
-    if method == "matrix_free":
-        at_once = min(n, pass_chunk_size(model, device))
-        jacobian, log_psi = linearise_jacobian(*arguments, **common, chunk_size=at_once, row_chunk_size=rows_at_once)
-    else:
-        jacobian, log_psi = store_jacobian(*arguments, **common, chunk_size=rows_at_once, keep_log_psi=keep_log_psi)
-    scaled_diagonal = _scaled_diagonal(jacobian, scale) if scale else None
-    return GeometricTensor(shift, jacobian, scaled_diagonal, log_psi, method, batch.shape)
+        data = (params, model_state, batch.samples, batch.weights.astype(plan.layout.real_dtype))
+        common = {"plan": plan, "comm": comm, "device": device, "counts": batch.counts, "center": self.center}
+        rows_at_once = min(n, row_chunk_size(plan, device))
+        if method == "matrix_free":
+            at_once = min(n, pass_chunk_size(model, device))
+            jacobian, log_psi = linearise_jacobian(*data, **common, chunk_size=at_once, row_chunk_size=rows_at_once)
+        else:
+            jacobian, log_psi = store_jacobian(*data, **common, chunk_size=rows_at_once, keep_log_psi=self.keep_log_psi)
+        scaled_diagonal = _scaled_diagonal(jacobian, scale) if scale else None
+        return GeometricTensor(shift, jacobian, scaled_diagonal, log_psi, method, batch.shape)
 
+    def fitting_modes(self, model: TracedModel, params: Any, model_state: Any, batch: Batch) -> set[str]:
+        """The modes that fit on this rank. Only a complex log ψ has to be probed, and "complex" always fits."""
+        if model.program.output_dtype.kind != "c":
+            return {"real", "complex"}
+        if "complex" in (self.mode, last := self.last_mode):
+            return {"complex"}
+        size = self.device.chunk_size or max(1, 16 * _CHUNK_BYTES // model.program.bytes_per_sample)
+        fits = fitting_modes(model, params, model_state, batch, center=self.center, chunk_size=size, thorough=not last)
+        return fits & {last, "complex"} if last else fits
 
-def modes_of(
-    model: Model,
-    params: Any,
-    model_state: Any,
-    batch: Batch,
-    asked: str,
-    center: bool,
-    device: Device,
-    last: str | None = None,
-) -> set[str]:
-    """The modes that fit on this rank. Only a complex log ψ has to be probed, and "complex" always fits.
+    def choose_method(self, model: TracedModel, modes: set[str], n: int) -> tuple[str, Plan]:
+        """The method and its plan in the best of `modes`, for `n` samples per rank.
 
-    `last` is the mode of a run's last step, which only has to be confirmed.
-    """
-    if model.program.output_dtype.kind != "c":
-        return {"real", "complex"}
-    if "complex" in (asked, last):
-        return {"complex"}
-    at_once = device.chunk_size or max(1, 16 * _CHUNK_BYTES // model.program.bytes_per_sample)
-    fits = fitting_modes(model, params, model_state, batch, center=center, chunk_size=at_once, thorough=not last)
-    return fits & {last, "complex"} if last else fits
-
-
-def choose_method(model: Model, mode: str, asked: str, n: int, device: Device) -> tuple[str, Plan]:
-    """The method and its plan, for `n` samples per rank.
-
-    Factors never cost more than rows, so `auto` stores them if they leave room for a solver.
-    """
-    plan = model.plan(mode, factored=asked in ("auto", "factored"))
-    if asked == "matrix_free":
+        Factors never cost more than rows, so `auto` stores them if they leave room for a solver.
+        """
+        mode, asked, device = choose_mode(self.mode, modes, model.layout), self.method, self.device
+        plan = model.plan(mode, factored=asked in ("auto", "factored"))
+        if asked == "matrix_free":
+            return asked, plan
+        needed = n * plan.bytes_per_sample / 1e9
+        if asked == "auto":
+            if 1e9 * needed > 0.75 * device.solve_bytes:
+                return "matrix_free", model.plan(mode, factored=False)
+            return "factored" if plan.layers else "dense", plan
+        if device.memory_gb is not None and needed > device.memory_gb:
+            raise InputError(
+                f"method={asked!r} needs {needed:.2g} GB per rank, and memory_gb is {device.memory_gb:g}. "
+                "Raise memory_gb, add ranks, or use method='auto'."
+            )
         return asked, plan
-    needed = n * plan.bytes_per_sample / 1e9
-    if asked == "auto":
-        if 1e9 * needed > 0.75 * device.solve_bytes:
-            return "matrix_free", model.plan(mode, factored=False)
-        return "factored" if plan.layers else "dense", plan
-    if device.memory_gb is not None and needed > device.memory_gb:
-        raise InputError(
-            f"method={asked!r} needs {needed:.2g} GB per rank, and memory_gb is {device.memory_gb:g}. "
-            "Raise memory_gb, add ranks, or use method='auto'."
-        )
-    return asked, plan
 
 
-def _traced(apply_fun: Callable, params: Any, model_state: Any, sample: np.ndarray) -> Model:
+def _traced(apply_fun: Callable, params: Any, model_state: Any, sample: np.ndarray) -> TracedModel:
     if not callable(apply_fun) or not isinstance(apply_fun, Hashable):
         raise InputError("apply_fun must be a hashable function, such as a flax module's `apply`.")
     if not isinstance(model_state, Mapping) or "params" in model_state:
@@ -170,7 +158,7 @@ def _traced(apply_fun: Callable, params: Any, model_state: Any, sample: np.ndarr
     return trace_model(apply_fun, params, model_state, sample)
 
 
-def pass_chunk_size(model: Model, device: Device) -> int:
+def pass_chunk_size(model: TracedModel, device: Device) -> int:
     """The samples that the method `matrix_free` differentiates at once."""
     return device.chunk_size or max(1, int(device.solve_bytes / 2 / max(model.program.bytes_per_sample, 1)))
 

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from vmcsr.backend.arithmetic import matmul, real_matmul, to_precision, with_precision
+from vmcsr.solve.sizes import EIGENSOLVER, Sizes
 from vmcsr.solve.system import System
 
 # U is orthonormal to single precision only, so a larger cut could leave M⁻¹ indefinite.
@@ -70,7 +71,16 @@ def sketch(system: System, seed: int, *, rank: int) -> Nystrom:
     found = Nystrom(to_precision(basis, jnp.float32), jnp.maximum(values - nudge, 0))
     # If rounding has defeated the sketch, this is the identity.
     is_sound = jnp.isfinite(basis).all()
-    return system.from_rank_zero(jax.tree.map(lambda x: jnp.where(is_sound, x, 0), found))
+    return jacobian.comm.from_rank_zero(jax.tree.map(lambda x: jnp.where(is_sound, x, 0), found))
+
+
+def sketch_seconds(sizes: Sizes, rank: int) -> tuple[float, float]:
+    """Of making a sketch, and of applying it once."""
+    rates, basis = sizes.device.rates, sizes.word * rank * sizes.columns
+    rows = sizes.word * sizes.rows * sizes.columns / sizes.ranks
+    flops = (rows * rank + 3 * basis * rank + EIGENSOLVER * rank**3) * sizes.word / 4
+    making = flops / rates.flops + rates.copying * (rows + 10 * basis) + sizes.network_seconds(2 * basis, 2)
+    return making, 2 * rates.streaming * basis
 
 
 def _inverse_root(a: jax.Array) -> jax.Array:

@@ -1,47 +1,46 @@
-"""Checks of the arguments that the tensor and the optimizer share."""
+"""What may be asked of the tensor and of a solve. Importing this does not import JAX."""
 
-import math
-import numbers
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from vmcsr.errors import InputError
+from vmcsr.schema import Positive, Share, checked
+from vmcsr.solve.solvers import SOLVERS
 
-METHODS = ("auto", "matrix_free", "dense", "factored")
-MODES = ("auto", "real", "complex", "holomorphic")
-SOLVERS = ("auto", "cg", "minsr", "cholesky", "pinv")
-PRECONDITIONERS = ("auto", "none", "nystrom")
-
-
-def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} is {value!r}. Choose one of: {', '.join(choices)}.")
+Method = Literal["auto", "matrix_free", "dense", "factored"]
+Mode = Literal["auto", "real", "complex", "holomorphic"]
 
 
-def checked_number(name: str, value: Any, below: float = math.inf) -> float:
-    """`value` as a float in [0, below)."""
-    try:
-        number = math.nan if isinstance(value, str | bool) else float(value)
-    except TypeError:
-        number = math.nan
-    if not 0 <= number < below:
-        limit = "finite" if below == math.inf else f"below {below:g}"
-        raise InputError(f"{name} is {value!r}. It must be a number, at least 0 and {limit}.")
-    return number
+@dataclass
+class Request:
+    """The user's options for a solve, checked. `given` is a preconditioner of the user's own.
 
+    Where an option needs a certain solver, that one takes the place of "auto".
+    """
 
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    if value is not None and (not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < least):
-        raise InputError(f"{name} is {value!r}. It must be None or a whole number, at least {least}.")
+    solver: str
+    tol: float
+    maxiter: int | None
+    preconditioner: str = "auto"
+    snr: float | None = None
+    given: Callable | None = None
 
+    def __post_init__(self) -> None:
+        checked("solver", self.solver, Literal[("auto", *SOLVERS)])
+        checked("preconditioner", self.preconditioner, Literal["auto", "none", "nystrom"])
+        self.tol = checked("tol", self.tol, Share)
+        self.maxiter = checked("maxiter", self.maxiter, Annotated[int, Meta(ge=0)] | None)
+        if checked("snr", self.snr, Positive | None):
+            self._require("snr")
+        if self.given or self.preconditioner == "nystrom":
+            self._require("preconditioner")
 
-def check_tensor_options(method: str, mode: str) -> None:
-    check_choice("method", method, METHODS)
-    check_choice("mode", mode, MODES)
-
-
-def check_solver_options(solver: str, tol: float, maxiter: int | None, preconditioner: str) -> None:
-    check_choice("solver", solver, SOLVERS)
-    check_choice("preconditioner", preconditioner, PRECONDITIONERS)
-    checked_number("tol", tol, below=1)
-    check_count("maxiter", maxiter, least=0)
+    def _require(self, option: str) -> None:
+        able = [name for name in SOLVERS if option in SOLVERS[name].takes]
+        if self.solver == "auto":
+            self.solver = able[0]
+        elif self.solver not in able:
+            raise InputError(f"solver={self.solver!r} takes no {option}. Use solver={able[0]!r}, or drop it.")

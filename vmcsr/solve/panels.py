@@ -37,15 +37,15 @@ class Factor(struct.PyTreeNode):
     def solve(self, r: jax.Array) -> jax.Array:
         """A⁻¹ r, computed in L's precision."""
         scale = jnp.maximum(abs(r).max(), jnp.finfo(r.dtype).tiny)
-        rest = (r / scale).astype(self.inverses[0].dtype)
+        remainder = (r / scale).astype(self.inverses[0].dtype)
         forward = []
         for inverse, below in zip(self.inverses, self.below, strict=True):
-            forward.append(real_matmul(inverse, rest[: len(inverse)]))
-            rest = rest[len(inverse) :] - real_matmul(below, forward[-1])
-        # `rest` is empty now. It grows into the conjugate of the answer, which needs no transposed copy of L.
+            forward.append(real_matmul(inverse, remainder[: len(inverse)]))
+            remainder = remainder[len(inverse) :] - real_matmul(below, forward[-1])
+        # `remainder` is empty now. It grows into the conjugate of the answer, which needs no transposed copy of L.
         for inverse, below, y in zip(self.inverses[::-1], self.below[::-1], forward[::-1], strict=True):
-            rest = jnp.concatenate([real_matmul(y.conj() - real_matmul(rest, below), inverse), rest])
-        return scale * rest.conj().astype(r.dtype)
+            remainder = jnp.concatenate([real_matmul(y.conj() - real_matmul(remainder, below), inverse), remainder])
+        return scale * remainder.conj().astype(r.dtype)
 
 
 def factorise(share: Callable[[int, int], jax.Array], diagonal: jax.Array, comm: Communicator) -> Factor:

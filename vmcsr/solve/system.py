@@ -1,12 +1,9 @@
 """The linear system (X†X + D) x = b, where D = diag_shift·I + diag_scale·diag(X†X)."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from flax import struct
 
-from vmcsr.parallel import Communicator
 from vmcsr.qgt.jacobian import Jacobian
 
 
@@ -33,11 +30,3 @@ class System(struct.PyTreeNode):
         layout = self.jacobian.plan.layout
         (share,) = self.jacobian.covariance((0, layout.size), layout.real_dtype)
         return self.jacobian.comm.sum(share) + jnp.diag(jnp.broadcast_to(self.regulariser, layout.size))
-
-    def from_rank_zero(self, tree: Any) -> Any:
-        return from_rank_zero(self.jacobian.comm, tree)
-
-
-def from_rank_zero(comm: Communicator, tree: Any) -> Any:
-    """Rank 0's `tree`. Hosts of different kinds round differently, and the ranks must not drift apart."""
-    return comm.sum(jax.tree.map(jnp.zeros_like, tree) if comm.rank else tree)

@@ -11,14 +11,17 @@ from flax import struct
 from jax.tree_util import Partial
 
 from vmcsr.backend import lapack
-from vmcsr.parallel.communicator import fingerprint, require_equal
-from vmcsr.qgt.batch import centred_energies, on_host
+from vmcsr.parallel.communicator import require_equal
+from vmcsr.parallel.leaves import digest
+from vmcsr.qgt.batch import energy_deviations, on_host
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.structure.layout import Layout
-from vmcsr.qgt.structure.plan import Plan
-from vmcsr.solve.dispatch import Request, Solve, SolveInfo, warn_about
-from vmcsr.solve.options import check_solver_options, checked_number
+from vmcsr.schema import NotNegative, checked
+from vmcsr.solve import auto
+from vmcsr.solve.options import Request
+from vmcsr.solve.sizes import sizes_of
 from vmcsr.solve.system import System
+from vmcsr.solve.task import SolveInfo, Task, warn_about
 
 lapack.install()  # before any model is differentiated
 
@@ -69,7 +72,8 @@ class GeometricTensor(struct.PyTreeNode):
 
     def force(self, local_energies: Any) -> Any:
         """F = X†e with e = 2 √p (E − ⟨E⟩), for this rank's local energies E: the gradient of the energy."""
-        return from_columns(self._jacobian.plan, force_columns(self, local_energies))
+        X = self._jacobian
+        return X.plan.from_columns(X.force(X.energy_rows(deviations_of(self, local_energies))))
 
     def solve(
         self,
@@ -90,25 +94,22 @@ class GeometricTensor(struct.PyTreeNode):
             `jax.tree_util.Partial`. "auto" takes none for a single solve.
         """
         plan, comm = self._jacobian.plan, self._jacobian.comm
-
-        named = "auto" if callable(preconditioner) else preconditioner
+        named, given = ("auto", _on_columns(preconditioner)) if callable(preconditioner) else (preconditioner, None)
 
         def prepare() -> tuple[Any, Any]:
-            check_solver_options(solver, tol, maxiter, named)
-            vectors = [None if v is None else to_columns(plan, v) for v in (b, x0)]
+            request = Request(solver, tol, maxiter, named, given=given)
+            vectors = [None if v is None else plan.to_columns(v) for v in (b, x0)]
             on_host(vectors[0], "b")
-            shift = checked_number("diag_shift", self.diag_shift)
-            options = (solver, tol, maxiter, named, callable(preconditioner), shift)
-            return vectors, (options, comm.size > 1 and fingerprint(vectors))
+            shift = checked("diag_shift", self.diag_shift, NotNegative)
+            options = (solver, tol, maxiter, named, given is None, shift)
+            return (request, shift, vectors), (options, comm.size > 1 and digest(vectors))
 
-        (flat_b, flat_x0), shared = comm.gather_or_raise(prepare)
+        (request, shift, vectors), shared = comm.gather_or_raise(prepare)
         require_equal("b, x0 or the options of solve", shared)
-        hook: Any = preconditioner
-        if callable(hook):
-            hook = Partial(_on_pytrees, hook if isinstance(hook, Partial) else Partial(hook))
-        x, info = solve_of(self, system_of(self), Request(solver, tol, maxiter, hook))(flat_b, flat_x0)
+        system = system_of(self)
+        x, info = auto.solve(Task(request, sizes_of(system, self.method), shift), system, *vectors)
         warn_about(info, comm, set())
-        return from_columns(plan, x), info
+        return plan.from_columns(x), info
 
 
 def system_of(tensor: GeometricTensor) -> System:
@@ -116,65 +117,32 @@ def system_of(tensor: GeometricTensor) -> System:
     return System(tensor._jacobian, shift if tensor._scaled_diagonal is None else shift + tensor._scaled_diagonal)
 
 
-def force_columns(tensor: GeometricTensor, local_energies: Any) -> jax.Array:
-    return adjoint_times(tensor._jacobian, energy_rows(tensor, local_energies))
+def deviations_of(tensor: GeometricTensor, local_energies: Any) -> np.ndarray:
+    """E − ⟨E⟩ for this rank's samples, padded like X: (n,). Collective."""
+    return energy_deviations(local_energies, tensor._jacobian.weights, tensor._sample_shape, tensor._jacobian.comm)
 
 
-def energy_rows(tensor: GeometricTensor, local_energies: Any, clip: float | None = None) -> np.ndarray:
-    """e, with an entry for each of this rank's rows of X: (n, c). Collective."""
-    jacobian = tensor._jacobian
-    e = centred_energies(local_energies, jacobian.weights, tensor._sample_shape, jacobian.comm, clip)
-    parts = [e] if tensor.mode == "holomorphic" else [e.real, e.imag][: jacobian.plan.parts]
-    return np.stack(parts, axis=1).astype(tensor.layout.dtype)
+def _on_columns(function: Callable[[Any], Any]) -> Callable:
+    return Partial(_through_pytrees, function if isinstance(function, Partial) else Partial(function))
 
 
-def solve_of(tensor: GeometricTensor, system: System, request: Request) -> Solve:
-    """`system` is the tensor's, perhaps with another regulariser."""
-    return Solve(system, request, method=tensor.method, shift=float(tensor.diag_shift))
-
-
-def to_columns(plan: Plan, tree: Any) -> jax.Array:
-    """A pytree like the parameters, as a vector in the order of the Jacobian's columns."""
-    flat = plan.layout.flatten(tree)
-    return flat if plan.order is None else _take(flat, plan.order)
-
-
-def from_columns(plan: Plan, vector: jax.Array) -> Any:
-    return plan.layout.unflatten(_in_flat_order(plan, vector))
-
-
-def _in_flat_order(plan: Plan, x: jax.Array) -> jax.Array:
-    return x if plan.order is None else _take(x, plan.inverse_order)
-
-
-@jax.jit
-def _take(x: jax.Array, order: jax.Array) -> jax.Array:
-    return x[order]
-
-
-def _on_pytrees(function: Callable[[Any], Any], system: System, r: jax.Array) -> jax.Array:
+def _through_pytrees(function: Callable[[Any], Any], system: System, r: jax.Array) -> jax.Array:
     plan = system.jacobian.plan
-    return to_columns(plan, function(from_columns(plan, r)))
+    return plan.to_columns(function(plan.from_columns(r)))
 
 
 @jax.jit
 def _times(tensor: GeometricTensor, v: Any) -> Any:
     plan = tensor._jacobian.plan
-    return from_columns(plan, system_of(tensor).times(to_columns(plan, v)))
+    return plan.from_columns(system_of(tensor).times(plan.to_columns(v)))
 
 
 @jax.jit
 def _to_dense(tensor: GeometricTensor) -> jax.Array:
     plan = tensor._jacobian.plan
-    return _in_flat_order(plan, _in_flat_order(plan, system_of(tensor).matrix()).T).T
+    return plan.in_flat_order(plan.in_flat_order(system_of(tensor).matrix()).T).T
 
 
 @jax.jit
 def _diagonal(tensor: GeometricTensor) -> jax.Array:
-    return _in_flat_order(tensor._jacobian.plan, tensor._jacobian.diagonal() + system_of(tensor).regulariser)
-
-
-@jax.jit
-def adjoint_times(jacobian: Jacobian, w: jax.Array) -> jax.Array:
-    """X†w over all ranks."""
-    return jacobian.comm.sum(jacobian.adjoint_times(w))
+    return tensor._jacobian.plan.in_flat_order(tensor._jacobian.diagonal() + system_of(tensor).regulariser)

@@ -8,21 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmcsr.errors import InputError
-
-
-def is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+from vmcsr.parallel.leaves import is_key, to_numpy
 
 
 def to_arrays(tree: Any) -> dict[str, np.ndarray]:
     """The leaves by path, such as "params/Dense/kernel". Random keys become their integers."""
     named = jax.tree.leaves_with_path(tree)
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="/"): np.asarray(
-            jax.random.key_data(leaf) if is_key(leaf) else leaf
-        )
-        for path, leaf in named
-    }
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): to_numpy(leaf) for path, leaf in named}
 
 
 def from_arrays(template: Any, arrays: Mapping[str, np.ndarray], what: str) -> Any:

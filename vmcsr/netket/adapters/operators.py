@@ -10,9 +10,9 @@ import numpy as np
 
 from vmcsr.backend.device import Device
 from vmcsr.errors import InputError
-from vmcsr.netket import private
 from vmcsr.netket.adapters.models import amplitude_of
 from vmcsr.netket.adapters.spaces import check_values, checked_configurations, local_states
+from vmcsr.netket.insides import private
 from vmcsr.qgt.unique import Unique
 from vmcsr.sampling import local_energy
 from vmcsr.sampling.connections import Connections, Operator, from_padded

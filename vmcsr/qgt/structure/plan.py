@@ -17,7 +17,7 @@ from vmcsr.qgt.structure.layout import Layout
 from vmcsr.qgt.structure.sample_program import SampleProgram
 
 
-class Model:
+class TracedModel:
     """A model with the shapes and dtypes of its arguments, traced once. Hashed by identity."""
 
     def __init__(self, apply_fun: Callable, arguments: tuple[Any, Any, Any]) -> None:
@@ -36,13 +36,13 @@ class Model:
         return self._plans[mode, factored]
 
 
-def trace_model(apply_fun: Callable, params: Any, model_state: Any, sample: np.ndarray) -> Model:
+def trace_model(apply_fun: Callable, params: Any, model_state: Any, sample: np.ndarray) -> TracedModel:
     return _trace_model(apply_fun, shapes_of((params, model_state, sample)))
 
 
 @lru_cache(maxsize=64)
-def _trace_model(apply_fun: Callable, shapes: Any) -> Model:
-    return Model(apply_fun, stand_ins(shapes))
+def _trace_model(apply_fun: Callable, shapes: Any) -> TracedModel:
+    return TracedModel(apply_fun, stand_ins(shapes))
 
 
 class Plan:
@@ -51,7 +51,7 @@ class Plan:
     JAX's gradient G of a real f means df = Re(G dθ), so a split leaf has the columns Re G and −Im G.
     """
 
-    def __init__(self, model: Model, mode: str, factored: bool) -> None:
+    def __init__(self, model: TracedModel, mode: str, factored: bool) -> None:
         self.model, self.mode = model, mode
         self.layout = model.layout.as_holomorphic() if mode == "holomorphic" else model.layout
         self.parts = 2 if mode == "complex" else 1
@@ -62,15 +62,15 @@ class Plan:
         self.formed = [layer for layer in linear if layer not in self.outer and not layer.is_plain]
         self.sparse = [layer for layer in found if isinstance(layer, Lookup) and self._is_sparse(layer)]
         self.layers: list[Linear | Lookup] = [*self.outer, *self.sparse, *self.formed]
-        self.rest = [leaf for leaf in leaves if all(layer.leaf != leaf for layer in self.layers)]
+        self.other_leaves = [leaf for leaf in leaves if all(layer.leaf != leaf for layer in self.layers)]
         # A bias is one more row of its layer's kernel, for an input of 1. By kernel: the leaf and its entries.
         self.biases: dict[int, tuple[int, np.ndarray]] = {}
         for layer in self.outer:
-            for leaf in self.rest:
+            for leaf in self.other_leaves:
                 alike = self.layout.is_split(leaf) == self.layout.is_split(layer.leaf)
                 if alike and (entries := find_bias(model.program, leaf, layer)) is not None:
                     self.biases[layer.leaf] = leaf, entries
-                    self.rest.remove(leaf)
+                    self.other_leaves.remove(leaf)
                     break
 
     def _factors_are_smaller(self, layer: Linear) -> bool:
@@ -89,7 +89,7 @@ class Plan:
             entries = np.arange(math.prod(self.layout.shapes[leaf])) if entries is None else entries
             return [start + entries for start in self.layout.starts(leaf)]
 
-        dense = [places(leaf) for leaf in self.rest]
+        dense = [places(leaf) for leaf in self.other_leaves]
         dense += [places(layer.leaf, layer.entries.ravel()) for layer in self.formed]
         columns = []
         for layer in self.outer:
@@ -101,8 +101,19 @@ class Plan:
         return None if (order == np.arange(len(order))).all() else order
 
     @cached_property
-    def inverse_order(self) -> np.ndarray | None:
+    def _inverse_order(self) -> np.ndarray | None:
         return None if self.order is None else np.argsort(self.order).astype(np.int32)
+
+    def to_columns(self, tree: Any) -> jax.Array:
+        """A pytree like the parameters, as a vector in the order of the Jacobian's columns."""
+        flat = self.layout.flatten(tree)
+        return flat if self.order is None else _take(flat, self.order)
+
+    def from_columns(self, vector: jax.Array) -> Any:
+        return self.layout.unflatten(self.in_flat_order(vector))
+
+    def in_flat_order(self, x: jax.Array) -> jax.Array:
+        return x if self.order is None else _take(x, self._inverse_order)
 
     @cached_property
     def shapes(self) -> tuple[Block, ...]:
@@ -150,7 +161,7 @@ class Plan:
 
         # Adding 0 to a layer's output, and differentiating by that 0, gives ∂ log ψ / ∂output.
         taps = {k.target: jnp.zeros(program.types[k.target].shape, program.types[k.target].dtype) for k in self.layers}
-        log_psi, pull, x = jax.vjp(forward, {k: leaves[k] for k in self.rest}, taps, has_aux=True)
+        log_psi, pull, x = jax.vjp(forward, {k: leaves[k] for k in self.other_leaves}, taps, has_aux=True)
         # Im log ψ = Re(−i log ψ).
         seeds = jnp.array([1, -1j if jnp.iscomplexobj(log_psi) else 0][: self.parts], log_psi.dtype)
         by_leaf, by_output = jax.vmap(pull)(seeds)
@@ -161,7 +172,7 @@ class Plan:
 
         blocks: list[Block] = [self._outer_block(layer.leaf, *factors(layer)) for layer in self.outer]
         blocks += [self._sparse_block(k.leaf, k.find(x[k.source]), precise(by_output[k.target])) for k in self.sparse]
-        gradients = {leaf: precise(by_leaf[leaf]) for leaf in self.rest}
+        gradients = {leaf: precise(by_leaf[leaf]) for leaf in self.other_leaves}
         gradients |= {layer.leaf: outer_rows(*factors(layer)) for layer in self.formed}
         if gradients:
             pairs = [self._columns(leaf, G.reshape(self.parts, -1)) for leaf, G in gradients.items()]
@@ -188,3 +199,8 @@ class Plan:
         columns = self._columns(leaf, jnp.where(labels > 0, g.reshape(self.parts, -1), 0))
         index = jnp.concatenate([jnp.maximum(labels - 1, 0) + k * size for k in range(len(columns))])
         return SparseBlock(index, jnp.concatenate(columns, axis=1), size * len(columns))
+
+
+@jax.jit
+def _take(x: jax.Array, order: jax.Array) -> jax.Array:
+    return x[order]

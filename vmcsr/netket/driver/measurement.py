@@ -1,0 +1,91 @@
+"""What one step of `VMC_SR` measures: its rows, their local energies, and the energy over all ranks."""
+
+import time
+from typing import Any, NamedTuple
+
+import jax
+import netket as nk
+import numpy as np
+
+from vmcsr.netket.state.blurred import blurred, log_weights
+from vmcsr.netket.state.estimators import weighted_statistics
+from vmcsr.netket.state.rows import Rows, rows_of
+from vmcsr.optim.safeguard import Reading
+from vmcsr.parallel import Communicator
+from vmcsr.qgt.unique import distinct_samples
+
+# Where ψ is this much smaller than next to it, a sample adds nothing to S or F, and its gradient may overflow.
+_LARGEST_DENSITY = 1e16
+
+
+class Measurement(NamedTuple):
+    rows: Rows
+    energies: np.ndarray  # one for each row
+    statistics: Any
+    log_sizes: np.ndarray | None = None  # log |ψ| of each row, if the weights needed it
+
+    def reading(self, n_samples: float) -> Reading:
+        """The same on all ranks. Few chains give no error bar, and get that of independent samples."""
+        energy, spread = np.asarray(self.statistics.mean).real, np.sqrt(abs(float(self.statistics.variance)))
+        error = np.fmax(float(self.statistics.error_of_mean), spread / np.sqrt(n_samples))
+        return Reading(float(energy), float(error), float(spread))
+
+
+def measure(state: Any, H: Any, comm: Communicator, blur: float, step: int, seconds: dict[str, float]) -> Measurement:
+    """It adds this rank's times to `seconds`. Collective."""
+    start = sampled = time.perf_counter()
+    if isinstance(state, nk.vqs.FullSumState):
+        found = _exact(state, H, comm)
+    else:
+        with comm.together():
+            jax.block_until_ready(state.samples)
+        sampled = time.perf_counter()
+        found = _on_blurred_samples(state, H, comm, blur, step) if blur else _on_samples(state, H, comm)
+    seconds["sample"] += sampled - start
+    seconds["local_energies"] += time.perf_counter() - sampled
+    return found
+
+
+def _exact(state: Any, hamiltonian: Any, comm: Communicator) -> Measurement:
+    """The local energy is 0 where σ has no weight."""
+    with comm.together():
+        rows, psi = rows_of(state, comm), state.to_array()
+        h_psi = np.asarray(nk.operator.to_sparse_cached(hamiltonian) @ psi)
+        weighted = np.asarray(state.probability_distribution()) != 0
+        values = np.divide(h_psi, np.asarray(psi), out=np.zeros_like(h_psi), where=weighted)
+    return _measurement(rows, values, None, state.expect(hamiltonian), comm)
+
+
+def _on_samples(state: Any, hamiltonian: Any, comm: Communicator) -> Measurement:
+    with comm.together():
+        rows, found = rows_of(state, comm), state.local_estimators(hamiltonian)
+        values = np.asarray(found.data)
+    weights, statistics = weighted_statistics(values, getattr(found, "log_weights", None), comm)
+    return _measurement(rows, values, weights, statistics, comm)
+
+
+def _on_blurred_samples(state: Any, hamiltonian: Any, comm: Communicator, share: float, step: int) -> Measurement:
+    origins = np.asarray(state.samples)
+    found = blurred(state, origins, hamiltonian, comm, share, step)
+    # A sample that was moved onto a zero of ψ is left out. One that was drawn there shows a broken state.
+    lost = ~(found.densities < _LARGEST_DENSITY) & np.any(found.samples != origins, axis=-1)
+    x = np.where(lost[..., None], origins, found.samples).reshape(lost.size, -1)
+    with comm.together():
+        values, (logarithms, log_sizes) = (
+            np.where(lost, 0, found.energies),
+            log_weights(state, x, found.densities, lost),
+        )
+    weights, statistics = weighted_statistics(values, logarithms, comm)
+
+    kept = np.flatnonzero(~lost)
+    # Samples that are left out repeat one that is not, with no weight, so that the number of rows stays.
+    places, weights = np.where(lost.ravel(), kept[0] if len(kept) else 0, np.arange(lost.size)), weights.ravel()
+    if (distinct := distinct_samples(x[places], getattr(state, "unique", "auto"))) is not None:
+        places, weights = places[distinct.index], np.bincount(distinct.inverse, weights, len(distinct.index))
+    measured = _measurement(Rows(x[places], weights, places, lost.size), values, None, statistics, comm)
+    return measured if log_sizes is None else measured._replace(log_sizes=log_sizes[measured.rows.places])
+
+
+def _measurement(rows: Rows, values: np.ndarray, weights: Any, statistics: Any, comm: Communicator) -> Measurement:
+    rows = rows.settled(weights, comm)
+    return Measurement(rows, values.reshape(-1)[rows.places], statistics)

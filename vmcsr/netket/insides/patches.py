@@ -1,0 +1,86 @@
+"""Everything that importing the plugin changes in NetKet and flax. `VMC_SR` runs without any of it."""
+
+import functools
+import inspect
+import warnings
+from typing import Any
+
+import flax.serialization
+import netket as nk
+
+from vmcsr.errors import VmcsrWarning
+from vmcsr.netket.insides import private, serialization
+from vmcsr.netket.insides.streams import stream_of
+from vmcsr.netket.lockstep import run_in_lockstep
+from vmcsr.netket.state.chains import PerRank
+from vmcsr.netket.state.mc_state import MCState
+from vmcsr.netket.state.rows import advice_for
+from vmcsr.parallel import Communicator, get_communicator, launched
+
+STOCK_RUN, STOCK_CONSTRUCTOR = nk.driver.AbstractDriver.run, nk.sampler.MetropolisSampler.__init__
+
+
+def install() -> None:
+    nk.driver.AbstractDriver.run = _run
+    nk.sampler.MetropolisSampler.__init__ = _construct
+    if (launch := launched()) is not None:
+        private.set_log_writer(launch.rank == 0)
+    flax.serialization.register_serialization_state(MCState, serialization.to_dict, serialization.from_dict)
+    private.get_forward_operator.dispatch(_operator_for_auto_chunk_size)
+
+
+@functools.wraps(STOCK_RUN)
+def _run(driver: Any, *args: Any, **kwargs: Any) -> Any:
+    # NetKet's own drivers know nothing of ranks. Ours has seen to that itself.
+    comm = None if isinstance(driver, private.BaseDriver) else _ranks_of(driver)
+    if comm is None:
+        return STOCK_RUN(driver, *args, **kwargs)
+    call = inspect.signature(STOCK_RUN).bind(driver, *args, **kwargs)
+    call.apply_defaults()
+    if comm.size > 1:
+        _give_all_chains(getattr(driver, "target_state", None))
+    return run_in_lockstep(driver, comm, STOCK_RUN, call.arguments)
+
+
+@functools.wraps(STOCK_CONSTRUCTOR)
+def _construct(sampler: Any, *args: Any, **kwargs: Any) -> None:
+    # NetKet sees one device, and so takes `n_chains_per_rank` for the total. Only the state knows its ranks.
+    STOCK_CONSTRUCTOR(sampler, *args, **kwargs)
+    if kwargs.get("n_chains_per_rank") is not None:
+        private.set_chain_count(sampler, PerRank(sampler.n_chains))
+
+
+def _operator_for_auto_chunk_size(driver: private.BaseDriver) -> Any:
+    return private.hamiltonian(driver)
+
+
+def _ranks_of(driver: Any) -> Communicator | None:
+    """The ranks that run `driver` together, or None if nothing of vmcsr takes part in it."""
+    for owner in (driver, driver.state):
+        if isinstance(getattr(owner, "comm", None), Communicator):
+            return owner.comm
+    launch = launched()
+    if launch is None or launch.size == 1:
+        return None
+    if isinstance(driver.state, nk.vqs.FullSumState):
+        return get_communicator(getattr(getattr(driver, "preconditioner", None), "comm", None))
+    warnings.warn(
+        f"NetKet's {type(driver.state).__name__} knows nothing of MPI: each of the {launch.size} ranks runs "
+        f"a calculation of its own. {advice_for(driver.state)}",
+        VmcsrWarning,
+        stacklevel=3,
+    )
+    return None
+
+
+def _give_all_chains(target: Any) -> None:
+    """Mend the target that `Infidelity_SR` builds when it is given an operator.
+
+    That is a state of NetKet's own class, with a sampler for all chains and the sampler state of this rank's.
+    Its random stream is the same on all ranks, so all get the same new chains.
+    """
+    if type(target) is not nk.vqs.MCState or not isinstance(target.sampler, nk.sampler.MetropolisSampler):
+        return
+    if len(target.sampler_state.σ) != target.sampler.n_batches:
+        stream = stream_of(target.sampler_state)
+        target.sampler_state = target.sampler.init_state(private.linen_model(target), target.variables, seed=stream)

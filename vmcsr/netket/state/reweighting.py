@@ -1,0 +1,38 @@
+"""Averages over |ψ|² from samples of |ψ|^power, with the weights w = |ψ|^(2 − power)."""
+
+from typing import Any
+
+import numpy as np
+
+from vmcsr.netket.devices import device_of
+from vmcsr.netket.insides import private
+from vmcsr.parallel import Communicator
+from vmcsr.sampling.amplitude import FullPass
+from vmcsr.sampling.local_energy import log_amplitudes
+
+
+def log_weights(state: Any) -> np.ndarray | None:
+    """log w of this rank's samples, (chains, chain_length); None if they follow |ψ|². Not collective."""
+    if getattr(state, "power", 2) == 2:
+        return None
+    samples = np.asarray(state.samples)
+    flat = samples.reshape(-1, samples.shape[-1])
+    full_pass = FullPass(private.apply_function(state))
+    log_psi = log_amplitudes(full_pass, state.variables, flat, device_of(state))
+    return (2 - state.power) * log_psi.real.reshape(samples.shape[:-1])
+
+
+def normalised(logarithms: np.ndarray, comm: Communicator) -> np.ndarray:
+    """The weights, with a mean of 1 over all ranks. Collective."""
+    top = logarithms.max()
+    tops, sums, counts = np.transpose(comm.host_gather((top, np.exp(logarithms - top).sum(), logarithms.size)))
+    return np.exp(logarithms - tops.max()) * counts.sum() / (sums @ np.exp(tops - tops.max()))
+
+
+def linearised(values: Any, weights: np.ndarray, comm: Communicator) -> tuple[np.ndarray, float]:
+    """Values whose plain mean and error are those of the weighted mean, and the weighted variance. Collective."""
+    values = np.asarray(values)
+    total, count = np.sum(comm.host_gather(((weights * values).sum(), values.size)), axis=0)
+    deviations = values - total / count
+    variance = sum(comm.host_gather((weights * abs(deviations) ** 2).sum())) / count.real
+    return total / count + weights * deviations, variance

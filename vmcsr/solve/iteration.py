@@ -1,0 +1,199 @@
+"""Preconditioned conjugate gradients: one compiled loop, with one collective an iteration inside it.
+
+Each direction is made conjugate to the one before explicitly (Notay's flexible CG). That tolerates a
+preconditioner in single precision, so the same loop also refines the direct solvers. Whenever the loop ends,
+the true residual takes the place of the updated one, and the loop goes on if that is still too large.
+
+Two measures save about a third of the iterations. The loop ends on the best combination of its iterates
+(minimal residual smoothing), whose residual is smaller than the last one's. And rounding would make CG find
+the few largest eigenmodes again and again, which is prevented by keeping each residual orthogonal to the first.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from vmcsr.backend.arithmetic import real_matmul, with_precision
+from vmcsr.parallel import Communicator
+from vmcsr.solve.system import System
+
+# (system, r) → about (X†X + D)⁻¹ r. It is a pytree, so that its arrays are arguments of the compiled loop.
+Preconditioner = Callable[[System, jax.Array], jax.Array]
+
+# Products in single precision are trusted for a fall of the residual by this factor at a time.
+_SINGLE_FALL = 1e-6
+# How many residuals are kept. They cost two passes an iteration, in single precision.
+_KEPT_RESIDUALS = 32
+
+
+class Solution(NamedTuple):
+    """residual: the true ‖b − Sx‖ / ‖b‖. stalled: more iterations would not lower it. warm: x0 was used."""
+
+    x: jax.Array
+    iterations: int
+    residual: float
+    stalled: bool
+    warm: bool = False
+
+
+class _Iterate(NamedTuple):
+    x: jax.Array
+    r: jax.Array  # b − Sx
+    k: jax.Array
+
+
+class _Carry(NamedTuple):
+    now: _Iterate
+    best: _Iterate
+    p: jax.Array  # the last direction
+    q: jax.Array  # S p
+    basis: jax.Array  # the first residuals, normalised
+    done: jax.Array  # on all ranks
+    drifted: jax.Array  # on all ranks
+    differs: jax.Array  # this rank has drifted
+    broke: jax.Array  # rounding has made S indefinite
+
+
+def by_regulariser(system: System, r: jax.Array) -> jax.Array:
+    """The default preconditioner. With diag_scale it makes the iterations independent of each scale."""
+    return system.inverse_regulariser() * r if system.is_scaled else r
+
+
+def conjugate_gradients(
+    system: System,
+    precondition: Preconditioner,
+    b: jax.Array,
+    x0: jax.Array | None,
+    tol: float,
+    maxiter: int,
+    single: System | None = None,
+    start_below: float = np.inf,
+) -> Solution:
+    """Solve until the true residual is at most `tol`, stops falling, or `maxiter` is reached. Collective.
+
+    `single` is `system` in single precision. The loop uses it for as long as it makes progress. `x0` is
+    only used if it leaves a relative residual below `start_below`.
+    """
+    b, scale, s = _start(system.jacobian.comm, b, None if x0 is None else (system, x0, start_below))
+    # A parameter that ψ does not depend on stays at 0, so its part of the residual cannot fall.
+    free = np.asarray(system.regulariser) > 0 if system.is_scaled else 1
+    left, stalled, warm = _norm(free * np.asarray(s.r)), False, bool(np.any(np.asarray(s.x)))
+    while left > tol and int(s.k) < maxiter and not stalled:
+        target = tol if single is None else max(0.97 * tol, _SINGLE_FALL * left)
+        is_plain = getattr(precondition, "func", None) is by_regulariser and not system.is_scaled
+        kept = _KEPT_RESIDUALS if single is not None and is_plain and len(b) > 4 * _KEPT_RESIDUALS else 0
+        with (single or system).jacobian.in_a_loop():
+            s, drifted = jax.block_until_ready(_iterate(single or system, precondition, s, target, maxiter, kept=kept))
+        s = _with_true_residual(system, b, s)
+        before, left = left, _norm(free * np.asarray(s.r))
+        if not (drifted or left < 0.5 * before or left <= tol or int(s.k) >= maxiter):
+            stalled, single = single is None, None
+    return Solution(scaled(scale, s.x), int(s.k), _norm(np.asarray(s.r)), stalled, warm)
+
+
+def squared_norm(r: np.ndarray) -> float:
+    """Unlike BLAS, NumPy adds in the same order on every processor, so all ranks decide alike."""
+    with np.errstate(over="ignore"):  # in a run that diverges
+        return float(np.sum(r.real**2 + r.imag**2))
+
+
+def relative_norm(r: jax.Array, b: jax.Array) -> jax.Array:
+    return _ratio(jnp.linalg.norm(r), jnp.linalg.norm(b))
+
+
+def _norm(r: np.ndarray) -> float:
+    return math.sqrt(squared_norm(r))
+
+
+@jax.jit
+def scaled(factor: Any, tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: factor * leaf, tree)
+
+
+@partial(jax.jit, static_argnums=0)
+def _start(
+    comm: Communicator, b: jax.Array, warm: tuple[System, jax.Array, float] | None
+) -> tuple[jax.Array, jax.Array, _Iterate]:
+    # Working with ‖b‖ = 1 keeps single-precision parts far from underflow.
+    largest = abs(b).max()
+    scale = jnp.where(largest > 0, largest * jnp.linalg.norm(b / largest), 1)
+    b, zero = b / scale, jnp.zeros_like(b)
+    x, r = zero, b
+    if warm is not None:
+        system, x0, below = warm
+        # The best multiple of x0 is never a worse start than 0.
+        x0 = _free(system, x0)
+        product = system.times(x0)
+        multiple = _ratio(jnp.vdot(x0, b), jnp.vdot(x0, product).real)
+        multiple = jnp.where(jnp.linalg.norm(b - multiple * product) < below, multiple, 0)
+        x, r = multiple * x0, b - multiple * product
+    scale, x, r = comm.from_rank_zero((scale, None if warm is None else x, r))
+    return r if warm is None else b, scale, _Iterate(zero if x is None else x, r, jnp.int32(0))
+
+
+@partial(jax.jit, static_argnames="kept")
+def _iterate(
+    system: System, precondition: Preconditioner, start: _Iterate, target: float, maxiter: int, *, kept: int
+) -> tuple[_Iterate, jax.Array]:
+    """Iterate until the updated residual is small, or until the ranks' copies of it drift apart.
+
+    Like processors stay bit-identical. Unlike ones round differently, which CG amplifies without bound.
+    """
+    jacobian, comm = system.jacobian, system.jacobian.comm
+    dtype = with_precision(start.x.dtype, jacobian.weights.dtype)
+    eps = jnp.finfo(jacobian.weights.dtype).eps
+
+    def is_small(r: jax.Array) -> jax.Array:
+        return ~(jnp.linalg.norm(_free(system, r)) > target)
+
+    def iterate(c: _Carry) -> _Carry:
+        x, r, k = c.now
+        z = _free(system, precondition(system, r))
+        p = z - _ratio(jnp.vdot(c.q, z), jnp.vdot(c.p, c.q).real) * c.p
+        size, slope = jnp.linalg.norm(p), jnp.vdot(p, r)
+        # The ranks' votes ride on the product, so that all leave together, one iteration later.
+        vote = is_small(c.best.r) | (k + 1 >= maxiter) | c.broke
+        mine = jnp.array([vote, c.differs, _ratio(slope.real, size)], eps.dtype)
+        product, votes = comm.sum((jacobian.normal_times(_ratio(p, size).astype(dtype)), mine))
+        q = size * product + system.regulariser * p
+        curvature = jnp.vdot(p, q).real
+        broke, step, basis = ~(curvature > 0), _ratio(slope, curvature), c.basis
+        x_next, r_next = jnp.where(broke, x, x + step * p), jnp.where(broke, r, r - step * q)
+        if kept:
+            row = jnp.minimum(k - start.k, kept - 1)
+            unit = jnp.where(k - start.k < kept, _ratio(r, jnp.linalg.norm(r)).astype(dtype), basis[row])
+            basis = jax.lax.dynamic_update_index_in_dim(basis, unit, row, 0)
+            r_next -= real_matmul(real_matmul(basis, r_next.conj().astype(dtype)).conj(), basis)
+        change = _free(system, r_next - c.best.r)
+        share = _ratio(-jnp.vdot(change, c.best.r), jnp.vdot(change, change).real)
+        best = _Iterate(c.best.x + share * (x_next - c.best.x), c.best.r + share * change, k + 1)
+        differs = abs(votes[2] / comm.size - mine[2]) > (eps**0.7 + comm.size * eps) * abs(mine[2])
+        done = votes[0] > 0 if comm.size > 1 else is_small(best.r) | (k + 1 >= maxiter) | broke
+        return _Carry(_Iterate(x_next, r_next, k + 1), best, p, q, basis, done, votes[1] > 0, differs, broke)
+
+    no, zero = jnp.bool_(False), jnp.zeros_like(start.x)
+    first = _Carry(start, start, zero, zero, jnp.zeros((kept, len(zero)), dtype), no, no, no, no)
+    c = jax.lax.while_loop(lambda c: ~(c.done | c.drifted), iterate, first)
+    # Cut short, CG gives its own iterate: people limit its iterations in order to regularise.
+    return c.now._replace(x=jnp.where(is_small(c.best.r), c.best.x, c.now.x)), c.drifted & ~c.done
+
+
+@jax.jit
+def _with_true_residual(system: System, b: jax.Array, s: _Iterate) -> _Iterate:
+    comm = system.jacobian.comm
+    x = comm.from_rank_zero(s.x)
+    own = 0 if comm.rank else b - system.regulariser * x
+    return s._replace(x=x, r=comm.sum(own - system.jacobian.normal_times(x)))
+
+
+def _free(system: System, v: jax.Array) -> jax.Array:
+    return jnp.where(system.regulariser > 0, v, 0) if system.is_scaled else v
+
+
+def _ratio(top: jax.Array, bottom: jax.Array) -> jax.Array:
+    return jnp.where(bottom == 0, 0, top / jnp.where(bottom == 0, 1, bottom))
