@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks.scale import CACHE, sized
 from benchmarks.tables import table
-from vmcsr.jobs.console import with_error
-from vmcsr.jobs.report import read_run
+from vmcsr.cli.summary import with_error
+from vmcsr.storage.digest import read_run
 
 JOBS = Path(__file__).with_name("jobs")
 # The energy plus two error bars should be at or below this.

@@ -14,9 +14,8 @@ import numpy as np
 from scipy.sparse.linalg import eigsh
 
 from vmcsr.errors import NonFiniteError, VmcsrWarning
-from vmcsr.jobs.driver import build_driver, build_problem, build_state
-from vmcsr.jobs.jobfile import read_job
-from vmcsr.jobs.system import build_hamiltonian
+from vmcsr.jobs.build import build_driver, build_state, set_up
+from vmcsr.jobs.reading.jobfile import read_job
 from vmcsr.parallel import SERIAL
 
 logging.getLogger("vmcsr").setLevel(logging.WARNING)
@@ -36,7 +35,7 @@ class SmallJob:
     @functools.cached_property
     def problem(self) -> tuple[Any, Any, Any]:
         """The Hamiltonian, the model and the sampler."""
-        return build_problem(self.job(), warn=False)[1:]
+        return set_up(self.job(), warn=False)[1:4]
 
     @functools.cached_property
     def matrix(self) -> Any:
@@ -48,7 +47,7 @@ class SmallJob:
 
     def error(self, state: Any, *, physical: bool = False) -> float:
         """The relative error of the state's energy, summed over all configurations."""
-        matrix = build_hamiltonian(self.job(), physical=True).to_sparse() if physical else self.matrix
+        matrix = self.job().hamiltonian.operator(physical=True).to_sparse() if physical else self.matrix
         psi = np.asarray(state.to_array())
         return float(np.nan_to_num((np.vdot(psi, matrix @ psi).real - self.lowest) / abs(self.lowest), nan=np.inf))
 

@@ -41,7 +41,7 @@ def run(name: str, job: SmallJob, seed: int) -> Run:
     folder = CACHE / "suite" / f"{name}, seed {seed}"
     if not (path := folder / "judged.json").exists():
         settings = job.job(f"sampling.seed={seed}", "measure.exact=false", *sized([], _TOY))
-        result = run_job(settings, folder, SERIAL, StopRequest(), progress=False).result
+        result = run_job(settings, folder, SERIAL, StopRequest()).result
         error = max(abs(job.error(vmcsr.load(folder), physical=True)), 1e-15)
         path.write_text(json.dumps(Run(error, [doubt["code"] for doubt in result["warnings"]], result["v_score"])))
         print(f"{folder.name}: {path.read_text()}", file=sys.stderr, flush=True)

@@ -6,10 +6,12 @@ Names are resolved on first use, so importing this package loads neither JAX, Ne
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from vmcsr.lazy import lazy_attributes
+
 if TYPE_CHECKING:
     from vmcsr.diagnostics import check_ansatz
     from vmcsr.errors import InputError, LaunchError, NonFiniteError, VmcsrWarning
-    from vmcsr.jobs import load
+    from vmcsr.jobs.loading import load
     from vmcsr.optim import NaturalGradient, StepControl
     from vmcsr.parallel import prepare_process
     from vmcsr.solve import GeometricTensor, SolveInfo, geometric_tensor
@@ -29,28 +31,19 @@ __all__ = [
     "prepare_process",
 ]
 
-_HOMES = {
-    "GeometricTensor": "solve",
-    "InputError": "errors",
-    "LaunchError": "errors",
-    "NaturalGradient": "optim",
-    "NonFiniteError": "errors",
-    "SolveInfo": "solve",
-    "StepControl": "optim",
-    "VmcsrWarning": "errors",
-    "check_ansatz": "diagnostics",
-    "geometric_tensor": "solve",
-    "load": "jobs",
-    "prepare_process": "parallel",
-}
+_attribute = lazy_attributes(
+    __name__,
+    **dict.fromkeys(("InputError", "LaunchError", "NonFiniteError", "VmcsrWarning"), "vmcsr.errors"),
+    **dict.fromkeys(("GeometricTensor", "SolveInfo", "geometric_tensor"), "vmcsr.solve"),
+    **dict.fromkeys(("NaturalGradient", "StepControl"), "vmcsr.optim"),
+    check_ansatz="vmcsr.diagnostics",
+    load="vmcsr.jobs.loading",
+    prepare_process="vmcsr.parallel",
+)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        return import_module("importlib.metadata").version("vmcsr")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'vmcsr' has no attribute {name!r}")
-    return getattr(import_module(f"vmcsr.{_HOMES[name]}"), name)
+    return import_module("importlib.metadata").version("vmcsr") if name == "__version__" else _attribute(name)
 
 
 def __dir__() -> list[str]:

@@ -1,10 +1,15 @@
 """The range of an argument or a job key, written as a type. msgspec checks it, and `describe` puts it into words."""
 
+import functools
+import json
 import sys
-from typing import Annotated, Any
+from collections.abc import Iterable, Mapping
+from inspect import get_annotations
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, inspect
+from msgspec.structs import FieldInfo
 
 from vmcsr.errors import InputError
 
@@ -17,6 +22,69 @@ Positive = Annotated[float, Meta(gt=0, le=LARGEST)]
 Share = Annotated[float, Meta(ge=0, lt=1)]
 Fraction = Annotated[float, Meta(gt=0, lt=1)]
 
+# For job keys. A title says what is expected, in place of the words that `describe` would find.
+Number = Annotated[float, Meta(ge=-1e12, le=1e12)]
+Switch = Annotated[Literal["auto"] | bool, Meta(title='"auto", true or false')]
+FileName = Annotated[str, Meta(min_length=1, title="a path in quotes", extra={"path": True})]
+FunctionName = Annotated[
+    str,
+    Meta(pattern=r".:[^\W\d]\w*$", title='a file and a function in it, such as "my.py:build"', extra={"path": True}),
+]
+PER_AXIS = Meta(min_length=1, max_length=3)
+
+
+class Keys(msgspec.Struct, frozen=True, dict=True):
+    """An object whose fields are keys of a job file: those that are annotated with `key`."""
+
+    if_unrecorded: ClassVar[dict[str, Any]] = {}  # what run folders from before a key mean, unless it is the default
+
+
+K = TypeVar("K", bound=Keys)
+
+
+def key(description: str, **limits: Any) -> Meta:
+    """Makes a field a job key, with limits such as ge=1. `vmcsr init` shows examples[0] in place of the default."""
+    return Meta(description=description, **limits)
+
+
+def name_from(table: Iterable[str], *others: str) -> Meta:
+    """Limits a string to the names that `table` has when a job is read."""
+    return Meta(extra={"names": lambda: [*others, *table]})
+
+
+def name_in(table: Mapping[str, type], value: Keys) -> str:
+    return next((name for name, kind in table.items() if kind is type(value)), type(value).__name__)
+
+
+@functools.cache
+def keys_of(kind: type[Keys]) -> dict[str, FieldInfo]:
+    """By their names in a job file. A class's own come before those that it inherits."""
+    order = [name for base in kind.__mro__ for name in get_annotations(base)]
+    fields = sorted(msgspec.structs.fields(kind), key=lambda field: order.index(field.name))
+    return {field.encode_name: field for field in fields if hasattr(field.type, "__metadata__")}
+
+
+def from_record(kind: type[K], record: Mapping[str, Any], **others: Any) -> K:
+    """`others` are the fields that are no keys. Keys that `kind` does not have are passed over."""
+    record = {**kind.if_unrecorded, **record}
+    given = [(field, record[name]) for name, field in keys_of(kind).items() if name in record]
+    return kind(**{field.name: msgspec.convert(value, field.type) for field, value in given}, **others)
+
+
+def to_record(value: Keys) -> dict[str, Any]:
+    return {name: as_json(getattr(value, field.name)) for name, field in keys_of(type(value)).items()}
+
+
+def as_json(value: Any) -> Any:
+    """With lists for tuples, dictionaries for structs, floats for NumPy's, and None for a float that is not finite."""
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=float))
+
+
+def show(value: Any) -> str:
+    """A value much as a job file would have it, cut short."""
+    text = "unset" if value is None else json.dumps(value, default=str, ensure_ascii=False)
+    return text if len(text) <= 60 else text[:57] + "..."
+
 
 def checked(name: str, value: Any, kind: Any) -> Any:
     """The argument `name` as a plain value of the type `kind`. Numbers may be NumPy's or JAX's."""
@@ -27,26 +95,34 @@ def checked(name: str, value: Any, kind: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple | range):
-        return [_plain(entry) for entry in value]
-    return value.tolist() if hasattr(value, "tolist") else value
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return list(map(_plain, value)) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else value
 
 
 def describe(kind: inspect.Type) -> str:
     """What completes the sentence "it must be ..."."""
     match kind:
+        case inspect.Metadata(extra_json_schema={"title": title}):
+            return title
+        case inspect.Metadata(extra={"names": names}):
+            return "one of " + ", ".join(names())
         case inspect.Metadata():
             return describe(kind.type)
         case inspect.UnionType():
             return ", or ".join(map(describe, kind.types))
+        case inspect.IntType(ge=int(), le=int()):
+            return f"a whole number from {kind.ge} to {kind.le}"
         case inspect.IntType() | inspect.FloatType():
             ends = {">": kind.gt, ">=": kind.ge, "<": kind.lt, "<=": kind.le}
-            limits = " and ".join(f"{sign} {end:.10g}" for sign, end in ends.items() if end not in (None, LARGEST))
-            return f"{'a whole number' if isinstance(kind, inspect.IntType) else 'a finite number'} {limits}".strip()
+            limits = [f"{sign} {end:.10g}" for sign, end in ends.items() if end not in (None, LARGEST)]
+            sort = "whole " if isinstance(kind, inspect.IntType) else "finite " if len(limits) < 2 else ""
+            return f"a {sort}number {' and '.join(limits)}".strip()
         case inspect.LiteralType():
             return "one of " * (len(kind.values) > 1) + ", ".join(map(repr, kind.values))
         case inspect.VarTupleType():
-            return f"a list in which each entry is {describe(kind.item_type)}"
+            most = f"to {kind.max_length}" if kind.max_length else "or more"
+            return f"a list of {kind.min_length or 0} {most} entries, each {describe(kind.item_type)}"
         case inspect.BoolType():
             return "true or false"
-    return "None"
+    return "text" if isinstance(kind, inspect.StrType) else "None"

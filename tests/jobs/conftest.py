@@ -1,7 +1,7 @@
 import pytest
 
 from tests.jobs.running import SMALL_JOB
-from vmcsr.jobs.jobfile import read_job
+from vmcsr.jobs.reading.jobfile import read_job
 from vmcsr.jobs.stopping import StopRequest
 from vmcsr.parallel import SERIAL
 
@@ -21,10 +21,11 @@ def job_from(tmp_path):
 @pytest.fixture
 def run(job_from, tmp_path):
     """Run a job in this process, on one rank, into `out` under the test's folder."""
+    from vmcsr.cli.progress import show_progress
     from vmcsr.jobs.run import run_job
 
     def start(*overrides, text=SMALL_JOB, out="run", max_time=None, files=None):
         job = job_from(text, *overrides, files=files)
-        return run_job(job, out and tmp_path / out, SERIAL, StopRequest(max_time), progress=True)
+        return run_job(job, out and tmp_path / out, SERIAL, StopRequest(max_time), show_progress)
 
     return start

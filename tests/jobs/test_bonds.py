@@ -3,7 +3,7 @@ import re
 import pytest
 
 from vmcsr.errors import InputError
-from vmcsr.jobs.bonds import read_bonds
+from vmcsr.jobs.reading.bonds import read_bonds
 
 CLEAN = "0,1,1\n1,2,0.5\n2,0,-1.25\n"
 

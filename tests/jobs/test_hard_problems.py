@@ -9,7 +9,6 @@ import vmcsr
 from benchmarks.problems import TUNING
 from tests.jobs.running import read_log, read_result
 from vmcsr.cli import main
-from vmcsr.jobs.system import build_hamiltonian
 
 SHORT = "sampling.samples=1024", "optimizer.steps=200", "measure.exact=false"
 
@@ -25,7 +24,7 @@ def codes(outcome):
 def moments(job, folder):
     """The energy and the variance of the stored state, by exact sums."""
     psi = np.asarray(vmcsr.load(folder).to_array())
-    h_psi = build_hamiltonian(job, physical=True).to_sparse() @ psi
+    h_psi = job.hamiltonian.operator(physical=True).to_sparse() @ psi
     energy = np.vdot(psi, h_psi).real
     return energy, np.linalg.norm(h_psi - energy * psi) ** 2
 

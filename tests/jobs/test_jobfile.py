@@ -1,3 +1,4 @@
+import argparse
 import contextlib
 import json
 import re
@@ -8,15 +9,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from scripts import job_keys
 from tests.launching import ROOT
+from vmcsr.cli.arguments import duration
+from vmcsr.cli.init import template
 from vmcsr.errors import InputError
-from vmcsr.jobs import keys
-from vmcsr.jobs.job import Job
-from vmcsr.jobs.tables import read_tables
-from vmcsr.jobs.template import TEMPLATE
-from vmcsr.jobs.text import read_text
-from vmcsr.jobs.toml import parse_toml
-from vmcsr.jobs.values import Expected, duration
+from vmcsr.jobs.job import Job, all_keys
+from vmcsr.jobs.reading.tables import read_tables
+from vmcsr.jobs.reading.text import read_text
+from vmcsr.jobs.reading.toml import parse_toml
 
 CLEAN = """[system]
 model = "heisenberg"
@@ -37,12 +38,16 @@ method = "matrix_free"
 
 def test_values_and_defaults(job_from):
     job = job_from(CLEAN)
-    assert job["system"] == {
+    assert job.tables()["system"] == {
         **{"model": "heisenberg", "lattice": "square", "size": [6, 6], "periodic": [True, True]},
         **{"J": 1, "J2": 0.5, "delta": 1, "total_sz": 0, "sign_rule": "auto"},
     }
-    assert job["optimizer"]["learning_rate"] == {"start": 0.05, "end": 0.005}
-    assert (job["ansatz"]["kind"], job["sampling"]["chains"], job.n_sites) == ("rbm", 128, 36)
+    assert job.tables()["optimizer"]["learning_rate"] == {"start": 0.05, "end": 0.005}
+    assert (job.tables()["ansatz"]["kind"], job.tables()["sampling"]["chains"], job.hamiltonian.n_sites) == (
+        "rbm",
+        128,
+        36,
+    )
 
 
 @pytest.mark.parametrize(
@@ -67,7 +72,7 @@ def test_values_and_defaults(job_from):
     ],
 )
 def test_other_spellings_give_the_same_job(job_from, text):
-    assert job_from(text).tables == job_from(CLEAN).tables
+    assert job_from(text) == job_from(CLEAN)
 
 
 def test_set_takes_toml_values_and_bare_words(job_from):
@@ -79,9 +84,13 @@ def test_set_takes_toml_values_and_bare_words(job_from):
         "optimizer.learning_rate.end=1e-2",
         "optimizer.diag_shift={start=0.1,end=0.01}",
     )
-    assert (job["system"]["J2"], job["system"]["size"], job["ansatz"]["kind"]) == (0.25, [4, 2], "jastrow")
-    assert job["optimizer"]["learning_rate"] == {"start": 0.05, "end": 0.01}
-    assert job["optimizer"]["diag_shift"] == {"start": 0.1, "end": 0.01}
+    assert (job.tables()["system"]["J2"], job.tables()["system"]["size"], job.tables()["ansatz"]["kind"]) == (
+        0.25,
+        [4, 2],
+        "jastrow",
+    )
+    assert job.tables()["optimizer"]["learning_rate"] == {"start": 0.05, "end": 0.01}
+    assert job.tables()["optimizer"]["diag_shift"] == {"start": 0.1, "end": 0.01}
 
 
 @pytest.mark.parametrize(
@@ -178,14 +187,18 @@ def test_a_number_with_two_readings_is_refused(job_from, text, message):
 
 def test_a_number_with_one_reading_is_read(job_from):
     job = job_from(CLEAN.replace("J2 = 0.5", "J = 1.000").replace("4096", "4096.000") + "steps = 1_000")
-    assert (job["system"]["J"], job["sampling"]["samples"], job["optimizer"]["steps"]) == (1, 4096, 1000)
+    assert (job.tables()["system"]["J"], job.tables()["sampling"]["samples"], job.tables()["optimizer"]["steps"]) == (
+        1,
+        4096,
+        1000,
+    )
     for text, features in {
         "64, 64": [64, 64],
         "64, 128": [64, 128],
         "128,128": [128, 128],
         "[1,200]": [1, 200],
     }.items():
-        assert job_from(MLP + f"features = {text}")["ansatz"]["features"] == features
+        assert job_from(MLP + f"features = {text}").tables()["ansatz"]["features"] == features
 
 
 @pytest.mark.parametrize("name", ["ring", "new", "triangle", "bonds", "four", "users", "é"])
@@ -193,7 +206,7 @@ def test_a_number_with_one_reading_is_read(job_from):
 def test_a_windows_path_names_its_file(job_from, tmp_path, form, name):
     (tmp_path / "data").mkdir()
     text = f'[system]\nmodel = "heisenberg"\nbonds = {form.format(name)}'
-    assert job_from(text, files={f"data/{name}": "0,1,3"}).bonds == [(0, 1, 3)]
+    assert job_from(text, files={f"data/{name}": "0,1,3"}).hamiltonian.bonds == [(0, 1, 3)]
 
 
 def test_a_tilde_is_the_home_folder(job_from, tmp_path, monkeypatch):
@@ -205,10 +218,10 @@ def test_a_tilde_is_the_home_folder(job_from, tmp_path, monkeypatch):
         "ansatz.init=~/run",
         files={"home/ring.csv": "0,1,3", "home/net.py": "def build(hilbert): ..."},
     )
-    assert job.bonds == [(0, 1, 3)]
-    assert (job.sources["ansatz"].path, job["ansatz"]["init"]) == (str(home / "net.py"), str(home / "run"))
+    assert job.hamiltonian.bonds == [(0, 1, 3)]
+    assert (job.ansatz.code.path, job.tables()["ansatz"]["init"]) == (str(home / "net.py"), str(home / "run"))
     subprocess.run([sys.executable, "-m", "vmcsr", "init", "~/first.toml"], check=True)
-    assert (home / "first.toml").read_text() == TEMPLATE
+    assert (home / "first.toml").read_text(encoding="utf-8") == template()
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
@@ -220,7 +233,7 @@ def test_short_files_are_decoded_as_they_were_saved(tmp_path_factory, text, enco
     assert read_text(path, "file", 10_000) == text
 
 
-_ANY_KEY = st.sampled_from([f"{table}.{key}" for table, known in keys.ALL_KEYS.items() for key in known])
+_ANY_KEY = st.sampled_from([f"{table}.{key}" for table, known in all_keys().items() for key in known])
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
@@ -240,20 +253,25 @@ def test_a_job_survives_its_record(job_from):
 
 
 def test_step_control_is_the_default(job_from):
-    optimizer = job_from(CLEAN.partition("[optimizer]")[0])["optimizer"]
+    optimizer = job_from(CLEAN.partition("[optimizer]")[0]).tables()["optimizer"]
     assert optimizer["learning_rate"] == optimizer["diag_shift"] == "auto"
 
 
 def test_the_template_is_valid_with_its_comments_switched_on(job_from):
-    assert job_from(TEMPLATE).n_sites == 12
-    assert job_from(re.sub(r"^# (\w+ = )", r"\1", TEMPLATE, flags=re.M))["resources"]["memory_gb"] == 4
+    assert job_from(template()).hamiltonian.n_sites == 12
+    assert job_from(re.sub(r"^# (\w+ = )", r"\1", template(), flags=re.M)).tables()["resources"]["memory_gb"] == 4
+
+
+def test_the_manuals_tables_of_keys_are_current():
+    text = job_keys.PAGE.read_text(encoding="utf-8")
+    assert text == job_keys.current(text), "run scripts/job_keys.py"
 
 
 def test_durations():
     texts = ["90", "1.5 h", "45m", "11:50:00", "2-00:00:01"]
     assert [duration(text) for text in texts] == [90, 5400, 2700, 42600, 172801]
     for text in ("0", "-5", "nan", "10:30", "soon"):
-        with pytest.raises(Expected):
+        with pytest.raises(argparse.ArgumentTypeError):
             duration(text)
 
 
@@ -265,6 +283,7 @@ def test_durations():
         (["run", "--set", "system.size=21", ROOT / "examples/heisenberg.toml"], 2, "system.total_sz"),
         (["run", "job.toml", "--max-time", "soon"], 2, "such as 90"),
         (["init"], 0, "Wrote job.toml"),
+        (["report", ROOT / "tests/jobs/format1"], 0, "finished, 60 of 60 steps"),
     ],
 )
 def test_the_command_answers_without_jax(tmp_path, arguments, status, text):
@@ -274,5 +293,5 @@ def test_the_command_answers_without_jax(tmp_path, arguments, status, text):
     assert text in done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     assert re.search(r"\| +vmcsr\.cli$", done.stderr, flags=re.M)
-    assert not re.search(r"\| +(jax|netket|mpi4py)$", done.stderr, flags=re.M)
+    assert not re.search(r"\| +(jax|flax|netket|mpi4py)$", done.stderr, flags=re.M)
     assert not (tmp_path / "runs").exists()

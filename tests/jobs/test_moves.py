@@ -9,13 +9,12 @@ import vmcsr
 import vmcsr.netket as vnk
 from tests.jobs.running import SMALL_JOB, read_result
 from vmcsr.backend.device import Device
+from vmcsr.cli.summary import describe_result
 from vmcsr.errors import InputError, VmcsrWarning
-from vmcsr.jobs import driver
-from vmcsr.jobs.check import check_job
-from vmcsr.jobs.console import describe_result
-from vmcsr.jobs.exact import diagonalise
-from vmcsr.jobs.hermitian import check_hermitian
-from vmcsr.jobs.system import build_hamiltonian, build_sampler, moves_for
+from vmcsr.jobs import build
+from vmcsr.jobs.build import build_sampler
+from vmcsr.jobs.check import check_hermitian, check_job
+from vmcsr.jobs.result import diagonalise
 from vmcsr.netket import adapters
 from vmcsr.netket.adapters.models import amplitude_of
 from vmcsr.netket.adapters.spaces import NetKetSpace
@@ -133,11 +132,11 @@ def own(name):
 
 @pytest.fixture
 def problem(job_from):
-    def build(name, *overrides):
+    def read(name, *overrides):
         job = job_from(own(name), *overrides, files={"own.py": SYSTEMS})
-        return job, build_hamiltonian(job)
+        return job, job.hamiltonian.operator()
 
-    return build
+    return read
 
 
 def assert_samples_follow(state, probabilities):
@@ -170,9 +169,9 @@ def assert_samples_follow(state, probabilities):
 def test_chains_sample_the_square_of_psi(problem, name, is_fast):
     job, hamiltonian = problem(name, "sampling.samples=4096", "sampling.chains=4096")
     model = nk.models.RBM(alpha=1, kernel_init=jax.nn.initializers.normal(0.15))
-    sampler = build_sampler(job, hamiltonian, model)
+    sampler, doubt = build_sampler(job, hamiltonian, model)
     assert adapters.can_sample(sampler) == is_fast
-    assert moves_for(job, hamiltonian).doubt is None
+    assert doubt is None
     assert check_hermitian(hamiltonian).status == "passed"
     state = vnk.MCState(sampler, model, n_samples=4096, seed=1, comm=SERIAL)
     x, weights = np.asarray(state.hilbert.all_states(), float), jax.device_get(state.parameters)
@@ -197,7 +196,7 @@ def test_chains_move_within_the_parities_that_kitaevs_model_conserves(problem):
     psi = abs(vectors[:, 0]) + 1e-30
     assert np.sum(psi > 1e-8) <= 128
     model = nk.models.LogStateVector(hamiltonian.hilbert, param_dtype=float)
-    state = vnk.MCState(build_sampler(job, hamiltonian, model), model, n_samples=4096, seed=1, comm=SERIAL)
+    state = vnk.MCState(build_sampler(job, hamiltonian, model)[0], model, n_samples=4096, seed=1, comm=SERIAL)
     state.parameters = {"logstate": np.log(psi)}
     assert_samples_follow(state, psi**2)
 
@@ -209,7 +208,7 @@ def test_the_kernel_follows_the_paths_of_jax(problem, name):
     if name == "projected":
         model = vmcsr.models.SymmetricRBM([np.roll(np.arange(6), k) for k in range(6)], init_scale=0.3)
     start = np.asarray(hilbert.random_state(jax.random.key(0), 8))
-    metropolis = Metropolis(jax.device_get(moves_for(job, hamiltonian).rule.move), 12, 1.5)
+    metropolis = Metropolis(jax.device_get(build_sampler(job, hamiltonian, model)[0].rule.move), 12, 1.5)
     arguments = metropolis, amplitude_of(model, hilbert), model.init(jax.random.key(1), start), start, np.arange(8)
     paths = [advance(*arguments, 3, 0, chain_length=40, device=Device("cpu", kernels)) for kernels in (True, False)]
     np.testing.assert_array_equal(paths[0].samples, paths[1].samples)
@@ -258,13 +257,13 @@ def test_check_and_run_refuse_moves_that_cannot_work(job_from, run, tmp_path, na
     ],
 )
 def test_reach_that_cannot_be_ensured_is_doubted(problem, name, moves, doubt):
-    found = moves_for(*problem(name, f"sampling.moves={moves}")).doubt
+    _, found = build_sampler(*problem(name, f"sampling.moves={moves}"), None)
     assert doubt in found if doubt else found is None
 
 
 def test_moves_can_be_chosen_for_a_model(job_from):
     job = job_from(SMALL_JOB, "sampling.moves=exchange")
-    assert len(moves_for(job, build_hamiltonian(job)).rule.clusters) == 8
+    assert len(build_sampler(job, job.hamiltonian.operator(), None)[0].rule.clusters) == 8
     with pytest.raises(InputError, match="leaves the sector"):
         check_job(job_from(SMALL_JOB, "sampling.moves=flip"))
 
@@ -286,10 +285,10 @@ def test_one_small_term_without_its_conjugate_is_refused(run, tmp_path):
 
 def test_a_run_that_had_netkets_hamiltonian_sampler_goes_on(run, monkeypatch):
     def released(job, hamiltonian, model):
-        return nk.sampler.MetropolisHamiltonian(hamiltonian.hilbert, hamiltonian, n_chains=32)
+        return nk.sampler.MetropolisHamiltonian(hamiltonian.hilbert, hamiltonian, n_chains=32), None
 
     with monkeypatch.context() as patch:
-        patch.setattr(driver, "build_sampler", released)
+        patch.setattr(build, "build_sampler", released)
         folder = run("optimizer.steps=1", text=own("bosons"), files={"own.py": SYSTEMS}).folder
     assert adapters.can_sample(vmcsr.load(folder).sampler)
     assert run("optimizer.steps=2", text=own("bosons")).step == 2

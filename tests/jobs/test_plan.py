@@ -4,10 +4,15 @@ import pytest
 
 import vmcsr
 from tests.jobs.running import SMALL_JOB, read_log
+from vmcsr.cli import figure, report
+from vmcsr.cli.plan import describe_plan
+from vmcsr.cli.profile import Profile
 from vmcsr.errors import InputError
-from vmcsr.jobs import ansatz, figure, plan, report
+from vmcsr.jobs import plan
 from vmcsr.jobs.plan import plan_alone
-from vmcsr.jobs.profile import Profile
+from vmcsr.models.ansatze import base
+from vmcsr.physics.hamiltonians.hubbard import Hubbard
+from vmcsr.physics.lattices import Lattice
 
 
 def test_the_plan_counts_layers_and_foretells_the_run(job_from, run):
@@ -15,7 +20,7 @@ def test_the_plan_counts_layers_and_foretells_the_run(job_from, run):
     assert found.forecast.layers == {"Dense": ("dense", 8 * 16 + 16), "visible_bias": ("dense", 8)}
     first = read_log(run("optimizer.steps=1", "sampling.unique=false").folder)[0]
     assert (found.forecast.method, found.forecast.solver) == (first["method"], first["solver"])
-    assert "up to 96 samples each" in str(plan_alone(job_from(SMALL_JOB), 3))
+    assert "up to 96 samples each" in describe_plan(plan_alone(job_from(SMALL_JOB), 3))
 
 
 def test_a_job_that_cannot_fit_is_refused_before_it_allocates(run, tmp_path, monkeypatch):
@@ -57,8 +62,8 @@ def test_the_profile_and_the_spectrum(run, tmp_path):
 )
 def test_tables_that_cannot_fit_are_refused_before_they_are_built(job_from, monkeypatch, text, cause):
     job = job_from(f'system = {{ lattice = "square", {text} }}')
-    monkeypatch.setattr(ansatz, "usable_memory", lambda: 64e9 if "ising" in text else 1e6)
-    for name in ("symmetry_sector", "free_orbitals"):
-        monkeypatch.delattr(ansatz, name)
+    monkeypatch.setattr(base, "usable_memory", lambda: 64e9 if "ising" in text else 1e6)
+    monkeypatch.delattr(Lattice, "translations")
+    monkeypatch.delattr(Hubbard, "hopping")
     with pytest.raises(InputError, match=cause):
         plan_alone(job, 1)

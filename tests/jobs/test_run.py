@@ -14,8 +14,8 @@ from netket.operator.spin import sigmax
 import vmcsr
 from tests.jobs.running import SMALL_JOB, read_log, read_result
 from tests.launching import ROOT
+from vmcsr.cli import figure, report
 from vmcsr.errors import InputError, VmcsrWarning
-from vmcsr.jobs import figure, report
 from vmcsr.jobs.check import check_job
 
 EXACT = -14.6043736357  # the 8-site Heisenberg ring; test_load_... diagonalises it
@@ -165,18 +165,15 @@ def test_the_users_own_system_and_ansatz(run, tmp_path):
 
 @pytest.mark.parametrize(
     ("ansatz", "parameters"),
-    [
-        ('kind = "jastrow"', 28),
-        ('kind = "mlp"\nfeatures = "16, 4"', None),
-        ('alpha = 1\nsymmetry = "full"\ndtype = "complex128"', None),
-        ('kind = "cnn"\nchannels = 4\ndepth = 2', None),
-        ('kind = "vit"\nfeatures = 4\nheads = 2\ndepth = 1', None),
-        ('kind = "plaquette"\nshape = 3\nsymmetry = "translation"', 8),
-        ('kind = "rnn"\nfeatures = 4', None),
-    ],
-    ids=["jastrow", "mlp", "symmetric", "cnn", "vit", "plaquette", "rnn"],
+    [('kind = "jastrow"', 28), ('kind = "plaquette"\nshape = 3\nsymmetry = "translation"', 8)],
+    ids=["jastrow", "plaquette"],
 )
-def test_every_kind_of_ansatz_learns(run, ansatz, parameters):
+def test_a_small_ansatz_learns(run, ansatz, parameters):
+    """tests/manual/check_problems.py has the other kinds, which take long to compile."""
+    assert_learns(run, ansatz, parameters)
+
+
+def assert_learns(run, ansatz, parameters=None):
     with warnings.catch_warnings():
         warnings.simplefilter("error", VmcsrWarning)
         outcome = run("measure.samples=256", text=SMALL_JOB.replace("alpha = 2", ansatz))

@@ -13,7 +13,7 @@ import pytest
 from benchmarks.__main__ import SECTIONS
 from tests.jobs.running import read_result
 from tests.launching import ROOT, run_ranks
-from vmcsr.jobs.keys import ALL_KEYS
+from vmcsr.jobs.job import all_keys
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # .ci/run or a test below runs these, the long ones in a short form; check_benchmarks.py has the last.
@@ -56,7 +56,7 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path):
 
 def test_every_job_key_is_described():
     text = (ROOT / "docs/job-file.md").read_text()
-    assert [key for table in ALL_KEYS.values() for key in table if not re.search(rf"[`.]{key}`", text)] == []
+    assert [key for table in all_keys().values() for key in table if not re.search(rf"[`.]{key}`", text)] == []
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_an_example_job_by_the_commands_at_its_head(name, bound, tmp_path):
 
 
 def test_the_demo_starts_on_two_ranks(tmp_path):
-    """tests/jobs/test_command.py runs the same job to its end."""
+    """check_problems.py runs the same job to its end."""
     short = ["--set", "optimizer.steps=2", "measure.samples=2048"]
     output = succeed(0, ["scripts/demo.sh", "--out", tmp_path / "run", *short], ROOT)
     assert "relative error" in output and read_result(tmp_path / "run")["ranks"] == 2

@@ -1,9 +1,14 @@
 """Whole jobs that take too long for the quick tests: pytest tests/manual/check_problems.py"""
 
+import os
+
 import pytest
 
 from tests.jobs.conftest import job_from, run  # noqa: F401
+from tests.jobs.running import read_result, vmcsr
 from tests.jobs.test_hard_problems import assert_near_and_judged_rightly
+from tests.jobs.test_run import assert_learns
+from tests.launching import ROOT
 from tests.released.test_promises import FOLDERS, QUICK, assert_goes_on, name_of
 
 
@@ -24,3 +29,28 @@ def test_it_ends_near_the_exact_energy_and_is_judged_rightly(run, name, exact, t
 @pytest.mark.parametrize("stored", [folder for folder in FOLDERS if folder not in QUICK], ids=name_of)
 def test_a_stored_folder_goes_on(stored, tmp_path):
     assert_goes_on(stored, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "ansatz",
+    [
+        'kind = "mlp"\nfeatures = "16, 4"',
+        'alpha = 1\nsymmetry = "full"\ndtype = "complex128"',
+        'kind = "cnn"\nchannels = 4\ndepth = 2',
+        'kind = "vit"\nfeatures = 4\nheads = 2\ndepth = 1',
+        'kind = "rnn"\nfeatures = 4',
+    ],
+    ids=["mlp", "symmetric", "cnn", "vit", "rnn"],
+)
+def test_every_kind_of_ansatz_learns(run, ansatz):  # noqa: F811
+    assert_learns(run, ansatz)
+
+
+def test_the_heisenberg_example_on_two_ranks(tmp_path):
+    done = vmcsr(2, "run", ROOT / "examples/heisenberg.toml", cwd=tmp_path, timeout=600)
+    result = read_result(tmp_path / "runs/001")
+    assert result["energy"] == pytest.approx(-35.6175461195, rel=5e-4)
+    assert result["ranks"] == 2
+    assert done.stdout.count("relative error") == 1
+    assert "200/200" in done.stderr
+    assert os.listdir(tmp_path / "runs") == ["001"]

@@ -148,9 +148,9 @@ def test_any_batch_shape_and_the_dtype_are_kept(model, output):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: MLP(()), "features must list"),
-        (lambda: CNN(6), "extent must list"),
-        (lambda: CNN((4,), depth=0), "depth must be a whole number"),
+        (lambda: MLP(()), "features is .* a list of 1 or more"),
+        (lambda: CNN(6), "extent is 6. It must be a list"),
+        (lambda: CNN((4,), depth=0), "depth is 0. It must be a whole number"),
         (lambda: CNN((4,), param_dtype=complex), "real parameters"),
         (lambda: CNN((4,)).init(jax.random.key(0), np.ones((2, 8))), "have 8 sites"),
         (lambda: ViT((5, 4)), "do not tile"),

@@ -46,9 +46,9 @@ def python_names():
 
 
 def flags():
-    from vmcsr.cli import _parser
+    from vmcsr.cli.arguments import build_parser
 
-    (commands,) = (action for action in _parser()._actions if isinstance(action, argparse._SubParsersAction))
+    (commands,) = (action for action in build_parser()._actions if isinstance(action, argparse._SubParsersAction))
     return {
         name: [flag for action in parser._actions for flag in action.option_strings or [action.dest]]
         for name, parser in commands.choices.items()
@@ -57,15 +57,19 @@ def flags():
 
 def job_keys():
     """The default of each key, by the table, model or kind that has it."""
-    from vmcsr.jobs import keys
+    from vmcsr.jobs.job import SETTINGS, all_keys
+    from vmcsr.models.ansatze import ANSATZE
+    from vmcsr.physics.hamiltonians import HAMILTONIANS
+    from vmcsr.physics.lattices import Lattice
+    from vmcsr.schema import as_json, keys_of
 
-    groups = {"lattice": keys.LATTICE, **keys.MODELS, **keys.KINDS, **keys.SETTINGS}
+    groups = {"lattice": Lattice, **HAMILTONIANS, **ANSATZE, **SETTINGS}
     defaults = {
-        f"{group}.{name}": "required" if key.default is keys.REQUIRED else key.default
-        for group, known in groups.items()
-        for name, key in known.items()
+        f"{group}.{name}": "required" if key.required else as_json(key.default)
+        for group, kind in groups.items()
+        for name, key in keys_of(kind).items()
     }
-    return defaults | {f"{table}.{name}": None for table in ("system", "ansatz") for name in keys.ALL_KEYS[table]}
+    return defaults | {f"{table}.{name}": None for table in ("system", "ansatz") for name in all_keys()[table]}
 
 
 def surface():

@@ -11,7 +11,7 @@ import vmcsr
 from tests.jobs.running import read_log, read_result
 from tests.released.surface import surface
 from vmcsr.cli import main
-from vmcsr.jobs.jobfile import read_job
+from vmcsr.jobs.reading.jobfile import read_job
 from vmcsr.jobs.run import run_job
 from vmcsr.jobs.stopping import StopRequest
 from vmcsr.parallel import SERIAL
@@ -75,7 +75,7 @@ def test_names_flags_and_keys_stay(record):
 def test_a_new_run_may_start_from_a_stored_rbm_of_bosons(tmp_path):
     stored = HERE / "970d7d7" / "rbm-bosons"
     job = read_job(stored / "job.toml", [f"ansatz.init='{stored}'", "optimizer.steps=0"])
-    run_job(job, tmp_path, SERIAL, StopRequest(), progress=False)
+    run_job(job, tmp_path, SERIAL, StopRequest())
     saved = np.load(stored / "amplitudes.npz")
     np.testing.assert_allclose(amplitudes(vmcsr.load(tmp_path).log_value(saved["states"])), amplitudes(saved["log_psi"]))
 
@@ -111,7 +111,7 @@ def test_a_stored_folder_goes_on(stored, tmp_path):
 def assert_goes_on(stored, tmp_path):
     folder = shutil.copytree(stored, tmp_path / "run")
     log, result, saved = read_log(folder), read_result(folder), np.load(folder / "amplitudes.npz")
-    run_job(read_job(folder / "job.toml", ["optimizer.steps=6"]), folder, SERIAL, StopRequest(), progress=False)
+    run_job(read_job(folder / "job.toml", ["optimizer.steps=6"]), folder, SERIAL, StopRequest())
     assert read_log(folder)[:4] == log
     assert [line["step"] for line in read_log(folder)] == list(range(6))
     assert read_result(folder).keys() >= result.keys()

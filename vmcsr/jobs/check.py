@@ -1,28 +1,32 @@
-"""`vmcsr check`: test a job's ansatz and Hamiltonian before it queues."""
+"""Tests of a job's ansatz and Hamiltonian."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import numpy as np
 
 from vmcsr.diagnostics import AnsatzReport, check_ansatz
-from vmcsr.diagnostics.findings import Finding
-from vmcsr.jobs.driver import build_problem, build_state
-from vmcsr.jobs.hermitian import check_hermitian
+from vmcsr.diagnostics.findings import Finding, judge
+from vmcsr.jobs.build import build_state, set_up
 from vmcsr.jobs.job import Job
-from vmcsr.jobs.system import doubt_about_moves
+from vmcsr.netket.adapters.elements import in_blocks, survey
 from vmcsr.netket.adapters.models import amplitude_of
+from vmcsr.netket.adapters.spaces import NetKetSpace
 from vmcsr.netket.insides import private
 from vmcsr.parallel import SERIAL
+from vmcsr.sampling.connections import sum_by_row
 
 _CONFIGURATIONS = 32
+_RANDOM_ELEMENTS = 256  # from each draw
+_MAX_WORK = 2**22  # Elements in the rows that a draw's moves lead to. Beyond it, a share of the moves is tested.
 
 
 def check_job(job: Job) -> AnsatzReport:
     """On this process alone, at the job's initial parameters and on uniformly random configurations."""
-    job, hamiltonian, model, sampler = build_problem(job, warn=True)
-    state, hilbert = build_state(job, sampler, model, SERIAL), hamiltonian.hilbert
-    samples = np.asarray(hilbert.random_state(jax.random.key(job["sampling"]["seed"]), _CONFIGURATIONS))
+    job, operator, model, sampler, doubt = set_up(job, warn=True)
+    state, hilbert = build_state(job, sampler, model, SERIAL), operator.hilbert
+    samples = np.asarray(hilbert.random_state(jax.random.key(job.sampling.seed), _CONFIGURATIONS))
     module = private.linen_model(state)
     amplitude = amplitude_of(module, hilbert)
     report = check_ansatz(
@@ -30,11 +34,30 @@ def check_job(job: Job) -> AnsatzReport:
         state.parameters,
         samples,
         model_state=state.model_state,
-        mode=job["optimizer"]["mode"],
+        mode=job.optimizer.mode,
         local_states=amplitude.local_states or None,
         ratios=amplitude.ratios,
-        seed=job["sampling"]["seed"],
+        seed=job.sampling.seed,
     )
-    doubt = doubt_about_moves(job, hamiltonian, sampler)
     moves = Finding("moves", None, "warning" if doubt else "passed", doubt or "")
-    return dataclasses.replace(report, findings=(*report.findings, check_hermitian(hamiltonian), moves))
+    return dataclasses.replace(report, findings=(*report.findings, check_hermitian(operator), moves))
+
+
+def check_hermitian(operator: Any) -> Finding:
+    """⟨σ|H|σ'⟩ against the conjugate of ⟨σ'|H|σ⟩: on the diagonal, once for each move, and for random elements."""
+    space, rng, pairs = NetKetSpace(operator.hilbert), np.random.default_rng(0), []
+    for x, found, new in survey(operator, space):
+        pairs.append((found.diagonal, found.diagonal))
+        count = len(found.values)
+        picked = np.append(rng.permutation(new), rng.permutation(count)[:_RANDOM_ELEMENTS])
+        picked = picked[: 1 + _MAX_WORK // max(count // len(x), space.n_sites)]
+        targets = space.shifted(x[found.rows[picked]], found.sites[picked], found.steps[picked])
+        for start, back in in_blocks(operator, space, targets):
+            there = picked[start : start + len(back.diagonal)]
+            returns = back.names == -found.names[there][back.rows]
+            pairs.append((found.values[there], sum_by_row(back.rows[returns], back.values[returns], len(there))))
+    forwards, backwards = map(np.concatenate, zip(*pairs, strict=True))
+    errors = abs(forwards - backwards.conj()) / (abs(forwards).max() or 1)
+    tolerance = 1000 * float(np.finfo(np.result_type(operator.dtype, np.float32)).eps)
+    fault = "the Hamiltonian is not Hermitian: look for a term without its conjugate"
+    return judge("hermitian", None, errors, tolerance, fault)

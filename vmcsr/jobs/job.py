@@ -1,115 +1,129 @@
-"""A checked job, and what follows from it without building any array of JAX."""
+"""A job: an object for each table of its file. job.json holds its record."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Annotated, Any
 
-import numpy as np
+from vmcsr.errors import InputError
+from vmcsr.jobs.settings import MeasureKeys, OptimizerKeys, OutputKeys, ResourcesKeys, SamplingKeys
+from vmcsr.models.ansatze import ANSATZE
+from vmcsr.models.ansatze.base import Ansatz
+from vmcsr.models.ansatze.own import OwnAnsatz
+from vmcsr.physics.hamiltonians import HAMILTONIANS
+from vmcsr.physics.hamiltonians.base import Hamiltonian
+from vmcsr.physics.hamiltonians.own import OwnHamiltonian
+from vmcsr.physics.lattices import Bond, BondList, Lattice
+from vmcsr.physics.sectors import Sector
+from vmcsr.physics.usercode import UserCode
+from vmcsr.schema import Keys, as_json, from_record, key, keys_of, name_from, name_in, to_record
+from vmcsr.storage.run_folder import RunFolder
 
-from vmcsr.jobs.bonds import Bond
-from vmcsr.jobs.lattice import Lattice, marshall_sublattice
+SETTINGS: dict[str, type[Keys]] = {
+    "sampling": SamplingKeys,
+    "optimizer": OptimizerKeys,
+    "measure": MeasureKeys,
+    "output": OutputKeys,
+    "resources": ResourcesKeys,
+}
 
-Table = dict[str, Any]
+
+class ModelKey(Keys, frozen=True):
+    model: Annotated[str, name_from(HAMILTONIANS), key("The Hamiltonian.")]
 
 
-class Source(NamedTuple):
-    """A Python file of the user's, and the function to call in it."""
+class KindKey(Keys, frozen=True):
+    kind: Annotated[str | None, name_from(ANSATZE), key("Unset, rbm, or backflow for fermions.")] = None
 
-    path: str
-    function: str
-    text: str
+
+def all_keys() -> dict[str, list[str]]:
+    """Whatever each table can hold, for any model or kind."""
+    classes = {
+        "system": [ModelKey, Lattice, BondList, OwnHamiltonian, *HAMILTONIANS.values()],
+        "ansatz": [KindKey, OwnAnsatz, *ANSATZE.values()],
+        **{name: [kind] for name, kind in SETTINGS.items()},
+    }
+    return {name: list({key: None for kind in kinds for key in keys_of(kind)}) for name, kinds in classes.items()}
+
+
+def classes_of(name: str, table: Mapping[str, Any]) -> list[Any]:
+    """Those whose keys apply in this table. The last is the class of its object."""
+    if name in SETTINGS:
+        return [SETTINGS[name]]
+    if name == "ansatz":
+        return [OwnAnsatz] if "python" in table else [KindKey, ANSATZE[table["kind"]]]
+    graph = BondList if "bonds" in table else Lattice
+    return [OwnHamiltonian] if "python" in table else [ModelKey, graph, HAMILTONIANS[table["model"]]]
 
 
 @dataclass(frozen=True)
 class Job:
-    """The job file's tables with their defaults, and the contents of the files that they name."""
-
-    tables: dict[str, Table]
-    bond_list: list[Bond] | None = None
-    sources: dict[str, Source] = field(default_factory=dict)  # by the table that names them
-    # Which rule gives the default sector. By rule 1, that of the first release, a frustrated lattice has the
-    # spin-flip parity +1. A run folder keeps the rule that it was started by.
-    sector_rule: int = 2
-    default_total_sz: bool = False  # whether the job file leaves system.total_sz out
-
-    def __getitem__(self, table: str) -> Table:
-        return self.tables[table]
+    hamiltonian: Hamiltonian
+    ansatz: Ansatz
+    sampling: SamplingKeys
+    optimizer: OptimizerKeys
+    measure: MeasureKeys
+    output: OutputKeys
+    resources: ResourcesKeys
+    sector_rule: int = Sector.rule  # A run folder keeps the rule for default sectors that it was started by.
 
     @cached_property
-    def lattice(self) -> Lattice | None:
-        system = self["system"]
-        if "lattice" not in system:
-            return None
-        return Lattice(system["lattice"], tuple(system["size"]), tuple(system["periodic"]))
+    def sector(self) -> Sector:
+        return replace(self.ansatz.sector(self.hamiltonian), rule=self.sector_rule)
 
-    @property
-    def n_sites(self) -> int:
-        """For a lattice or a bond list."""
-        return self.lattice.n_sites if self.lattice else 1 + max(bond.j for bond in self.first_bonds)
+    def completed(self) -> "Job":
+        """With the defaults that depend on other keys. Raises InputError if the keys do not go together."""
+        hamiltonian = self.hamiltonian.completed(sampled_directly=self.ansatz.is_sampled_directly)
+        return replace(
+            self,
+            hamiltonian=hamiltonian,
+            ansatz=self.ansatz.completed(hamiltonian),
+            sampling=self.sampling.completed(),
+            measure=self.measure.completed(hamiltonian, self.sampling.samples),
+            optimizer=self.optimizer.completed(),
+        )
 
-    @property
-    def moves(self) -> str:
-        """sampling.moves, which the first release did not record."""
-        return self["sampling"].get("moves", "auto")
-
-    @cached_property
-    def first_bonds(self) -> list[Bond]:
-        """The bonds that J or t multiplies, with that in their couplings."""
-        J = self["system"]["t" if self["system"]["model"] == "hubbard" else "J"]
-        if self.lattice:
-            return [Bond(i, j, J) for i, j in self.lattice.pairs(1)]
-        return [Bond(i, j, J * coupling) for i, j, coupling in self.bond_list or []]
-
-    @cached_property
-    def bonds(self) -> list[Bond]:
-        """All two-site terms. On a small periodic lattice a pair can be in both the J and the J2 sum."""
-        J2 = self["system"].get("J2")
-        second = [Bond(i, j, J2) for i, j in self.lattice.pairs(2)] if J2 and self.lattice else []
-        return self.first_bonds + second
-
-    @cached_property
-    def sign_sites(self) -> np.ndarray | None:
-        """The mask of sites that the sign rule would turn by π about z; None where there is no rule."""
-        if self["system"]["model"] == "ising":
-            return np.full(self.n_sites, self["system"]["h"] < 0)
-        return None if self["system"]["model"] == "hubbard" else marshall_sublattice(self.n_sites, self.first_bonds)
-
-    @cached_property
-    def sublattice(self) -> np.ndarray | None:
-        """The mask of one of the two sublattices; None if the first bonds are not bipartite."""
-        return marshall_sublattice(self.n_sites, [Bond(i, j, abs(J)) for i, j, J in self.first_bonds])
-
-    @cached_property
-    def turned_sites(self) -> np.ndarray:
-        """The mask of sites that are turned in the basis in which the job is solved."""
-        if self["system"].get("sign_rule") is False or self.sign_sites is None:
-            return np.zeros(self.n_sites, bool)
-        return self.sign_sites
-
-    def with_ansatz(self, **keys: Any) -> "Job":
-        return replace(self, tables={**self.tables, "ansatz": self["ansatz"] | keys})
-
-    def with_choices(self, earlier: "Job | None") -> "Job":
+    def like(self, earlier: "Job") -> "Job":
         """With what was chosen for `earlier`, whose state this job goes on with, where it leaves the choice open."""
-        return self if earlier is None else replace(self.with_inputs(earlier), sector_rule=earlier.sector_rule)
+        return replace(self, ansatz=self.ansatz.like(earlier.ansatz), sector_rule=earlier.sector_rule)
 
-    def with_inputs(self, earlier: "Job") -> "Job":
-        """With an RBM that reads the sites as that of `earlier` does. The first release had no ansatz.one_hot."""
-        if self["ansatz"].get("one_hot") != "auto":
-            return self
-        return self.with_ansatz(one_hot=earlier["ansatz"].get("one_hot", False))
+    def tables(self) -> dict[str, dict[str, Any]]:
+        """Every key that applies, with its value."""
+        graph = self.hamiltonian.graph
+        model = {"model": name_in(HAMILTONIANS, self.hamiltonian), **to_record(graph)} if graph else {}
+        kind = {} if isinstance(self.ansatz, OwnAnsatz) else {"kind": name_in(ANSATZE, self.ansatz)}
+        tables = {"system": model | to_record(self.hamiltonian), "ansatz": kind | to_record(self.ansatz)}
+        return tables | {name: to_record(getattr(self, name)) for name in SETTINGS}
 
     def to_record(self) -> dict[str, Any]:
-        """As JSON can hold it."""
-        sources = {table: source._asdict() for table, source in self.sources.items()}
-        files = {"bonds": self.bond_list, **sources}
-        return {**self.tables, "files": files, "defaults": {"sector_rule": self.sector_rule}}
+        """The tables, and the contents of the files that they name."""
+        files = {"bonds": as_json(getattr(self.hamiltonian.graph, "rows", None))}
+        for name, part in (("system", self.hamiltonian), ("ansatz", self.ansatz), ("measure", self.measure)):
+            if code := getattr(part, "code", None):
+                files[name] = code._asdict()
+        return {**self.tables(), "files": files, "defaults": {"sector_rule": self.sector_rule}}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Job":
-        tables = {name: table for name, table in record.items() if name not in ("files", "format", "defaults")}
-        files = dict(record["files"])
-        bonds = files.pop("bonds")
-        sources = {table: Source(**source) for table, source in files.items()}
+        files, system = record["files"], record["system"]
+
+        def build(name: str, **others: Any) -> Any:
+            code = {"code": UserCode(**files[name])} if name in files else {}
+            return from_record(classes_of(name, record[name])[-1], record[name], **code, **others)
+
+        if "bonds" in system:
+            graph: Any = from_record(BondList, system, rows=tuple(Bond(*row) for row in files["bonds"]))
+        else:
+            graph = from_record(Lattice, system) if "lattice" in system else None
         rule = record["defaults"]["sector_rule"] if "defaults" in record else 1
-        return cls(tables, bonds and [Bond(*bond) for bond in bonds], sources, rule)
+        return cls(
+            build("system", graph=graph), **{name: build(name) for name in ("ansatz", *SETTINGS)}, sector_rule=rule
+        )
+
+    @classmethod
+    def stored_in(cls, folder: RunFolder) -> "Job":
+        record = folder.read_job()
+        try:
+            return cls.from_record(record)
+        except (KeyError, TypeError, ValueError):
+            raise InputError(f"{folder.job_file} was not written by this vmcsr, or has been edited") from None

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from vmcsr.errors import InputError
-from vmcsr.jobs.folder import RunFolder
+from vmcsr.jobs.job import Job
 from vmcsr.parallel import get_communicator, prepare_process
+from vmcsr.storage.run_folder import RunFolder
 
 
 def load(folder: str | os.PathLike, *, comm: Any = None) -> Any:
@@ -18,21 +19,21 @@ def load(folder: str | os.PathLike, *, comm: Any = None) -> Any:
     folders that you trust.
     """
     prepare_process()  # before JAX is imported
-    from vmcsr.jobs.driver import build_driver, build_problem, build_state
-    from vmcsr.jobs.measure import SETTLING_SWEEPS
-    from vmcsr.jobs.physical import in_physical_basis
+    from vmcsr.jobs.build import build_driver, build_state, set_up, state_arguments
+    from vmcsr.measure.physical import in_physical_basis
+    from vmcsr.netket.driver.attempts import SETTLING_SWEEPS
 
     comm, run = get_communicator(comm), RunFolder(Path(folder))
     with comm.together():
-        saved = run.read_job() if comm.rank == 0 else None
+        saved = Job.stored_in(run) if comm.rank == 0 else None
     job = comm.host_broadcast(saved)
     with comm.together():
-        job, hamiltonian, model, sampler = build_problem(job, warn=False)
+        job, operator, model, sampler, _ = set_up(job, warn=False)
     state = build_state(job, sampler, model, comm)
-    if not build_driver(job, hamiltonian, state).restore(run.checkpoints):
+    if not build_driver(job, operator, state).restore(run.checkpoints):
         raise InputError(f"{run.path} has no checkpoint yet: let the job run until it has written one")
     if state.power != 2:
         state.power = 2
         state.sample(n_discard_per_chain=SETTLING_SWEEPS)
         state.reset()
-    return in_physical_basis(job, state)
+    return in_physical_basis(job.hamiltonian, state, **state_arguments(job, sampler))

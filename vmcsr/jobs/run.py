@@ -1,7 +1,8 @@
-"""`vmcsr run`: optimise a job in its run folder, from wherever it stopped."""
+"""Optimise a job in its run folder, from wherever it stopped."""
 
-import io
 import warnings
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,32 +10,28 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 
 from vmcsr.errors import InputError, NonFiniteError, VmcsrWarning
-from vmcsr.jobs.console import describe_sector
-from vmcsr.jobs.driver import build_driver, build_problem, build_state
-from vmcsr.jobs.exact import classical_energy, compare_with_exact, diagonalise, wants_diagonalisation
-from vmcsr.jobs.folder import FORMAT, RunFolder, to_json
-from vmcsr.jobs.hermitian import require_hermitian
+from vmcsr.jobs.build import Setup, build_driver, build_state, set_up
+from vmcsr.jobs.check import check_hermitian
 from vmcsr.jobs.job import Job
-from vmcsr.jobs.log import StepLog
-from vmcsr.jobs.lower_state import doubt_about_sector, has_earlier_default
-from vmcsr.jobs.measure import measure
-from vmcsr.jobs.observables import own_operators
+from vmcsr.jobs.logger import StepLogger, record_spectrum
 from vmcsr.jobs.other_run import start_from_other_run
 from vmcsr.jobs.plan import plan_job
-from vmcsr.jobs.sector_name import name_sector
-from vmcsr.jobs.spectrum import record_spectrum
+from vmcsr.jobs.result import judge, measure, own_operators, wants_diagonalisation
 from vmcsr.jobs.stopping import StopRequest
-from vmcsr.jobs.system import doubt_about_moves
-from vmcsr.jobs.versions import package_versions
+from vmcsr.measure.lower_state import has_earlier_default
+from vmcsr.measure.sector_name import name_sector
 from vmcsr.netket.state.movement import FrozenChains
-from vmcsr.optim.verdict import verdict
 from vmcsr.parallel import Communicator, announce, launched
-from vmcsr.storage.checkpoints import locked, write_durably
+from vmcsr.physics.sectors import describe_sector
+from vmcsr.storage.checkpoints import locked
+from vmcsr.storage.log import StepLog
+from vmcsr.storage.run_folder import FORMAT, RunFolder, to_json
 
-_OUTDATED = "result.json and parameters.npz are those of step {step}. The run goes on, and replaces them at its end.\n"
+# From the first step and the number of steps: a context that gives a function to show each line of the log to.
+Progress = Callable[[int, int], AbstractContextManager[Callable[[dict[str, Any]], None]]]
 
 
-class Outcome(NamedTuple):
+class RunEnd(NamedTuple):
     """The same on all ranks."""
 
     folder: Path
@@ -43,27 +40,31 @@ class Outcome(NamedTuple):
     stopped_by: str | None = None
 
 
-def run_job(job: Job, out: Path | None, comm: Communicator, stop: StopRequest, *, progress: bool) -> Outcome:
+def run_job(
+    job: Job, out: Path | None, comm: Communicator, stop: StopRequest, progress: Progress | None = None
+) -> RunEnd:
     """Collective. With `out=None` the run gets the next numbered folder under runs/."""
     root = comm.rank == 0
-    if len(set(comm.host_gather(to_json(job.tables)))) > 1:
+    if len(set(comm.host_gather(to_json(job.tables())))) > 1:
         raise InputError("the ranks read different jobs: keep the job file on a file system that they share")
     with comm.together():
-        inherited = RunFolder(out).inherited() if root and out else None
-    job = job.with_choices(comm.host_broadcast(inherited))
+        earlier = Job.stored_in(RunFolder(out)) if root and out and RunFolder(out).holds_state() else None
+    if earlier := comm.host_broadcast(earlier):
+        job = job.like(earlier)
     with comm.together():
-        job, hamiltonian, model, sampler = build_problem(job, warn=root)
-        if "system" in job.sources:
-            require_hermitian(hamiltonian)
-        if root and (doubt := doubt_about_moves(job, hamiltonian, sampler)):
+        setup = job, operator, model, sampler, doubt = set_up(job, warn=root)
+        # The energy of a user's H that is not Hermitian has no lower bound, and the force is not its gradient.
+        if not job.hamiltonian.graph and (finding := check_hermitian(operator)).status == "failed":
+            raise InputError(f"system.python: {finding.detail}")
+        if root and doubt:
             warnings.warn(doubt, VmcsrWarning, stacklevel=2)
         # These refuse now what they would refuse at the end.
-        wants_diagonalisation(job, hamiltonian.hilbert)
-        own_operators(job, hamiltonian.hilbert)
+        wants_diagonalisation(job, operator.hilbert)
+        own_operators(job, operator.hilbert)
     state = build_state(job, sampler, model, comm)
     with comm.together():
         plan_job(job, state, comm.size).require_room(launch.local_size if (launch := launched()) else 1)
-    driver = build_driver(job, hamiltonian, state)
+    driver = build_driver(job, operator, state)
 
     with comm.together():
         if root and out is None:
@@ -71,20 +72,21 @@ def run_job(job: Job, out: Path | None, comm: Communicator, stop: StopRequest, *
     folder = RunFolder(comm.host_broadcast(out))
     with locked(folder.path, comm), warnings.catch_warnings(action="ignore", category=FrozenChains):
         _resume(job, folder, driver, comm)
-        stopped_by = _optimise(job, folder, driver, comm, stop, progress)
-        if stopped_by:
-            return Outcome(folder.path, driver.step_count, stopped_by=stopped_by)
-        return Outcome(folder.path, driver.step_count, _finish(job, folder, driver, hamiltonian, comm))
+        with comm.together():
+            log = StepLog(folder, driver.step_count) if root else None
+        if stopped_by := _optimise(job, folder, driver, log, stop, progress):
+            return RunEnd(folder.path, driver.step_count, stopped_by=stopped_by)
+        return RunEnd(folder.path, driver.step_count, _finish(setup, folder, driver, log.energies if log else ()))
 
 
 def _resume(job: Job, folder: RunFolder, driver: Any, comm: Communicator) -> None:
     """Restore the checkpoint, if there is one. Nothing is written until the job is known to fit."""
-    steps = job["optimizer"]["steps"]
+    steps, state = job.optimizer.steps, driver.state
     with comm.together():
-        changes = folder.admit(job) if comm.rank == 0 else []
+        changes = folder.admit(job.to_record()) if comm.rank == 0 else []
     restored = driver.restore(folder.checkpoints)
-    if not restored and job["ansatz"]["init"]:
-        start_from_other_run(job, driver.state)
+    if not restored and job.ansatz.init:
+        start_from_other_run(job, RunFolder(Path(job.ansatz.init)), state)
     if driver.step_count > steps:
         raise InputError(
             f"optimizer.steps = {steps}, but {folder.path} is at step {driver.step_count} already: "
@@ -96,52 +98,47 @@ def _resume(job: Job, folder: RunFolder, driver: Any, comm: Communicator) -> Non
             if not restored and finished_at:
                 raise InputError(f"{folder.path} holds a finished run but no checkpoint of it: choose another --out")
             if finished_at not in (None, driver.course.towards(steps, driver.step_count).end):
-                write_durably(folder.outdated_file, _OUTDATED.format(step=finished_at).encode())
-            write_durably(folder.job_file, to_json({"format": FORMAT, **job.to_record()}, indent=1))
-            write_durably(folder.versions_file, to_json({"format": FORMAT, **package_versions()}, indent=1))
-    state = driver.state
-    sites = job.n_sites if "model" in job["system"] else state.hilbert.size
+                folder.mark_outdated(finished_at)
+            folder.write_job(job.to_record())
     announce(
-        f"{folder.path}: {sites} sites, {state.n_parameters} parameters, "
+        f"{folder.path}: {job.hamiltonian.n_sites} sites, {state.n_parameters} parameters, "
         f"{state.n_samples} samples, {comm.size} rank{'s' * (comm.size > 1)}"
     )
     earlier = ". The run keeps this default of the vmcsr that started it; a new run gets another"
-    announce(f"sector: {describe_sector(name_sector(job, state.hilbert))}{earlier * has_earlier_default(job)}")
+    sector = describe_sector(name_sector(job.sector, state.hilbert))
+    announce(f"sector: {sector}{earlier * has_earlier_default(job.sector)}")
     if restored:
         announce("; ".join([f"going on from step {driver.step_count} of {steps}", *changes]))
 
 
 def _optimise(
-    job: Job, folder: RunFolder, driver: Any, comm: Communicator, stop: StopRequest, progress: bool
+    job: Job, folder: RunFolder, driver: Any, log: StepLog | None, stop: StopRequest, progress: Progress | None
 ) -> str | None:
     """Take the remaining steps. Returns the reason to stop before the measurement, if any rank has one."""
-    steps, first = job["optimizer"]["steps"], driver.step_count
+    steps, first = job.optimizer.steps, driver.step_count
 
     def reason() -> str | None:
         return stop.reason(progressed=driver.step_count > first)
 
-    with comm.together():
-        log = StepLog(folder, driver, steps, progress=progress) if comm.rank == 0 else None
-    try:
+    with ExitStack() as stack:
+        show = stack.enter_context(progress(first, steps)) if log and progress and first < steps else None
         driver.run(
             steps,
-            out=[log] if log else [],
+            out=[StepLogger(log, driver, show)] if log else [],
             show_progress=False,
-            callback=[record_spectrum(every)] if (every := job["output"]["spectrum_every"]) else [],
+            callback=[record_spectrum(every)] if (every := job.output.spectrum_every) else [],
             checkpoint=folder.checkpoints,
-            checkpoint_every=job["output"]["checkpoint_every"],
-            checkpoint_seconds=job["output"]["checkpoint_seconds"],
+            checkpoint_every=job.output.checkpoint_every,
+            checkpoint_seconds=job.output.checkpoint_seconds,
             stop=lambda: reason() is not None,
             verdict=False,
         )
-    finally:
-        if log:
-            log.close()
-    return next(filter(None, comm.host_gather(reason())), None)
+    return next(filter(None, driver.state.comm.host_gather(reason())), None)
 
 
-def _finish(job: Job, folder: RunFolder, driver: Any, hamiltonian: Any, comm: Communicator) -> dict[str, Any]:
-    result, evidence = measure(job, driver.state, hamiltonian)
+def _finish(setup: Setup, folder: RunFolder, driver: Any, history: Sequence[float]) -> dict[str, Any]:
+    comm = driver.state.comm
+    result, evidence = measure(setup.job, driver.state, setup.operator)
     if not np.isfinite(result["energy"]):
         raise NonFiniteError(
             "the final energy is not finite. Raise optimizer.steps, with the same --out, to go on from the last "
@@ -149,21 +146,8 @@ def _finish(job: Job, folder: RunFolder, driver: Any, hamiltonian: Any, comm: Co
         )
     with comm.together():
         if comm.rank == 0:
-            diagonalised = diagonalise(job, hamiltonian)
-            result["sector"] = name_sector(job, hamiltonian.hilbert)
-            result |= compare_with_exact(job, diagonalised, result["energy"], result["energy_error"])
-            causes = {
-                "sector": doubt_about_sector(job, diagonalised),
-                "moves": doubt_about_moves(job, hamiltonian, driver.state.sampler),
-            }
-            result["warnings"] = [{"code": code, "message": text} for code, text in causes.items() if text]
-            history = [line["energy"] for line, _ in folder.read_log() if line["energy"] is not None]
-            result["warnings"] += verdict(evidence, history, result.get("exact_energy", classical_energy(job)))
+            result |= judge(setup, evidence, history)
             result |= {"steps": driver.step_count, "ranks": comm.size, "format": FORMAT}
             leaves = flatten_dict(driver.state.variables)
-            arrays: dict[str, Any] = {"/".join(map(str, path)): np.asarray(leaf) for path, leaf in leaves.items()}
-            np.savez(buffer := io.BytesIO(), allow_pickle=False, format=FORMAT, **arrays)
-            write_durably(folder.parameters_file, buffer.getvalue())
-            write_durably(folder.result_file, to_json(result, indent=1))
-            folder.outdated_file.unlink(missing_ok=True)
+            folder.write_result(result, {"/".join(map(str, path)): np.asarray(leaf) for path, leaf in leaves.items()})
     return comm.host_broadcast(result)

@@ -9,7 +9,8 @@ import numpy as np
 
 from vmcsr.backend import lapack
 from vmcsr.errors import InputError
-from vmcsr.models.settings import require_counts, require_real
+from vmcsr.models.settings import require_real
+from vmcsr.schema import Counts, checked
 
 lapack.install()  # also for a program that takes nothing but this model from vmcsr
 
@@ -35,7 +36,7 @@ class Backflow(nn.Module):
 
     def __post_init__(self) -> None:
         self.fermions = tuple(map(int, self.fermions))
-        self.features = require_counts("features", self.features)
+        self.features = checked("features", self.features, Counts)
         require_real("Backflow", self.param_dtype)
         if min(self.fermions, default=-1) < 0 or not any(self.fermions):
             raise InputError(f"fermions must count those of each spin, and not all be 0: {self.fermions}.")

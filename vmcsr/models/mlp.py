@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from vmcsr.models.settings import require_counts
+from vmcsr.schema import Counts, checked
 
 
 class MLP(nn.Module):
@@ -24,7 +24,7 @@ class MLP(nn.Module):
     param_dtype: Any = jnp.float64
 
     def __post_init__(self) -> None:
-        self.features = require_counts("features", self.features)
+        self.features = checked("features", self.features, Counts)
         super().__post_init__()
 
     @nn.compact

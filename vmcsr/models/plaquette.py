@@ -13,7 +13,8 @@ import numpy as np
 from vmcsr.errors import InputError
 from vmcsr.models import geometry
 from vmcsr.models.ratios import Ratios
-from vmcsr.models.settings import require_count, require_counts, require_per_axis, require_sites
+from vmcsr.models.settings import require_per_axis, require_sites
+from vmcsr.schema import Count, Counts, checked
 
 MAX_ENTRIES = 2**26
 
@@ -110,8 +111,8 @@ class Plaquette(nn.Module):
     param_dtype: Any = jnp.float64
 
     def __post_init__(self) -> None:
-        self.extent = require_counts("extent", self.extent)
-        require_count("sites_per_cell", self.sites_per_cell)
+        self.extent = checked("extent", self.extent, Counts)
+        checked("sites_per_cell", self.sites_per_cell, Count)
         self.local_states = tuple(sorted({float(state) for state in self.local_states}))
         if len(self.local_states) < 2:
             raise InputError(f"local_states must hold at least two values, not {self.local_states}.")

@@ -2,34 +2,19 @@
 
 import math
 from collections.abc import Iterable
-from numbers import Integral
 from typing import Any
 
 import jax.numpy as jnp
 
 from vmcsr.errors import InputError
-
-
-def require_count(name: str, value: object) -> int:
-    """`value` as an int, if it is a whole number of at least 1."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
-    return int(value)
-
-
-def require_counts(name: str, values: object) -> tuple[int, ...]:
-    """`values` as a tuple, which keeps the module hashable, if it lists whole numbers of at least 1."""
-    entries = tuple(values) if isinstance(values, Iterable) else ()
-    if not entries:
-        raise InputError(f"{name} must list at least one whole number, such as (4, 4), not {values!r}.")
-    return tuple(require_count(f"each entry of {name}", entry) for entry in entries)
+from vmcsr.schema import Count, Counts, checked
 
 
 def require_per_axis(name: str, value: object, extent: tuple[int, ...]) -> tuple[int, ...]:
     """One whole number for each axis of the lattice, from as many or from one for all."""
     if not isinstance(value, Iterable):
-        return (require_count(name, value),) * len(extent)
-    counts = require_counts(name, value)
+        return (checked(name, value, Count),) * len(extent)
+    counts = checked(name, value, Counts)
     if len(counts) != len(extent):
         raise InputError(f"{name} must have one entry for each axis of the lattice {extent}, not {counts}.")
     return counts

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from vmcsr.errors import InputError
 from vmcsr.models import geometry
 from vmcsr.models.log_cosh import sum_log_cosh
-from vmcsr.models.settings import require_count, require_counts, require_per_axis, require_real, require_sites
+from vmcsr.models.settings import require_per_axis, require_real, require_sites
+from vmcsr.schema import Count, Counts, checked
 
 
 def _normalise(h: jax.Array) -> jax.Array:
@@ -68,10 +69,10 @@ class ViT(nn.Module):
     param_dtype: Any = jnp.float64
 
     def __post_init__(self) -> None:
-        self.extent = require_counts("extent", self.extent)
+        self.extent = checked("extent", self.extent, Counts)
         self.patch = require_per_axis("patch", self.patch, self.extent)
         for name in ("sites_per_cell", "features", "heads", "depth"):
-            require_count(name, getattr(self, name))
+            checked(name, getattr(self, name), Count)
         require_real("ViT", self.param_dtype)
         if any(cells % side for cells, side in zip(self.extent, self.patch, strict=True)):
             raise InputError(

@@ -15,8 +15,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from flax.serialization import msgpack_restore, msgpack_serialize
-
 from vmcsr.errors import InputError, VmcsrWarning
 from vmcsr.parallel import Communicator
 
@@ -50,6 +48,8 @@ def write_durably(path: Path, data: bytes) -> None:
 
 def write_checkpoint(folder: Path, step: int, content: dict[str, Any]) -> None:
     """Add the checkpoint of `step`, then remove all others but the last sound one before it."""
+    from flax.serialization import msgpack_serialize  # not above: `vmcsr report` does without JAX
+
     body = msgpack_serialize(content)
     header = b"%s %d %s\n" % (_MAGIC, FORMAT, hashlib.sha256(body).hexdigest().encode())
     path = folder / f"step-{step:09d}.ckpt"
@@ -71,6 +71,8 @@ def write_checkpoint(folder: Path, step: int, content: dict[str, Any]) -> None:
 
 def read_checkpoint(folder: Path) -> dict[str, Any] | None:
     """The content of the newest sound checkpoint; None if the folder has no checkpoint at all."""
+    from flax.serialization import msgpack_restore
+
     damaged = []
     for _, path in _checkpoints(folder):
         try:

@@ -11,7 +11,8 @@ from vmcsr.backend.device import Device
 from vmcsr.models import geometry
 from vmcsr.models.cnn.ratios import KERNEL, CNNRatios
 from vmcsr.models.ratios import Ratios
-from vmcsr.models.settings import require_count, require_counts, require_real, require_sites
+from vmcsr.models.settings import require_real, require_sites
+from vmcsr.schema import Count, Counts, checked
 
 
 class PeriodicConv(nn.Module):
@@ -66,9 +67,9 @@ class CNN(nn.Module):
     param_dtype: Any = jnp.float64
 
     def __post_init__(self) -> None:
-        self.extent = require_counts("extent", self.extent)
+        self.extent = checked("extent", self.extent, Counts)
         for name in ("sites_per_cell", "channels", "depth", "kernel_size"):
-            require_count(name, getattr(self, name))
+            checked(name, getattr(self, name), Count)
         require_real("CNN", self.param_dtype)
         super().__post_init__()
 

@@ -1,0 +1,1 @@
+from tests.jobs.conftest import job_from, run  # noqa: F401

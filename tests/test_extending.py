@@ -1,0 +1,95 @@
+"""A new Hamiltonian or ansatz is one class and one line in a table."""
+
+import functools
+import json
+import re
+from typing import Annotated
+
+import flax.linen as nn
+import netket as nk
+import numpy as np
+import pytest
+
+import vmcsr
+from tests.jobs.conftest import job_from, run  # noqa: F401
+from vmcsr.errors import InputError
+from vmcsr.models.ansatze import ANSATZE
+from vmcsr.models.ansatze.base import Ansatz
+from vmcsr.physics.hamiltonians import HAMILTONIANS
+from vmcsr.physics.hamiltonians.base import Hamiltonian
+from vmcsr.schema import key
+
+X, Z = np.array([[0.0, 1.0], [1.0, 0.0]]), np.diag([1.0, -1.0])
+
+
+class TiltedField(Hamiltonian, frozen=True):
+    """H = −Σ σᶻσᶻ − field Σ (σˣ sin tilt + σᶻ cos tilt)"""
+
+    field: Annotated[float, key("Its strength.", gt=0, le=10)]
+    tilt: Annotated[float, key("Its angle to z.", ge=0, le=3)] = 1.0
+
+    def operator(self, *, physical=False):
+        bonds, sites = self.graph.bonds(), range(self.n_sites)
+        terms = [-J * np.kron(Z, Z) for _, _, J in bonds]
+        terms += [-self.field * (np.sin(self.tilt) * X + np.cos(self.tilt) * Z) for _ in sites]
+        return nk.operator.LocalOperator(self.hilbert(), terms, [[i, j] for i, j, _ in bonds] + [[i] for i in sites])
+
+
+class Squares(Ansatz, frozen=True):
+    """log ψ = Σ_k (w_k · σ + b_k)²"""
+
+    terms: Annotated[int, key("How many squares.", ge=1, le=8)] = 2
+
+    def module(self, hamiltonian, sector):
+        start = nn.initializers.normal(0.1)
+        layer = nn.Dense(self.terms, param_dtype=np.dtype(self.dtype), kernel_init=start, bias_init=start)
+        return nn.Sequential((layer, lambda y: (y**2).sum(axis=-1)))
+
+
+JOB = """
+system = { model = "tilted", lattice = "chain", size = 4, field = 3, tilt = 1.2 }
+ansatz = { kind = "squares", terms = 3 }
+sampling = { samples = 256, chains = 16 }
+optimizer.steps = 40
+measure.samples = 1024
+"""
+
+
+@pytest.fixture(autouse=True)
+def registered(monkeypatch):
+    monkeypatch.setitem(HAMILTONIANS, "tilted", TiltedField)
+    monkeypatch.setitem(ANSATZE, "squares", Squares)
+
+
+def exact_energy(n, field, tilt):
+    def on(factors):
+        return functools.reduce(np.kron, [factors.get(i, np.eye(2)) for i in range(n)])
+
+    along = np.sin(tilt) * X + np.cos(tilt) * Z
+    return np.linalg.eigvalsh(-sum(on({i: Z, (i + 1) % n: Z}) + field * on({i: along}) for i in range(n)))[0]
+
+
+def test_a_toy_hamiltonian_and_ansatz_run_from_a_job_file(run):  # noqa: F811
+    end, exact = run(text=JOB), exact_energy(4, 3, 1.2)
+    assert end.result["exact_energy"] == pytest.approx(exact)
+    assert end.result["energy"] == pytest.approx(exact, rel=3e-3)
+    record = json.loads((end.folder / "job.json").read_text())
+    assert (record["system"]["model"], record["system"]["tilt"]) == ("tilted", 1.2)
+    assert record["ansatz"] == {"kind": "squares", "terms": 3, "dtype": "float64", "init": None}
+    assert vmcsr.load(end.folder).n_parameters == 3 * (4 + 1)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("system.field=0", "system.field = 0: expected a number > 0 and <= 10"),
+        ("ansatz.terms=9", "ansatz.terms = 9: expected a whole number from 1 to 8"),
+        ("system.feild=1", "Did you mean field?"),
+        ("system.model=tillted", "Did you mean tilted?"),
+        ("system.h=1", "system.h does not apply with the tilted model"),
+        ("measure.observables=correlations", "needs a system.model that has correlations"),
+    ],
+)
+def test_a_toys_keys_are_checked_like_any_other(job_from, override, message):  # noqa: F811
+    with pytest.raises(InputError, match=re.escape(message)):
+        job_from(JOB, override)

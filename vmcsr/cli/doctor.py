@@ -1,0 +1,167 @@
+"""`vmcsr doctor`: what is installed, where the ranks run, how fast they talk, and what to mend."""
+
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from argparse import Namespace
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from vmcsr.cli import FAILED, FINISHED, console
+from vmcsr.errors import LaunchError
+from vmcsr.parallel import Communicator, launched
+from vmcsr.parallel.backend import REBUILD, forced_backend, mpi4jax_fault
+from vmcsr.parallel.resources import usable_cores, usable_threads
+from vmcsr.storage.versions import package_versions
+
+_SLOW_LATENCY = 1e-3  # seconds; a solve by CG makes hundreds of sums
+_RANKS_SHOWN = 32
+_PROBE = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; print(MPI.Get_library_version())"
+
+
+class Rank(NamedTuple):
+    host: str
+    cores: list[int]
+    threads: int
+    devices: list[str]
+    visible_gpus: str | None
+    versions: dict[str, str | None]
+    mpi4jax_fault: str | None = None
+
+
+class Ailment(NamedTuple):
+    what: str
+    remedy: str
+
+
+def main(arguments: Namespace) -> int:
+    report, healthy = examine()
+    console.say(report)
+    return FINISHED if healthy else FAILED
+
+
+def examine() -> tuple[str, bool]:
+    """The report, and whether jobs can run as launched. Collective."""
+    launch, versions = launched(), package_versions()
+    rows = [("versions", ", ".join(f"{name} {number}" for name, number in versions.items() if number))]
+    rows.append(("launcher", f"{launch.name}, {launch.size} ranks" if launch else "none"))
+    try:
+        comm = console.join_ranks()
+    except LaunchError as error:
+        rows.append(("MPI library", _mpi_library() or "none"))
+        return _format(rows, [Ailment("The ranks cannot talk to each other.", str(error))]), False
+
+    ranks = comm.host_gather(_describe_this_rank())
+    library = _mpi_library()
+    rows += [("MPI library", library or "none"), ("back end", comm.backend)]
+    rows.append(("hosts", ", ".join(dict.fromkeys(rank.host for rank in ranks))))
+    for number, rank in enumerate(ranks[:_RANKS_SHOWN]):
+        place = f"{rank.host}, cores {_ranges(rank.cores)}, threads {rank.threads}"
+        rows.append((f"rank {number}", f"{place}, devices {' '.join(rank.devices)}"))
+    if len(ranks) > _RANKS_SHOWN:
+        rows.append(("", f"and {len(ranks) - _RANKS_SHOWN} more ranks"))
+    problems = find_problems(ranks, comm.backend, library)
+    if comm.size == 1:
+        rows.append(("allreduce", "latency and bandwidth need ranks: mpirun -n 2 vmcsr doctor"))
+    else:
+        latency, seconds = _time_sum(comm, 1, 50), _time_sum(comm, 2**20, 2)
+        speed = f"latency {latency * 1e6:.1f} µs, bandwidth {4 * 2**20 / seconds / 1e9:.2g} GB/s (4 MiB)"
+        rows.append(("allreduce", speed))
+        if latency > _SLOW_LATENCY:
+            problems.append(
+                Ailment(
+                    f"A sum over ranks takes {latency * 1e3:.1f} ms, which slows every solve.",
+                    "Give each rank an idle core of its own, and between hosts use the cluster's own MPI.",
+                )
+            )
+    return _format(rows, problems), True
+
+
+def find_problems(ranks: list[Rank], backend: str, library: str | None) -> list[Ailment]:
+    problems, versions = [], ranks[0].versions
+    if library is None:
+        missing = "an MPI library that mpi4py can load" if versions["mpi4py"] else "mpi4py"
+        remedy = "Install vmcsr's extra `mpi`, and `pip install mpich` or load the cluster's MPI module."
+        problems.append(Ailment(f"Without {missing}, jobs run on one rank only.", remedy))
+    elif broken := [(number, rank.mpi4jax_fault) for number, rank in enumerate(ranks) if rank.mpi4jax_fault]:
+        number, fault = broken[0]
+        what = f"mpi4jax is installed but does not work on rank {number}, so jobs use mpi4py alone: {fault}."
+        problems.append(Ailment(what, REBUILD))
+    elif backend == "mpi4py" and not os.environ.get("VMCSR_MPI"):
+        remedy = "Install vmcsr's extra `mpi4jax` with this MPI's mpicc on the PATH (and CUDA, for GPUs)."
+        problems.append(Ailment("mpi4jax is not in use, so every sum goes through Python.", remedy))
+    for number, rank in enumerate(ranks):
+        if odd := [name for name in versions if rank.versions[name] != versions[name]]:
+            what = f"Ranks 0 and {number} have different versions of {', '.join(odd)}."
+            problems.append(Ailment(what, "Use one environment, on a file system that all hosts share."))
+            break
+    by_host: dict[str, list[Rank]] = defaultdict(list)
+    for rank in ranks:
+        by_host[rank.host].append(rank)
+    for host, local in by_host.items():
+        n_cores = len({core for rank in local for core in rank.cores})
+        if len(local) > n_cores:
+            what = f"{len(local)} ranks share {n_cores} core{'s' * (n_cores > 1)} on {host}."
+            problems.append(Ailment(what, "Start at most one rank per core, or ask for more cores."))
+        gpus = [rank.visible_gpus for rank in local if not rank.devices[0].startswith("cpu")]
+        if len(set(gpus)) < len(gpus):
+            problems.append(Ailment(f"Ranks share a GPU on {host}.", "Start one rank per GPU."))
+        if not gpus and any(rank.visible_gpus for rank in local):
+            what = f"{host} offers a GPU, but JAX runs on the CPU."
+            problems.append(Ailment(what, "Install JAX's CUDA build, and leave JAX_PLATFORMS unset."))
+    return problems
+
+
+def _describe_this_rank() -> Rank:
+    import jax
+
+    return Rank(
+        host=socket.gethostname(),
+        cores=usable_cores(),
+        threads=usable_threads(),
+        devices=[str(device) for device in jax.local_devices()],
+        visible_gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
+        versions=package_versions(),
+        mpi4jax_fault=None if forced_backend() == "mpi4py" else mpi4jax_fault(),
+    )
+
+
+def _mpi_library() -> str | None:
+    if "mpi4py.MPI" in sys.modules:
+        text = sys.modules["mpi4py.MPI"].Get_library_version()
+    else:  # in a process of its own, since a broken library can take the process with it
+        text = subprocess.run([sys.executable, "-c", _PROBE], capture_output=True, text=True, check=False).stdout
+    return " ".join(text.partition("\n")[0].partition(",")[0].strip("\0").split()) or None
+
+
+def _time_sum(comm: Communicator, length: int, repeats: int) -> float:
+    """Seconds per sum of `length` float32, in a compiled loop as in a solve; the slowest rank's median."""
+    import jax
+
+    @jax.jit
+    def sums(x: Any) -> Any:
+        return jax.lax.fori_loop(0, repeats, lambda _, x: comm.sum(x), x)
+
+    x, seconds = jax.numpy.zeros(length, "float32"), []
+    for _ in range(6):
+        comm.barrier()
+        start = time.perf_counter()
+        sums(x).block_until_ready()
+        seconds.append((time.perf_counter() - start) / repeats)
+    return max(comm.host_gather(statistics.median(seconds[1:])))
+
+
+def _ranges(numbers: list[int]) -> str:
+    """[0, 1, 2, 5] as "0-2,5"."""
+    firsts = [n for n in numbers if n - 1 not in numbers]
+    lasts = [n for n in numbers if n + 1 not in numbers]
+    return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
+
+
+def _format(rows: list[tuple[str, str]], problems: list[Ailment]) -> str:
+    lines = [f"{label:<13}{text}" for label, text in rows]
+    lines += [f"\nProblem: {what}\nRemedy:  {remedy}" for what, remedy in problems] or ["\nNo problem found."]
+    return "\n".join(lines)

@@ -1,0 +1,94 @@
+"""The figure of `vmcsr report`: how one or several runs converge, and where their time goes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vmcsr.errors import InputError
+from vmcsr.storage.digest import Digest
+
+_FORMATS = (".png", ".pdf", ".svg")
+_PHASES = {"sample": "sampling", "local_energies": "local energies", "solve": "solve"}
+
+
+def check_can_plot(path: Path) -> None:
+    if path.suffix.lower() not in _FORMATS:
+        raise InputError(f"--plot {path}: the name must end in {', '.join(_FORMATS)}")
+
+
+def draw(runs: Sequence[Digest], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    runs = [run for run in runs if run.log]
+    if not runs:
+        raise InputError("there is nothing to plot yet: no run has finished a step")
+    layout: Any = [["energy", "variance", "iterations"], ["acceptance", "r_hat", "time"]]
+    if has_spectra := any(run.spectra for run in runs):
+        layout = [[*row, "spectrum"] for row in layout]
+    figure = Figure(figsize=(3.6 * len(layout[0]), 6), layout="constrained")
+    panels = figure.subplot_mosaic(layout)
+    for number, run in enumerate(runs):
+        _draw_run(panels, run, f"C{number % 10}")
+    _zoom_in_on_the_end(panels["energy"], runs)
+    labels = {"r_hat": r"$\hat R$", "iterations": "solver iterations"}
+    for key in ("energy", "variance", "iterations", "acceptance", "r_hat"):
+        panels[key].set(xlabel="step", ylabel=labels.get(key, key))
+    if any((_column(run, "variance") > 0).any() for run in runs):
+        panels["variance"].set_yscale("log")
+    panels["acceptance"].set_ylim(0, 1.05)
+    panels["iterations"].set_ylim(bottom=0)
+    _draw_times(panels["time"], runs)
+    if has_spectra:
+        _draw_spectra(panels["spectrum"], runs)
+    figure.legend(*panels["energy"].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    figure.savefig(path, dpi=130)
+
+
+def _column(run: Digest, key: str) -> np.ndarray:
+    return np.array([line.get(key) for line in run.log], dtype=float)
+
+
+def _draw_run(panels: dict[str, Any], run: Digest, colour: str) -> None:
+    steps, energy, error = (_column(run, key) for key in ("step", "energy", "energy_error"))
+    # matplotlib reads $ as mathematics, and leaves a label that starts with _ out of the legend.
+    label = " " + str(run.path).replace("$", r"\$")
+    if run.stride > 1:
+        label += f" (one step in {run.stride})"
+    panels["energy"].plot(steps, energy, color=colour, linewidth=1, label=label)
+    panels["energy"].fill_between(steps, energy - error, energy + error, color=colour, alpha=0.3, linewidth=0)
+    if run.exact_energy is not None:
+        named = any(line.get_label() == "exact" for line in panels["energy"].lines)
+        style = {"color": "black", "linestyle": "--", "linewidth": 0.8}
+        panels["energy"].axhline(run.exact_energy, label=None if named else "exact", **style)
+    for key in ("variance", "iterations", "acceptance", "r_hat"):
+        panels[key].plot(steps, _column(run, key), color=colour, linewidth=1)
+
+
+def _zoom_in_on_the_end(panel: Any, runs: Sequence[Digest]) -> None:
+    """The first steps lie far above the rest, and would flatten it."""
+    late = [_column(run, "energy")[len(run.log) // 8 :] for run in runs]
+    values = np.concatenate([*late, [run.exact_energy for run in runs if run.exact_energy is not None]])
+    low, high = np.nanmin(values), np.nanmax(values)
+    if high > low:
+        panel.set_ylim(low - 0.1 * (high - low), high + 0.5 * (high - low))
+
+
+def _draw_times(panel: Any, runs: Sequence[Digest]) -> None:
+    """Medians, so that the steps that compile do not count."""
+    width = 0.8 / len(runs)
+    for number, run in enumerate(runs):
+        seconds = [np.median([line["seconds"][phase] for line in run.log]) for phase in _PHASES]
+        panel.bar(np.arange(len(_PHASES)) - 0.4 + (number + 0.5) * width, seconds, width, color=f"C{number % 10}")
+    panel.set_xticks(range(len(_PHASES)), _PHASES.values())
+    panel.set_ylabel("seconds per step")
+
+
+def _draw_spectra(panel: Any, runs: Sequence[Digest]) -> None:
+    for number, run in enumerate(runs):
+        spectra = run.spectra
+        for age, values in enumerate(spectra, 1):
+            shade = 0.15 + 0.85 * (age / len(spectra)) ** 3
+            panel.loglog(np.arange(1, len(values) + 1), values, color=f"C{number % 10}", alpha=shade, linewidth=1)
+    panel.set(xlabel="rank", ylabel="eigenvalue of the QGT (darker is later)")

@@ -1,0 +1,61 @@
+"""`vmcsr init`: a job file to start from, with the keys' own descriptions as its comments."""
+
+import json
+import shlex
+from argparse import Namespace
+from typing import Any
+
+from msgspec.structs import FieldInfo
+
+from vmcsr.cli import FINISHED
+from vmcsr.errors import InputError
+from vmcsr.jobs.job import all_keys, classes_of
+from vmcsr.jobs.reading.values import expected_of
+from vmcsr.physics.hamiltonians import HAMILTONIANS
+from vmcsr.schema import keys_of
+
+_HEAD = """\
+# Run this with: vmcsr run job.toml    or on 4 ranks: mpirun -n 4 vmcsr run job.toml
+# Energies are totals, with Pauli matrices. Every key outside [system] may be left out.
+"""
+_EXAMPLE: dict[str, dict[str, Any]] = {
+    "system": {"model": "heisenberg", "lattice": "chain", "size": 12, "periodic": True, "J": 1.0},
+    "ansatz": {"kind": "rbm", "alpha": 2},
+    "sampling": {"samples": 2048, "chains": 128, "seed": 0},
+    "optimizer": {"steps": 200},
+    "measure": {"samples": 16384},
+}
+
+
+def main(arguments: Namespace) -> int:
+    path = arguments.file
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(template())
+    except FileExistsError:
+        raise InputError(f"{path} exists already: name another file, as in vmcsr init other.toml") from None
+    except FileNotFoundError:
+        raise InputError(f"the folder {path.parent} does not exist") from None
+    print(f"Wrote {path}. Edit it, then: vmcsr run {shlex.quote(str(path))}")
+    return FINISHED
+
+
+def template() -> str:
+    text = _HEAD
+    for name, kind in HAMILTONIANS.items():
+        text += f"#   {name + ':':<12}{kind.__doc__.splitlines()[0]}, with the keys {', '.join(keys_of(kind))}\n"
+    for name in all_keys():
+        given = _EXAMPLE.get(name, {})
+        text += f"\n[{name}]\n"
+        text += "".join(_line(key, given) for kind in classes_of(name, given) for key in keys_of(kind).values())
+    return text
+
+
+def _line(key: FieldInfo, given: dict[str, Any]) -> str:
+    """A key that the example does not set is a comment, if there is a value to show."""
+    name, about, expected = key.encode_name, key.type.__metadata__[-1], expected_of(key)
+    if (value := given.get(name, about.examples[0] if about.examples else key.default)) is None:
+        return ""
+    setting = f"{'' if name in given else '# '}{name} = {json.dumps(value)}"
+    choices = f" {expected.capitalize()}." if expected.startswith("one of") else ""
+    return f"{setting:<28} # {about.description}{choices}\n"

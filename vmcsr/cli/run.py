@@ -1,0 +1,47 @@
+"""`vmcsr run`: optimise a job, or go on with one that stopped."""
+
+import shlex
+from argparse import Namespace
+from contextlib import nullcontext
+from pathlib import Path
+
+from vmcsr.cli import FINISHED, STOPPED, console
+from vmcsr.cli.arguments import job_and_overrides, job_of
+from vmcsr.jobs.stopping import StopRequest, ignore_signals
+
+
+def main(arguments: Namespace) -> int:
+    stop = StopRequest(arguments.max_time)
+    stop.listen()
+    job = job_of(arguments)
+    comm = console.join_ranks()
+    stop.listen()
+    with console.importing():
+        from vmcsr.backend.compilation import use_compilation_cache
+
+        use_compilation_cache(prune=comm.rank == 0)
+        from vmcsr.cli.profile import Profile
+        from vmcsr.cli.progress import show_progress
+        from vmcsr.cli.summary import describe_result
+        from vmcsr.jobs.run import run_job
+
+    with Profile() if arguments.profile else nullcontext() as profile:
+        end = run_job(job, arguments.out, comm, stop, None if arguments.no_progress else show_progress)
+    ignore_signals()
+    if profile is not None and comm.rank == 0:
+        console.say(profile.describe(end.folder))
+    if end.result is not None:
+        console.say(describe_result(end.result) + f"\nSaved in {end.folder}")
+        return FINISHED
+    console.say(
+        f"Stopped by {end.stopped_by} after {end.step} of {job.optimizer.steps} steps. To go on:\n"
+        f"  {console.launcher()}{_command_to_go_on(arguments, end.folder)}"
+    )
+    return STOPPED
+
+
+def _command_to_go_on(arguments: Namespace, folder: Path) -> str:
+    path, overrides = job_and_overrides(arguments)
+    words = ["vmcsr", "run", str(path), "--out", str(folder)]
+    words += [word for override in overrides for word in ("--set", override)]
+    return shlex.join(words + (["--max-time", f"{arguments.max_time:g}"] if arguments.max_time else []))

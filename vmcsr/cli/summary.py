@@ -1,0 +1,60 @@
+"""A result in words."""
+
+import math
+import re
+import textwrap
+from typing import Any
+
+from vmcsr.physics.sectors import describe_sector
+
+_WIDTH = 100
+
+
+def with_error(value: float, error: float | None) -> str:
+    """The value, to two significant digits of its error."""
+    if not error or not math.isfinite(error):
+        return f"{value:.8g}"
+    size = max(abs(value), error)
+    if math.isfinite(size) and not 1e-4 <= size < 1e12:
+        exponent = math.floor(math.log10(size))
+        return f"({with_error(value / 10.0**exponent, error / 10.0**exponent)})e{exponent:+03}"
+    digits = max(0, 1 - math.floor(math.log10(error)))
+    return f"{value:.12f} ± {error:.1e}" if digits > 12 else f"{value:.{digits}f} ± {error:.{digits}f}"
+
+
+def describe_result(result: dict[str, Any]) -> str:
+    rows = [("energy", with_error(result["energy"], result["energy_error"]))]
+    if "sector" in result:
+        rows.append(("sector", describe_sector(result["sector"])))
+    spread = result.get("relative_error_error")
+    for key, label, form in (
+        ("exact_energy", "exact energy", "{:.10g}"),
+        ("lower_energy", "lower energy", "{:.10g}, in another sector"),
+        ("relative_error", "relative error", "{:.1e}" + ("" if spread is None else f" ± {spread:.1e}")),
+        ("energy_per_site", "energy per site", "{:.7g}"),
+        ("variance", "variance", "{:.3g}"),
+        ("v_score", "V-score", "{:.2g}"),
+        ("r_hat", "R-hat", "{:.3f}"),
+    ):
+        if result.get(key) is not None:
+            rows.append((label, form.format(result[key])))
+    for key, label in (("lanczos", "Lanczos step"), ("zero_variance", "zero variance")):
+        if (entry := result.get(key)) and entry["energy"] is not None:
+            note = " (extrapolated, not variational)" * (key == "zero_variance")
+            rows.append((label, with_error(entry["energy"], entry["energy_error"]) + note))
+    scalars = {f"m, {name}": entry for name, entry in result.get("magnetisation", {}).items()}
+    for label, entry in (scalars | result.get("operators", {})).items():
+        mean = math.nan if entry["mean"] is None else entry["mean"]
+        rows.append((label + " ", with_error(mean, entry["error"])))
+    rows += [("warning", entry["message"]) for entry in result.get("warnings", [])]
+    return "\n".join(labelled(label, text) for label, text in rows)
+
+
+def labelled(label: str, text: str) -> str:
+    """A row of a summary, with long text wrapped in its column."""
+    # A key stays on one line with its value: textwrap does not break at a no-break space.
+    glued = re.sub(r" = (\[.*?\])?", lambda match: match[0].replace(" ", "\N{NO-BREAK SPACE}"), text)
+    lines = textwrap.fill(
+        glued, _WIDTH, initial_indent=f"{label:<17}", subsequent_indent=" " * 17, break_on_hyphens=False
+    )
+    return lines.replace("\N{NO-BREAK SPACE}", " ")

@@ -1,0 +1,124 @@
+"""From a job to NetKet's objects, and to the plugin's state and driver."""
+
+import dataclasses
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import netket as nk
+from msgspec.structs import asdict, replace
+
+import vmcsr.netket as vnk
+from vmcsr.errors import InputError, VmcsrWarning
+from vmcsr.jobs.job import Job
+from vmcsr.jobs.settings import Geometric
+from vmcsr.models.ansatze.own import OwnAnsatz
+from vmcsr.netket.adapters.elements import has_signs
+from vmcsr.netket.adapters.moves import ChosenMoves, choose_moves
+from vmcsr.netket.adapters.spaces import NetKetSpace
+from vmcsr.optim import StepControl
+from vmcsr.parallel.resources import usable_memory
+from vmcsr.storage.run_folder import RunFolder
+
+# Parameters, force, direction, previous direction and CG's vectors.
+_COPIES_OF_PARAMETERS = 8
+
+
+class Setup(NamedTuple):
+    job: Job  # with its last defaults filled in
+    operator: Any
+    model: Any
+    sampler: Any
+    doubt_about_moves: str | None
+
+
+def set_up(job: Job, *, warn: bool) -> Setup:
+    """Not collective."""
+    operator = job.hamiltonian.operator()
+    space = NetKetSpace(operator.hilbert)
+    if space.has_own_constraint and space.has_at_most(0):  # NetKet would look for a random state for ever
+        raise InputError("system.python: no configuration obeys the constraint of the Hilbert space. Loosen it")
+    job = _with_fitted_ansatz(with_dtype(job, operator, warn=warn), operator.hilbert)
+    model = build_model(job, operator.hilbert)
+    return Setup(job, operator, model, *build_sampler(job, operator, model))
+
+
+def with_dtype(job: Job, operator: Any, *, warn: bool) -> Job:
+    """Fill in ansatz.dtype: a positive ψ is enough unless H has signs, or the job chooses a sector."""
+    ansatz, is_chosen = job.ansatz, job.sector.is_chosen
+    if not ansatz.is_positive():
+        return job
+    known = is_chosen or job.hamiltonian.has_signs()
+    needs_signs = has_signs(operator) if known is None else known
+    if needs_signs and ansatz.dtype and warn and not is_chosen:
+        cause = "this ansatz keeps ψ positive, but the ground state may change sign"
+        warnings.warn(f"{cause}: {ansatz.for_signs} can reach a lower energy", VmcsrWarning, stacklevel=2)
+    dtype = ansatz.dtype or ("complex128" if needs_signs else "float64")
+    return dataclasses.replace(job, ansatz=replace(ansatz, dtype=dtype))
+
+
+def _with_fitted_ansatz(job: Job, hilbert: Any) -> Job:
+    """What the ansatz leaves open is as in the run that its parameters come from, or else suits the space."""
+    ansatz = job.ansatz.fitted_to(hilbert)
+    if ansatz != job.ansatz and ansatz.init and (other := RunFolder(Path(ansatz.init))).job_file.is_file():
+        ansatz = job.ansatz.like(Job.stored_in(other).ansatz)
+    return dataclasses.replace(job, ansatz=ansatz)
+
+
+def build_model(job: Job, hilbert: Any) -> Any:
+    """It refuses, before allocating, one of our ansätze whose parameters alone exceed the machine."""
+    if isinstance(job.ansatz, OwnAnsatz):
+        return job.ansatz.module(job.hamiltonian, job.sector)
+    try:
+        model = job.ansatz.module(job.hamiltonian, job.sector)
+    except InputError as error:
+        raise InputError(f"[ansatz]: {error}") from None
+    leaves = jax.tree.leaves(jax.eval_shape(model.init, jax.random.key(0), jnp.ones((1, hilbert.size))))
+    if _COPIES_OF_PARAMETERS * sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) > (memory := usable_memory()):
+        raise InputError(
+            f"the ansatz has {sum(leaf.size for leaf in leaves):,} parameters, too many for "
+            f"this machine's {memory / 1e9:.0f} GB: make it smaller under [ansatz]"
+        )
+    return model
+
+
+def build_sampler(job: Job, operator: Any, model: Any) -> tuple[Any, str | None]:
+    """A sampler whose moves stay in the Hilbert space, and any doubt that they reach all of it."""
+    hilbert, name = operator.hilbert, job.sampling.moves
+    if isinstance(model, nk.models.AbstractARNN) and not hilbert.constrained:
+        if name != "auto":
+            raise InputError(f'sampling.moves = "{name}": this ansatz is sampled without chains. Set it to "auto"')
+        return nk.sampler.ARDirectSampler(hilbert), None
+    rule = job.hamiltonian.move_rule() if name == "auto" else None
+    moves = choose_moves(name, operator) if rule is None else ChosenMoves(rule)
+    sweep = moves.proposals_per_site * hilbert.size
+    return nk.sampler.MetropolisSampler(
+        hilbert, moves.rule, n_chains=job.sampling.chains, sweep_size=sweep
+    ), moves.doubt
+
+
+def state_arguments(job: Job, sampler: Any) -> dict[str, Any]:
+    return {
+        "n_samples": job.sampling.samples,
+        "n_discard_per_chain": 0 if sampler.is_exact else job.sampling.discard,
+        "seed": job.sampling.seed,
+        "unique": job.sampling.unique,
+        "power": job.sampling.power,
+        "memory_gb": job.resources.memory_gb,
+    }
+
+
+def build_state(job: Job, sampler: Any, model: Any, comm: Any) -> Any:
+    """Collective."""
+    return vnk.MCState(sampler, model, comm=comm, **state_arguments(job, sampler))
+
+
+def build_driver(job: Job, operator: Any, state: Any) -> Any:
+    """Collective."""
+    settings = asdict(job.optimizer)
+    steps = settings.pop("steps")
+    settings |= {key: value.over(steps) for key, value in settings.items() if isinstance(value, Geometric)}
+    control = StepControl(learning_rate=settings.pop("learning_rate"), norm_constraint=settings.pop("norm_constraint"))
+    return vnk.VMC_SR(operator, control, variational_state=state, **settings)

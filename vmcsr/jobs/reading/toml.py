@@ -1,0 +1,106 @@
+"""Parse TOML, forgiving the slips that have only one reading."""
+
+import json
+import re
+import tomllib
+from typing import Any
+
+from vmcsr.errors import InputError
+from vmcsr.jobs.reading.values import WrittenFloat, fold
+
+MAX_NESTING = 8
+
+_QUOTES = str.maketrans({"\u201c": '"', "\u201d": '"', "\u201e": '"', "\u2018": "'", "\u2019": "'"})
+_ASSIGNMENT = re.compile(r"\s*([\w][\w .-]*)=(.*)")
+_WORD = re.compile(r"\"[^\"]*\"|'[^']*'|#.*|[^\s,\[\]{}=#\"']+")
+_STRING_OR_COMMENT = re.compile(r"""#.*|'[^'\n]*'|"(?:[^"\\\n]|\\.)*\"""")
+_USEFUL_ESCAPE = re.compile(r'\\(?:[\\"]|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})')
+
+
+class Document(dict[str, Any]):
+    """The tables of a file, and `lines`: the line of each (table, key), both folded."""
+
+    lines: dict[tuple[str, str], int]
+
+
+def parse_toml(text: str, source: str) -> Document:
+    """Valid TOML is read as it stands, but for Windows paths. Otherwise spaces in keys and bare values are let pass."""
+    too_deep = InputError(f"{source} is nested more deeply than the limit of {MAX_NESTING} levels")
+    try:
+        try:
+            document = _load(text)
+        except tomllib.TOMLDecodeError:
+            lines = [line if _is_valid(line) else _repair(line.translate(_QUOTES)) for line in text.split("\n")]
+            document = _load("\n".join(lines))
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise InputError(f"{source} is not valid TOML: {_explain(error, text)}") from None
+    if _deeper_than(document, MAX_NESTING):
+        raise too_deep
+    document.lines = _lines_of_keys(text)
+    return document
+
+
+def _load(text: str) -> Document:
+    return Document(tomllib.loads(_STRING_OR_COMMENT.sub(_with_slashes, text), parse_float=WrittenFloat))
+
+
+def _with_slashes(match: re.Match[str]) -> str:
+    r"""No value of a job holds a control character, so the \r of "data\ring.csv" belongs to a path."""
+    is_path = match[0].startswith('"') and "\\" in _USEFUL_ESCAPE.sub("", match[0])
+    return match[0].replace("\\", "/") if is_path else match[0]
+
+
+def _lines_of_keys(text: str) -> dict[tuple[str, str], int]:
+    table, lines = "", {}
+    for number, line in enumerate(text.split("\n"), start=1):
+        if heading := re.match(r"\s*\[([\w ]+)\]", line):
+            table = fold(heading[1])
+        elif assignment := _ASSIGNMENT.fullmatch(line):
+            lines[table, fold(assignment[1])] = number
+    return lines
+
+
+def _is_valid(line: str) -> bool:
+    try:
+        _load(line)
+    except tomllib.TOMLDecodeError:
+        return False
+    return True
+
+
+def _repair(line: str) -> str:
+    match = _ASSIGNMENT.fullmatch(line)
+    if match is None or _is_valid(line):
+        return line
+    key = ".".join(json.dumps(part.strip()) for part in match[1].split("."))
+    value = match[2].strip()
+    if _is_valid(f"x = {value}"):
+        return f"{key} = {value}"
+    if value.startswith(("[", "{")):
+        return f"{key} = {_WORD.sub(_quote_word, value)}"
+    if value.startswith(('"', "'")):
+        return f"{key} = " + value.replace("\\", "/")  # a Windows path that ends in a backslash
+    bare = value.partition("#")[0].strip()
+    return f"{key} = {json.dumps(bare, ensure_ascii=False)}" if bare else line
+
+
+def _quote_word(match: re.Match[str]) -> str:
+    word = match[0]
+    return word if word[0] in "\"'#" else json.dumps(word, ensure_ascii=False)
+
+
+def _explain(error: ValueError, text: str) -> str:
+    message = re.sub(r", column \d+", "", str(error))
+    message = message.replace("Cannot overwrite a value", "a key is given twice")
+    if place := re.search(r"at line (\d+)", message):
+        message += ": " + text.split("\n")[int(place[1]) - 1].strip()[:80]
+    return message
+
+
+def _deeper_than(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    children = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_deeper_than(child, levels - 1) for child in children)

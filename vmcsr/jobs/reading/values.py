@@ -1,0 +1,157 @@
+"""What a value in a job file may mean, however it is spelt. msgspec then checks that against the key's type."""
+
+import contextlib
+import difflib
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+from msgspec.structs import FieldInfo
+
+from vmcsr.schema import as_json, describe
+
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+_OTHER_SPELLINGS = {"magnetization": "magnetisation"}
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([ed][+-]?\d+)?", re.ASCII)
+_THOUSANDS = re.compile(r"[+\u2212-]?[1-9]\d{0,2}([.,' ]\d{3})+", re.ASCII)
+
+
+class Expected(Exception):
+    """The text completes the sentence "expected ..."."""
+
+
+class WrittenFloat(float):
+    """A float that remembers its digits: 1.000 may have been meant as a thousand, and 1.0 cannot."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+def fold(name: str) -> str:
+    """The form in which names are compared: letter case, spaces, hyphens and underscores do not count."""
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def suggest(name: str, known: Iterable[str]) -> str | None:
+    """The known name nearest to `name`, if any is near."""
+    folded = {fold(candidate): candidate for candidate in known}
+    matches = difflib.get_close_matches(fold(name), folded, n=1, cutoff=0.6)
+    return folded[matches[0]] if matches else None
+
+
+def parse_number(text: str) -> float | None:
+    """A finite decimal number, with a point or a comma and an E or Fortran's D; else None."""
+    text = text.strip().lower().replace("\u2212", "-")
+    if not _NUMBER.fullmatch(text):
+        return None
+    value = float(text.replace(",", ".").replace("d", "e"))
+    return value if math.isfinite(value) else None
+
+
+def as_thousands(value: Any) -> int | None:
+    """What a value written like 1,024, 1.000 or 10 000 is if its marks group thousands; None for any other."""
+    text = value.text if isinstance(value, WrittenFloat) else value
+    if not isinstance(text, str) or len(text) > 40 or not _THOUSANDS.fullmatch(text.strip()):
+        return None
+    return int(re.sub(r"[.,' ]", "", text.replace("\u2212", "-")))
+
+
+def expected_of(key: FieldInfo) -> str:
+    return describe(inspect.type_info(key.type)).removesuffix(", or None").replace("'", '"')
+
+
+def read_value(value: Any, key: FieldInfo) -> Any:
+    """The first reading that is in the key's range, as job.json holds it. Raises `Expected`."""
+    for reading in _readings(value, inspect.type_info(key.type)):
+        with contextlib.suppress(msgspec.ValidationError):
+            return as_json(msgspec.convert(reading, key.type))
+    raise Expected(expected_of(key))
+
+
+def _readings(value: Any, kind: inspect.Type) -> Iterator[Any]:
+    match kind:
+        case inspect.Metadata(extra={"names": names}):
+            yield from _names(value, names())
+        case inspect.Metadata(extra={"path": True}) if isinstance(value, str):
+            path = re.sub(r"\s*:\s*(?=\w+$)", ":", value.strip())  # before a function's name
+            yield os.path.expanduser(path.replace("\\", "/"))
+        case inspect.Metadata():
+            yield from _readings(value, kind.type)
+        case inspect.UnionType():
+            for member in kind.types:
+                yield from _readings(value, member)
+        case inspect.LiteralType():
+            yield from _names(value, kind.values)
+        case inspect.BoolType() if (word := str(value).strip().casefold()) in _BOOLEANS:
+            yield _BOOLEANS[word]
+        case inspect.IntType() | inspect.FloatType():
+            yield from _numbers(value, kind)
+        case inspect.StrType():
+            yield value
+        case inspect.VarTupleType():
+            entries = [next(_readings(entry, kind.item_type), None) for entry in _entries(value, kind.item_type)]
+            yield list(dict.fromkeys(entries)) if _is_name(kind.item_type) else entries
+        case inspect.StructType() if isinstance(value, dict):
+            given, fields = {fold(name): entry for name, entry in value.items()}, kind.fields
+            if sorted(map(fold, value)) == sorted(fold(field.name) for field in fields):
+                yield {field.name: next(_readings(given[fold(field.name)], field.type), None) for field in fields}
+
+
+def _names(value: Any, names: Iterable[Any]) -> Iterator[Any]:
+    written, known = fold(str(value)), {str(name): name for name in names}
+    matches = [name for text, name in known.items() if fold(text) == _OTHER_SPELLINGS.get(written, written)]
+    if not matches and len(known) > 1 and (nearest := suggest(written, known)):
+        raise Expected(f"one of {', '.join(known)}. Did you mean {nearest}?")
+    yield from matches
+
+
+def _numbers(value: Any, kind: inspect.IntType | inspect.FloatType) -> Iterator[float]:
+    if _fits(whole := as_thousands(value), kind):
+        raise Expected(
+            f"a whole number in digits alone, since this could mark decimals or thousands. If it is {whole}, write that"
+        )
+    if whole and isinstance(value, str) and "," in value:
+        raise Expected(
+            f"{describe(kind)}, without a comma, which could mark decimals or thousands. "
+            f"Write {whole}, or use a decimal point"
+        )
+    number = parse_number(value) if isinstance(value, str) else value
+    if isinstance(number, int | float) and not isinstance(number, bool) and abs(number) < 1e300:
+        yield int(number) if isinstance(kind, inspect.IntType) and number % 1 == 0 else float(number)
+
+
+def _entries(value: Any, kind: inspect.Type) -> list[Any]:
+    """A list may be written as one entry, as a TOML array, or as text such as "6x6" or "64, 64"."""
+    if isinstance(value, str) and _is_name(kind):
+        value = re.split(r"[,;]", value)
+    elif isinstance(value, str):
+        for part in re.split(r"[xX×*;]|,\s", value.strip(" []()")):
+            if "." not in part and _fits(as_thousands(part), kind):
+                raise _list_or_thousands(part.strip())
+        value = re.split(r"\s*[xX×*,;]\s*|\s+", value.strip(" []()"))
+    entries = value if isinstance(value, list) else [value]
+    for before, entry in itertools.pairwise(entries):  # no entry of a list is written 024
+        if re.fullmatch(r"0\d\d", str(entry)) and as_thousands(f"{before},{entry}"):
+            raise _list_or_thousands(f"{before},{entry}")
+    return [entry for entry in entries if entry != ""] if _is_name(kind) else entries
+
+
+def _is_name(kind: inspect.Type) -> bool:
+    return isinstance(kind, inspect.Metadata) and "names" in (kind.extra or {})
+
+
+def _fits(whole: int | None, kind: inspect.Type) -> bool:
+    """Whether the key could have meant this whole number."""
+    if whole is None or not isinstance(kind, inspect.IntType):
+        return False
+    return (kind.ge is None or whole >= kind.ge) and (kind.le is None or whole <= kind.le)
+
+
+def _list_or_thousands(text: str) -> Expected:
+    entries = [int(entry) for entry in re.findall(r"-?\d+", text)]
+    return Expected(f"{as_thousands(text)} or {entries}, since {text} could be one number with thousands or a list")

@@ -1,0 +1,120 @@
+"""The tables of a job file beside [system] and [ansatz]."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal, Self
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from vmcsr.errors import InputError
+from vmcsr.measure import OBSERVABLES
+from vmcsr.physics.hamiltonians.base import Hamiltonian
+from vmcsr.physics.usercode import UserCode
+from vmcsr.sampling.moves import MOVES
+from vmcsr.schema import Fraction, FunctionName, Keys, Number, Share, Switch, key, name_from
+from vmcsr.solve.solvers import SOLVERS
+
+Automatic = Literal["auto"]
+AboveZero = Annotated[float, Meta(gt=0, le=1e12)]
+FromZero = Annotated[float, Meta(ge=0, le=1e12)]
+FromOne = Annotated[int, Meta(ge=1, le=10**9)]
+Samples = Annotated[int, Meta(ge=32, le=10**9)]
+
+
+class Geometric(Struct, frozen=True):
+    start: AboveZero
+    end: AboveZero
+
+    def over(self, steps: int) -> Callable[[int], float]:
+        """From `start` at step 0 to `end` at the last step."""
+        return lambda step: self.start * (self.end / self.start) ** (step / max(steps - 1, 1))
+
+
+Scheduled = Annotated[Geometric, Meta(title="a schedule { start = ..., end = ... } of two above 0")]
+
+
+class SamplingKeys(Keys, frozen=True):
+    samples: Annotated[int, key("Per step, over all ranks.", ge=2, le=10**9)] = 4096
+    chains: Annotated[FromOne | None, key("Over all ranks. Unset, 128 or as many as there are samples.")] = None
+    seed: Annotated[int, key("Of parameters and chains.", ge=0, le=2**32 - 1)] = 0
+    discard: Annotated[int, key("Sweeps before each step's samples.", ge=0, le=10**6)] = 2
+    moves: Annotated[str, name_from(MOVES), key("What the chains propose.")] = "auto"
+    unique: Annotated[Switch, key("Evaluate repeated samples once.")] = "auto"
+    power: Annotated[float, key("Sample from |ψ|^power, and reweight.", gt=0, le=4)] = 2.0
+
+    def completed(self) -> Self:
+        if self.chains and self.chains > self.samples:
+            raise InputError(f"sampling.chains = {self.chains}: expected at most sampling.samples = {self.samples}")
+        return replace(self, chains=self.chains or min(128, self.samples))
+
+
+class OptimizerKeys(Keys, frozen=True):
+    steps: Annotated[int, key("Raise it to extend a finished run.", ge=0, le=10**9)] = 300
+    learning_rate: Annotated[AboveZero | Scheduled | Automatic, key("The factor of each step.")] = "auto"
+    diag_shift: Annotated[FromZero | Scheduled | Automatic, key("Added to the QGT's diagonal.")] = "auto"
+    diag_scale: Annotated[FromZero | Scheduled, key("Added in proportion to that diagonal.")] = 0.0
+    momentum: Annotated[Share | Automatic, key("SPRING's μ. With auto, 0.7 if the shift adapts, else 0.")] = "auto"
+    heat: Annotated[FromZero | Automatic, key("The first temperature, against collapse.")] = "auto"
+    blur: Annotated[Share | Automatic, key("The largest chance of a sample to move along H.")] = "auto"
+    norm_constraint: Annotated[AboveZero | None, key("A limit on the squared norm of a step.")] = None
+    march: Annotated[Fraction | None, key("MARCH's β.")] = None
+    snr: Annotated[AboveZero | None, key("Damp the directions with a lower signal-to-noise ratio.")] = None
+    freeze: Annotated[Fraction | None, key("Hold parameters whose S_kk is below this share of the largest.")] = None
+    clip: Annotated[AboveZero | None, key("Clip local energies at so many deviations.")] = None
+    average: Annotated[FromOne | None, key("End on the mean of the last so many parameters.")] = None
+    converged: Annotated[
+        Fraction | None, key("End early once 50 steps gain less than this share of the energy.", examples=[1e-4])
+    ] = None
+    method: Annotated[Literal["auto", "matrix_free", "dense", "factored"], key("How the Jacobian is held.")] = "auto"
+    mode: Annotated[Literal["auto", "real", "complex", "holomorphic"], key("How ψ is differentiated.")] = "auto"
+    solver: Annotated[str, name_from(SOLVERS, "auto"), key("Of the linear system.")] = "auto"
+    preconditioner: Annotated[Literal["auto", "none", "nystrom"], key("Of CG.")] = "auto"
+    tol: Annotated[Fraction, key("The relative residual at which a solve ends.")] = 1e-5
+    maxiter: Annotated[FromOne | None, key("The most iterations of a solve.")] = None
+    chunk_size: Annotated[FromOne | None, key("Samples evaluated at once. Unset, it follows from the memory.")] = None
+
+    def completed(self) -> Self:
+        if self.solver == "minsr" and not (self.diag_shift or self.diag_scale):
+            raise InputError('optimizer.solver = "minsr" needs optimizer.diag_shift > 0')
+        if self.snr and self.solver not in ("auto", "pinv"):
+            raise InputError('optimizer.snr needs optimizer.solver = "pinv" or "auto"')
+        if self.preconditioner == "nystrom" and self.solver not in ("auto", "cg"):
+            raise InputError('optimizer.preconditioner = "nystrom" needs optimizer.solver = "cg" or "auto"')
+        return self
+
+
+class MeasureKeys(Keys, frozen=True):
+    samples: Annotated[Samples | None, key("For the final energy. Unset, 8 steps' worth and at least 4096.")] = None
+    exact: Annotated[Number | Switch, key("Diagonalise H, or the energy to compare with.")] = "auto"
+    observables: Annotated[
+        tuple[Annotated[str, name_from(OBSERVABLES)], ...], key("Beside the energy.", examples=[list(OBSERVABLES)])
+    ] = ()
+    python: Annotated[FunctionName | None, key("It takes the Hilbert space, and returns a dict of operators.")] = None
+    lanczos: Annotated[
+        Samples | bool,
+        key("One Lanczos step, and the extrapolation to zero variance.", title="true, false, or at least 32 samples"),
+    ] = False
+    code: UserCode | None = None
+
+    def completed(self, hamiltonian: Hamiltonian, samples_per_step: int) -> Self:
+        for name in self.observables:
+            if name not in hamiltonian.observables:
+                raise InputError(
+                    f"measure.observables needs a system.model that has {name}: use measure.python for other operators"
+                )
+        if "structure_factor" in self.observables and not hamiltonian.lattice:
+            raise InputError("measure.observables: the structure factor needs system.lattice")
+        lanczos = max(samples_per_step, 1024) if self.lanczos is True else self.lanczos
+        return replace(self, samples=self.samples or max(8 * samples_per_step, 4096), lanczos=lanczos)
+
+
+class OutputKeys(Keys, frozen=True):
+    spectrum_every: Annotated[FromOne | None, key("Steps between spectra of the QGT in the log.", examples=[50])] = None
+    checkpoint_every: Annotated[FromOne | None, key("Steps between checkpoints.", examples=[50])] = None
+    checkpoint_seconds: Annotated[AboveZero, key("Seconds between checkpoints.")] = 600.0
+
+
+class ResourcesKeys(Keys, frozen=True):
+    memory_gb: Annotated[
+        Annotated[float, Meta(gt=0, le=1e6)] | None, key("The solver's memory per rank. Unset, 4.", examples=[4])
+    ] = None

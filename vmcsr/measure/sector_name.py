@@ -1,0 +1,34 @@
+"""The quantum numbers of a state, in the physical basis, as result.json holds them."""
+
+from typing import Any
+
+import netket as nk
+from netket.hilbert.constraint import SumConstraint, SumOnPartitionConstraint
+
+from vmcsr.netket.adapters.spaces import factors_of
+from vmcsr.physics.sectors import Sector
+
+
+def name_sector(sector: Sector, hilbert: Any) -> dict[str, Any]:
+    """What the Hilbert space fixes, and what the ansatz does."""
+    factors = [_fixed_by(factor) for factor, _ in factors_of(hilbert)]
+    fixed = factors[0] if len(factors) == 1 else {"factors": factors} if any(factors) else {}
+    name = fixed | {"symmetry": sector.symmetry, "wave_vector": sector.wave_vector, "spin_flip": sector.spin_flip}
+    if sector.strides:
+        name["translations_by"] = sector.strides
+    if sector.symmetry == "full" and not sector.has_point_group:
+        name["point_group"] = False
+    return name
+
+
+def _fixed_by(hilbert: Any) -> dict[str, Any]:
+    constraint: Any = getattr(hilbert, "constraint", None)
+    if type(constraint) is SumConstraint:
+        total = constraint.sum_value
+        return {"total_sz": float(total) / 2} if isinstance(hilbert, nk.hilbert.Spin) else {"particles": int(total)}
+    if type(constraint) is SumOnPartitionConstraint:
+        sums = [int(total) for total in constraint.sum_values]
+        if isinstance(hilbert, nk.hilbert.SpinOrbitalFermions) and len(sums) == 2:
+            return {"n_up": sums[1], "n_down": sums[0]}
+        return {"sums": sums}
+    return {} if constraint is None else {"constraint": type(constraint).__name__}

@@ -1,0 +1,15 @@
+"""The ansätze of a job file, a file each. `base.py` says what one gives. Importing them does not import JAX."""
+
+from vmcsr.lazy import Table
+
+# By the value of the job key ansatz.kind. The key ansatz.python chooses `own.OwnAnsatz` instead.
+ANSATZE = Table(
+    rbm="vmcsr.models.ansatze.rbm:RBMAnsatz",
+    jastrow="vmcsr.models.ansatze.jastrow:JastrowAnsatz",
+    mlp="vmcsr.models.ansatze.mlp:MLPAnsatz",
+    cnn="vmcsr.models.ansatze.cnn:CNNAnsatz",
+    vit="vmcsr.models.ansatze.vit:ViTAnsatz",
+    rnn="vmcsr.models.ansatze.rnn:RNNAnsatz",
+    plaquette="vmcsr.models.ansatze.plaquette:PlaquetteAnsatz",
+    backflow="vmcsr.models.ansatze.backflow:BackflowAnsatz",
+)

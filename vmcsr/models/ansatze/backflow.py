@@ -1,0 +1,34 @@
+from typing import Any, ClassVar
+
+import numpy as np
+
+from vmcsr import models
+from vmcsr.models.ansatze.base import Ansatz, RealDtype, Widths, require_memory
+from vmcsr.physics.hamiltonians.base import Hamiltonian
+from vmcsr.physics.sectors import Sector
+
+
+class BackflowAnsatz(Ansatz, frozen=True, kw_only=True):
+    """For fermions: a determinant for each spin, whose orbitals depend on the configuration."""
+
+    features: Widths = (64,)
+    dtype: RealDtype = "float64"
+
+    is_for_fermions: ClassVar = True
+
+    def is_positive(self) -> bool:
+        return False
+
+    def module(self, hamiltonian: Hamiltonian, sector: Sector) -> Any:
+        n_sites, fermions = hamiltonian.n_sites, hamiltonian.hilbert().n_fermions_per_spin
+        require_memory(40 * n_sites**2, f"finding the orbitals of {n_sites:,} sites", "make the system smaller")
+        orbitals = free_orbitals(hamiltonian.hopping())[:, : max(fermions)]
+        return models.Backflow(fermions, orbitals=orbitals, **self.arguments())
+
+
+def free_orbitals(hopping: np.ndarray) -> np.ndarray:
+    """The levels of the hopping matrix as columns, lowest first."""
+    # A small, irregular potential fixes the basis within a degenerate level, on any processor.
+    potential = 1e-3 * abs(hopping).max() * np.random.default_rng(0).normal(size=len(hopping))
+    levels = np.linalg.eigh(hopping + np.diag(potential))[1]
+    return np.round(levels * np.sign(potential @ levels), 6) + 0.0

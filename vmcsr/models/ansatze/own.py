@@ -1,0 +1,32 @@
+from typing import Annotated, Any, Self
+
+from vmcsr.errors import InputError
+from vmcsr.models.ansatze.base import Ansatz
+from vmcsr.physics.hamiltonians.base import Hamiltonian
+from vmcsr.physics.sectors import Sector
+from vmcsr.physics.usercode import UserCode
+from vmcsr.schema import FunctionName, key
+
+
+class OwnAnsatz(Ansatz, frozen=True, kw_only=True):
+    """The user's own flax module, of which nothing is known."""
+
+    python: Annotated[FunctionName, key("In place of kind: it takes the Hilbert space, and returns a flax module.")]
+    code: UserCode
+    dtype: None = None  # no key: the module has its own
+
+    def completed(self, hamiltonian: Hamiltonian) -> Self:
+        return self
+
+    def is_positive(self) -> bool:
+        return False
+
+    def module(self, hamiltonian: Hamiltonian, sector: Sector) -> Any:
+        from flax import linen, nnx
+
+        model = self.code.call("ansatz", hamiltonian.hilbert())
+        if not isinstance(model, linen.Module | nnx.Module):
+            raise InputError(
+                f"ansatz.python = {self.python!r} returned a {type(model).__name__}: expected a flax module"
+            )
+        return model

@@ -1,0 +1,43 @@
+from typing import Annotated, Any, ClassVar, Self
+
+from msgspec.structs import replace
+
+from vmcsr import models
+from vmcsr.errors import InputError
+from vmcsr.models.ansatze.base import Ansatz, Depth, RealDtype, Width
+from vmcsr.physics.hamiltonians.base import Hamiltonian
+from vmcsr.physics.sectors import Sector
+from vmcsr.schema import PER_AXIS, key
+
+
+class ViTAnsatz(Ansatz, frozen=True, kw_only=True):
+    """A vision transformer with factored attention."""
+
+    patch: Annotated[tuple[Width, ...], PER_AXIS, key("The cells of a patch along each axis.")] = (2,)
+    features: Annotated[Width, key("The width of the embedding.")] = 24
+    heads: Annotated[Width, key("Of attention; they must divide the features.")] = 4
+    depth: Annotated[Depth, key("The number of blocks.")] = 2
+    complex_output: Annotated[bool, key("Give ψ a phase.")] = True
+    dtype: RealDtype = "float64"
+
+    for_signs: ClassVar = "complex_output = true"
+
+    def completed(self, hamiltonian: Hamiltonian) -> Self:
+        super().completed(hamiltonian)
+        lattice = self.lattice_of(hamiltonian, periodic=True)
+        patch = lattice.per_axis("ansatz.patch", self.patch)
+        if any(cells % side for cells, side in zip(lattice.size, patch, strict=True)):
+            raise InputError(f"ansatz.patch = {list(patch)} must divide system.size = {list(lattice.size)}")
+        if self.features % self.heads:
+            raise InputError(f"ansatz.heads = {self.heads} must divide ansatz.features = {self.features}")
+        return replace(self, patch=patch)
+
+    def sector(self, hamiltonian: Hamiltonian) -> Sector:
+        return Sector(hamiltonian, "translation", built_in=True, patch=self.patch)
+
+    def is_positive(self) -> bool:
+        return not self.complex_output
+
+    def module(self, hamiltonian: Hamiltonian, sector: Sector) -> Any:
+        lattice = self.lattice_of(hamiltonian)
+        return models.ViT(lattice.size, lattice.sites_per_cell, **self.arguments())

@@ -1,0 +1,1 @@
+"""Lattices, Hamiltonians and symmetry sectors. Importing them does not import JAX or NetKet."""
