@@ -15,5 +15,12 @@ os.environ.setdefault(
 )
 
 import jax
+import pytest
 
 jax.config.update("jax_enable_x64", True)
+
+
+@pytest.fixture
+def kernels_on(monkeypatch):
+    """For a test of a kernel itself, which also runs under VMCSR_KERNELS=0."""
+    monkeypatch.delenv("VMCSR_KERNELS", raising=False)

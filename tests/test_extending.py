@@ -1,4 +1,4 @@
-"""A new Hamiltonian or ansatz is one class and one line in a table."""
+"""A new Hamiltonian, ansatz, solver or move is one class and one line in a table."""
 
 import functools
 import json
@@ -6,18 +6,24 @@ import re
 from typing import Annotated
 
 import flax.linen as nn
+import jax.numpy as jnp
 import netket as nk
 import numpy as np
 import pytest
 
 import vmcsr
 from tests.jobs.conftest import job_from, run  # noqa: F401
+from tests.jobs.running import read_log
 from vmcsr.errors import InputError
 from vmcsr.models.ansatze import ANSATZE
 from vmcsr.models.ansatze.base import Ansatz
 from vmcsr.physics.hamiltonians import HAMILTONIANS
 from vmcsr.physics.hamiltonians.base import Hamiltonian
+from vmcsr.sampling.moves import MOVES
+from vmcsr.sampling.moves.move import Fitted, Move, Proposal
 from vmcsr.schema import key
+from vmcsr.solve.solvers import SOLVERS
+from vmcsr.solve.solvers.base import DirectSolver
 
 X, Z = np.array([[0.0, 1.0], [1.0, 0.0]]), np.diag([1.0, -1.0])
 
@@ -46,11 +52,41 @@ class Squares(Ansatz, frozen=True):
         return nn.Sequential((layer, lambda y: (y**2).sum(axis=-1)))
 
 
+class Inverse(DirectSolver):
+    def seconds(self):
+        return 2 * self.sizes.columns**3 / self.sizes.device.rates.flops
+
+    def bytes(self):
+        return 4 * self.sizes.word * self.sizes.columns**2
+
+    def factorise(self, system, precision):
+        return jnp.linalg.inv(system.matrix())
+
+    @staticmethod
+    def apply(factor, system, r):
+        return factor @ r
+
+
+class MostlyUp(Move):
+    """Set a random spin up three times in four, and else down. Without its odds, the energy would be far off."""
+
+    n_changed = 1
+
+    @classmethod
+    def fit(cls, space, changes):
+        return Fitted(cls())
+
+    def propose(self, x, uniform):
+        site, rest = jnp.divmod(uniform[:, None] * x.shape[1], 1)
+        sites, values = site.astype(jnp.int32), jnp.where(rest < 0.75, 1, -1).astype(x.dtype)
+        return Proposal(sites, values, 3.0 ** ((jnp.take_along_axis(x, sites, 1) - values)[:, 0] / 2))
+
+
 JOB = """
 system = { model = "tilted", lattice = "chain", size = 4, field = 3, tilt = 1.2 }
 ansatz = { kind = "squares", terms = 3 }
-sampling = { samples = 256, chains = 16 }
-optimizer.steps = 40
+sampling = { samples = 256, chains = 16, moves = "mostly up" }
+optimizer = { steps = 40, solver = "inverse" }
 measure.samples = 1024
 """
 
@@ -59,6 +95,8 @@ measure.samples = 1024
 def registered(monkeypatch):
     monkeypatch.setitem(HAMILTONIANS, "tilted", TiltedField)
     monkeypatch.setitem(ANSATZE, "squares", Squares)
+    monkeypatch.setitem(SOLVERS, "inverse", Inverse)
+    monkeypatch.setitem(MOVES, "mostly up", MostlyUp)
 
 
 def exact_energy(n, field, tilt):
@@ -69,14 +107,16 @@ def exact_energy(n, field, tilt):
     return np.linalg.eigvalsh(-sum(on({i: Z, (i + 1) % n: Z}) + field * on({i: along}) for i in range(n)))[0]
 
 
-def test_a_toy_hamiltonian_and_ansatz_run_from_a_job_file(run):  # noqa: F811
+def test_a_toy_of_each_kind_runs_from_a_job_file(run):  # noqa: F811
     end, exact = run(text=JOB), exact_energy(4, 3, 1.2)
     assert end.result["exact_energy"] == pytest.approx(exact)
     assert end.result["energy"] == pytest.approx(exact, rel=3e-3)
     record = json.loads((end.folder / "job.json").read_text())
     assert (record["system"]["model"], record["system"]["tilt"]) == ("tilted", 1.2)
     assert record["ansatz"] == {"kind": "squares", "terms": 3, "dtype": "float64", "init": None}
-    assert vmcsr.load(end.folder).n_parameters == 3 * (4 + 1)
+    assert {line["solver"] for line in read_log(end.folder)} == {"inverse"}
+    state = vmcsr.load(end.folder)
+    assert (state.n_parameters, type(state.sampler.rule.move)) == (3 * (4 + 1), MostlyUp)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,8 @@ from vmcsr.sampling import local_energy
 from vmcsr.sampling.amplitude import FullPass
 from vmcsr.solve.tensor import system_of
 
+pytestmark = pytest.mark.usefixtures("kernels_on")
+
 SPINS = nk.hilbert.Spin(0.5, N)
 
 

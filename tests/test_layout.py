@@ -44,7 +44,7 @@ def imports():
 
 def test_imports_point_down():
     found = list(imports())
-    assert {layer for _, layer, _ in found} <= set(ORDER)
+    assert {layer for _, layer, _ in found} == set(ORDER) - {"errors"}
     for path, layer, name in found:
         package, *rest = name.split(".")
         if package == "vmcsr" and rest:

@@ -45,8 +45,7 @@ def test_a_kernel_that_disagrees_or_fails_is_left_out_and_tried_again_next_time(
         assert ON.load(kernel) is None
 
 
-def test_the_twin_takes_the_place_of_a_wrong_kernel(declare, monkeypatch):
-    monkeypatch.delenv("VMCSR_KERNELS", raising=False)
+def test_the_twin_takes_the_place_of_a_wrong_kernel(declare, monkeypatch, kernels_on):
     monkeypatch.setattr(unique, "_KERNEL", declare(unique._trial))
     monkeypatch.setattr("vmcsr.backend.cpu.unique.by_hashing", lambda words: (np.arange(len(words)),) * 2)
     with pytest.warns(VmcsrWarning, match="disagrees"):

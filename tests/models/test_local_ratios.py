@@ -12,6 +12,8 @@ from vmcsr.backend.device import Device
 from vmcsr.models import CNN, Plaquette, geometry
 from vmcsr.models.cnn.ratios import KERNEL
 
+pytestmark = pytest.mark.usefixtures("kernels_on")
+
 
 def draw_moves(rng, x, rows, size, states):
     """Moves on sites from a window that wraps: some close, some far, some keeping their value."""

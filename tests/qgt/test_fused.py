@@ -11,6 +11,8 @@ from tests import reference as ref
 from vmcsr.qgt.fused import can_fuse, fuse
 from vmcsr.solve.tensor import system_of
 
+pytestmark = pytest.mark.usefixtures("kernels_on")
+
 
 class TwoOutputs(nn.Module):
     @nn.compact

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from vmcsr.cli import FAILED, FINISHED, console
 from vmcsr.errors import LaunchError
 from vmcsr.parallel import Communicator, launched
-from vmcsr.parallel.backend import REBUILD, forced_backend, mpi4jax_fault
+from vmcsr.parallel.mpi4jax_trial import REBUILD, forced_backend, mpi4jax_fault
 from vmcsr.parallel.resources import usable_cores, usable_threads
 from vmcsr.storage.versions import package_versions
 

@@ -94,9 +94,8 @@ def build_sampler(job: Job, operator: Any, model: Any) -> tuple[Any, str | None]
     rule = job.hamiltonian.move_rule() if name == "auto" else None
     moves = choose_moves(name, operator) if rule is None else ChosenMoves(rule)
     sweep = moves.proposals_per_site * hilbert.size
-    return nk.sampler.MetropolisSampler(
-        hilbert, moves.rule, n_chains=job.sampling.chains, sweep_size=sweep
-    ), moves.doubt
+    sampler = nk.sampler.MetropolisSampler(hilbert, moves.rule, n_chains=job.sampling.chains, sweep_size=sweep)
+    return sampler, moves.doubt
 
 
 def state_arguments(job: Job, sampler: Any) -> dict[str, Any]:

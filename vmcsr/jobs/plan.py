@@ -84,7 +84,7 @@ def plan_job(job: Job, state: Any, ranks: int) -> JobPlan:
         state.model_state,
         probes,
         counts,
-        Request("pinv" if settings.snr else settings.solver, settings.tol, None, settings.preconditioner),
+        Request(settings.solver, settings.tol, None, settings.preconditioner, settings.snr),
         shift=shift,
         scaled=bool(settings.diag_scale or settings.march or settings.freeze),
         device=Device.here(job.resources.memory_gb, settings.chunk_size),

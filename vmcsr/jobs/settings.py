@@ -12,6 +12,7 @@ from vmcsr.physics.hamiltonians.base import Hamiltonian
 from vmcsr.physics.usercode import UserCode
 from vmcsr.sampling.moves import MOVES
 from vmcsr.schema import Fraction, FunctionName, Keys, Number, Share, Switch, key, name_from
+from vmcsr.solve.options import Method, Mode, Preconditioning
 from vmcsr.solve.solvers import SOLVERS
 
 Automatic = Literal["auto"]
@@ -65,10 +66,10 @@ class OptimizerKeys(Keys, frozen=True):
     converged: Annotated[
         Fraction | None, key("End early once 50 steps gain less than this share of the energy.", examples=[1e-4])
     ] = None
-    method: Annotated[Literal["auto", "matrix_free", "dense", "factored"], key("How the Jacobian is held.")] = "auto"
-    mode: Annotated[Literal["auto", "real", "complex", "holomorphic"], key("How ψ is differentiated.")] = "auto"
+    method: Annotated[Method, key("How the Jacobian is held.")] = "auto"
+    mode: Annotated[Mode, key("How ψ is differentiated.")] = "auto"
     solver: Annotated[str, name_from(SOLVERS, "auto"), key("Of the linear system.")] = "auto"
-    preconditioner: Annotated[Literal["auto", "none", "nystrom"], key("Of CG.")] = "auto"
+    preconditioner: Annotated[Preconditioning, key("Of CG.")] = "auto"
     tol: Annotated[Fraction, key("The relative residual at which a solve ends.")] = 1e-5
     maxiter: Annotated[FromOne | None, key("The most iterations of a solve.")] = None
     chunk_size: Annotated[FromOne | None, key("Samples evaluated at once. Unset, it follows from the memory.")] = None

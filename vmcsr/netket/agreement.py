@@ -16,7 +16,7 @@ from netket.utils import struct
 
 from vmcsr.netket.insides import private, readers
 from vmcsr.parallel import Communicator, announce
-from vmcsr.parallel.leaves import digest
+from vmcsr.parallel.leaves import checksum
 from vmcsr.storage.leaves import from_arrays, to_arrays
 
 _HOOKS = (
@@ -124,13 +124,13 @@ class Agreement:
         if hook not in self.hooks:
             return False
         state = arguments[-1].state
-        bits = hook == "on_step_end" and self.comm.size > 1 and digest(state.variables)
+        bits = hook == "on_step_end" and self.comm.size > 1 and checksum(state.variables)
         notes = self.comm.host_gather((self.stop, self.repeat, self.failure is not None, bits))
-        stops, repeats, failures, digests = zip(*notes, strict=True)
+        stops, repeats, failures, checksums = zip(*notes, strict=True)
         self.repeat = False
         if any(failures):
             self.raise_failure()
-        if len(set(digests)) > 1:
+        if len(set(checksums)) > 1:
             adopt_rank_zero(state, self.comm)
             if not self.drifted:
                 announce(

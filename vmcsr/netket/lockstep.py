@@ -17,7 +17,7 @@ from vmcsr.netket.agreement import Agreement, adopt_rank_zero
 from vmcsr.netket.insides import private
 from vmcsr.netket.state.mc_state import MCState
 from vmcsr.parallel import Communicator, announce
-from vmcsr.parallel.leaves import digest
+from vmcsr.parallel.leaves import checksum
 
 
 def run_in_lockstep(driver: Any, comm: Communicator, run: Callable[..., Any], given: dict[str, Any]) -> Any:
@@ -55,7 +55,7 @@ def _require_same_states(driver: Any, comm: Communicator) -> None:
     state, target = driver.state, getattr(driver, "target_state", None)
     if isinstance(state, MCState):
         state.require_same_on_all_ranks()
-    elif len(set(comm.host_gather(digest(state.variables)))) > 1:
+    elif len(set(comm.host_gather(checksum(state.variables)))) > 1:
         # NetKet's FullSumState cannot share a seed that it was not given.
         adopt_rank_zero(state, comm)
         announce("The ranks' initial parameters differ; all take those of rank 0.")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from vmcsr.errors import InputError
-from vmcsr.parallel.leaves import digest
+from vmcsr.parallel.leaves import checksum
 
 
 @dataclass
@@ -88,7 +88,7 @@ class Communicator:
     def require_same(self, what: str, tree: Any) -> None:
         """Raise InputError on all ranks unless `tree` is bit-identical on all of them."""
         if self.size > 1:
-            require_equal(what, self.host_gather(digest(tree)))
+            require_equal(what, self.host_gather(checksum(tree)))
 
     @contextmanager
     def together(self) -> Iterator[None]:

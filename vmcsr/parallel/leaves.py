@@ -18,7 +18,7 @@ def to_numpy(leaf: Any) -> Any:
     return np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
 
 
-def digest(tree: Any) -> str:
+def checksum(tree: Any) -> str:
     """A hash of the shapes, dtypes and bytes of a pytree's leaves."""
     import jax
 

@@ -5,9 +5,9 @@ from types import TracebackType
 from typing import Any
 
 from vmcsr.errors import InputError, LaunchError
-from vmcsr.parallel.backend import forced_backend, use_mpi4jax
 from vmcsr.parallel.communicator import SERIAL, Communicator
 from vmcsr.parallel.launch import Launch, launched
+from vmcsr.parallel.mpi4jax_trial import forced_backend, use_mpi4jax
 from vmcsr.parallel.resources import divide_host
 
 # Compiled code is cached per communicator, so each mpi4py communicator is wrapped once.

@@ -11,7 +11,7 @@ from vmcsr.backend.device import Device
 from vmcsr.errors import InputError
 from vmcsr.parallel import Communicator, get_communicator
 from vmcsr.parallel.communicator import require_equal
-from vmcsr.parallel.leaves import digest
+from vmcsr.parallel.leaves import checksum
 from vmcsr.qgt.batch import Batch, make_batch, on_host
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.matrix_free import linearise_jacobian
@@ -96,12 +96,12 @@ class TensorBuilder:
             model = _traced(self.apply_fun, params, model_state, batch.reference)
             fits = self.fitting_modes(model, params, model_state, batch)
             asked = (self.method, self.mode, self.center, shifts, device)
-            return (model, shifts), (fits, asked, comm.size > 1 and digest((params, model_state)))
+            return (model, shifts), (fits, asked, comm.size > 1 and checksum((params, model_state)))
 
         (model, (shift, scale)), shared = comm.gather_or_raise(inspect)
-        fits, asked, digests = map(list, zip(*shared, strict=True))
+        fits, asked, checksums = map(list, zip(*shared, strict=True))
         require_equal("the options of the geometric tensor, the kind of device or VMCSR_KERNELS", asked)
-        require_equal("the parameters or the model state", digests)
+        require_equal("the parameters or the model state", checksums)
         n = len(batch.samples)
         method, plan = self.choose_method(model, set.intersection(*fits), n)
 

@@ -12,6 +12,7 @@ from vmcsr.solve.solvers import SOLVERS
 
 Method = Literal["auto", "matrix_free", "dense", "factored"]
 Mode = Literal["auto", "real", "complex", "holomorphic"]
+Preconditioning = Literal["auto", "none", "nystrom"]
 
 
 @dataclass
@@ -30,7 +31,7 @@ class Request:
 
     def __post_init__(self) -> None:
         checked("solver", self.solver, Literal[("auto", *SOLVERS)])
-        checked("preconditioner", self.preconditioner, Literal["auto", "none", "nystrom"])
+        checked("preconditioner", self.preconditioner, Preconditioning)
         self.tol = checked("tol", self.tol, Share)
         self.maxiter = checked("maxiter", self.maxiter, Annotated[int, Meta(ge=0)] | None)
         if checked("snr", self.snr, Positive | None):

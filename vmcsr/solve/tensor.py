@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 
 from vmcsr.backend import lapack
 from vmcsr.parallel.communicator import require_equal
-from vmcsr.parallel.leaves import digest
+from vmcsr.parallel.leaves import checksum
 from vmcsr.qgt.batch import energy_deviations, on_host
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.structure.layout import Layout
@@ -102,7 +102,7 @@ class GeometricTensor(struct.PyTreeNode):
             on_host(vectors[0], "b")
             shift = checked("diag_shift", self.diag_shift, NotNegative)
             options = (solver, tol, maxiter, named, given is None, shift)
-            return (request, shift, vectors), (options, comm.size > 1 and digest(vectors))
+            return (request, shift, vectors), (options, comm.size > 1 and checksum(vectors))
 
         (request, shift, vectors), shared = comm.gather_or_raise(prepare)
         require_equal("b, x0 or the options of solve", shared)

@@ -72,10 +72,11 @@ def has_signs(operator: Any) -> bool:
     It is judged on a fixed draw of configurations, of any discrete space.
     """
     x = probes_of(operator.hilbert)
-    codes = np.random.default_rng(0).integers(-(2**63), 2**63, x.shape[1])
+    codes = np.random.default_rng(0).integers(-(2**63), 2**63, x.shape[1:])
 
     def in_block(rows: slice, moves: Connections) -> bool:
-        steps = np.rint(1024 * (moves.values - x[rows][moves.rows[:, None], moves.sites].astype(float))).astype(int)
+        old = x[rows][moves.rows[:, None], moves.sites].astype(float)
+        steps = np.rint(1024 * (moves.values - old)).astype(int)
         _, values = _added_up((steps * codes[moves.sites]).sum(axis=1) + moves.rows, moves.elements)
         return bool(np.any(values.real > 0) or np.any(abs(values.imag) > _CANCELLED * abs(values)))
 
