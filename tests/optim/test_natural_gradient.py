@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -66,7 +68,8 @@ def test_a_non_finite_energy_or_gradient_gives_no_update(bad):
 @pytest.mark.parametrize(("method", "solver"), [("matrix_free", "cg"), ("factored", "minsr")])
 def test_later_steps_compile_nothing_and_keep_nothing(method, solver):
     case = ref.case("mixed")
-    sr = vmcsr.NaturalGradient(case.apply_fun, diag_shift=lambda k: 0.01 / (k + 1), method=method, solver=solver)
+    unseen = functools.partial(case.apply_fun)  # which no other test has compiled
+    sr = vmcsr.NaturalGradient(unseen, diag_shift=lambda k: 0.01 / (k + 1), method=method, solver=solver)
     state, compiled, alive = sr.init(case.params), [], []
 
     def listen(event, _seconds, **_):
