@@ -8,10 +8,11 @@ import flax.linen as nn
 import jax.numpy as jnp
 import netket as nk
 
+from benchmarks import networks
 from benchmarks.scale import sized
 from vmcsr import models
 
-CHAINS = 128
+CHAINS, FEW_CHAINS = 128, 64
 DISCARD = 2
 DIAG_SHIFT = 1e-3
 
@@ -70,6 +71,23 @@ def heisenberg(
     return Workload(hamiltonian, sampler, model, samples, rate, **more)
 
 
+def gcnn(side: int = 6) -> Workload:
+    graph = nk.graph.Triangular([side, side], pbc=True)
+    hilbert = nk.hilbert.Spin(0.5, graph.n_nodes, total_sz=0)
+    model = nk.models.GCNN(symmetries=graph, parity=1, layers=3, features=2, param_dtype=complex)
+    hamiltonian = nk.operator.Heisenberg(hilbert, graph, sign_rule=False).to_jax_operator()
+    sampler = nk.sampler.MetropolisExchange(hilbert, graph=graph, n_chains=FEW_CHAINS)
+    return Workload(hamiltonian, sampler, model, 256, 0.003, holomorphic=False)
+
+
+def slater(side: int = 6, fermions: int = 13) -> Workload:
+    graph = nk.graph.Square(side)
+    hilbert = nk.hilbert.SpinOrbitalFermions(graph.n_nodes, s=1 / 2, n_fermions_per_spin=(fermions, fermions))
+    hamiltonian = nk.operator.FermiHubbardJax(hilbert, graph, t=1.0, U=4.0)
+    sampler = nk.sampler.MetropolisFermionHop(hilbert, graph=graph, n_chains=FEW_CHAINS)
+    return Workload(hamiltonian, sampler, networks.SlaterJastrow(hilbert), 1024, 0.01)
+
+
 def our_cnn(side: int = 6, kind: type = models.CNN) -> Any:
     """The same function as `CNN`, with the same parameters."""
     return kind((side, side), channels=16, depth=3, residual=False, output_bias=True)
@@ -82,4 +100,9 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "cnn": lambda: heisenberg(CNN(), 1024, 0.003, 0.5),
     "cnn (ours)": lambda: heisenberg(our_cnn(), 1024, 0.003, 0.5),
     "vit": lambda: heisenberg(models.ViT((6, 6), features=60, heads=10, depth=2), 512, 0.003, 0.5),
+    "transformer": lambda: heisenberg(networks.Transformer(), 256, 0.002, 0.5, (10, 10), FEW_CHAINS),
+    "attention": lambda: heisenberg(networks.Attention(), 512, 0.003, 0.5, chains=FEW_CHAINS),
+    "resnet": lambda: heisenberg(networks.ResNet(), 256, 0.002, size=(10, 10), chains=FEW_CHAINS),
+    "gcnn": gcnn,
+    "slater": slater,
 }

@@ -13,10 +13,10 @@ from vmcsr.backend.device import Device
 from vmcsr.backend.kernels import KERNELS
 from vmcsr.models import CNN
 from vmcsr.netket import adapters
+from vmcsr.netket.adapters.models import amplitude_of
 from vmcsr.qgt.fused import can_fuse
 from vmcsr.qgt.moments import suits
 from vmcsr.sampling import local_energy
-from vmcsr.sampling.amplitude import FullPass
 from vmcsr.solve.tensor import system_of
 
 pytestmark = pytest.mark.usefixtures("kernels_on")
@@ -37,7 +37,7 @@ def leave_the_cpu(monkeypatch):
 
     def leave():
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-        for name in ("cnn", "fused", "pair_sums", "rbm", "rbm_sweeps"):
+        for name in ("cnn", "fused", "lanes", "pair_sums", "rbm", "rbm_sweeps"):
             monkeypatch.setattr(KERNELS[name], "proven", fail)
         monkeypatch.setattr(jax.ffi, "ffi_call", fail)
         assert not Device.here().is_cpu and Device.here().threads == 1
@@ -78,7 +78,7 @@ def test_chunks_are_larger_than_on_a_cpu_and_follow_the_work_and_the_budget(leav
     monkeypatch.setattr(local_energy, "build_cache", watched)
     model, x = MODELS["network"], ref.spins(5000).astype(np.int8)
     variables, operator = random_variables(model), nk.operator.IsingJax(SPINS, RING, h=1.0)
-    logs = local_energy.log_amplitudes(FullPass(model.apply), variables, x, Device.here())
+    logs = local_energy.log_amplitudes(amplitude_of(model, SPINS), variables, x, Device.here())
     np.testing.assert_allclose(logs, log_psi(model, variables, x), atol=1e-12)
 
     def largest_chunk(samples, **options):

@@ -42,7 +42,8 @@ class Program:
     """Its values are numbered. The first are the leaves of the arguments, whose shapes and dtypes alone count."""
 
     def __init__(self, function: Callable, *arguments: Any) -> None:
-        self._traced = jax.make_jaxpr(function)(*arguments)
+        self._traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        self.output_tree = jax.tree.structure(shapes)
         self.constants: dict[int, Any] = {}
         self.types: dict[int, Any] = dict(enumerate(self._traced.in_avals))
         self.arguments = list(self.types)
@@ -77,9 +78,10 @@ class Program:
         """Every value. `step(operation, *inputs)` gives the outputs of each operation."""
         return _evaluate(self.operations, {**self.constants, **dict(enumerate(arguments))}, step)
 
-    def constant(self, value: int) -> Any:
-        """A value that depends on no argument."""
-        return _evaluate(self.needed_for([value]), dict(self.constants), Operation.__call__)[value]
+    def compute(self, values: list[int], arguments: Sequence[Any] = ()) -> list[Any]:
+        """These values alone, from as many of the first arguments as they depend on."""
+        known = _evaluate(self.needed_for(values), {**self.constants, **dict(enumerate(arguments))}, Operation.__call__)
+        return [known[value] for value in values]
 
     def _inline(self, jaxpr: Any, consts: Iterable[Any], arguments: list[int]) -> list[int]:
         def new(atom: Any) -> int:

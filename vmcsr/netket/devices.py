@@ -1,5 +1,9 @@
 """The one device of a rank. JAX's own ways of dividing samples would be summed a second time over ranks."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -8,10 +12,23 @@ import netket as nk
 from vmcsr.backend.device import Device
 from vmcsr.errors import InputError
 
+_rounded = ContextVar[Any]("rounded", default=None)
+
 
 def device_of(state: Any) -> Device:
     """Within the limits that a variational state has, ours or NetKet's."""
-    return Device.here(getattr(state, "memory_gb", None), state.chunk_size)
+    device = Device.here(getattr(state, "memory_gb", None), state.chunk_size)
+    return replace(device, may_round=True) if _rounded.get() is state else device
+
+
+@contextmanager
+def rounding(state: Any) -> Iterator[None]:
+    """Within it, the state's amplitudes are taken in single precision where that does no harm."""
+    token = _rounded.set(state)
+    try:
+        yield
+    finally:
+        _rounded.reset(token)
 
 
 def require_one_device() -> None:

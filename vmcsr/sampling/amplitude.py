@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,39 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmcsr.backend import lapack
-from vmcsr.backend.convolutions import with_matmul_convolutions
 from vmcsr.backend.device import Device
+from vmcsr.backend.lanes.real import ANY
 from vmcsr.backend.program import Program, shapes_of, stand_ins
 from vmcsr.errors import InputError
-from vmcsr.sampling.moves.move import moved
+from vmcsr.sampling.full_pass import FullPass
+from vmcsr.sampling.passes import Passes, ReadyPass, passes_of, prepare
 from vmcsr.sampling.ratios import NativeRatios, Ratios
 
 lapack.install()  # before any model is evaluated
-
-
-@dataclasses.dataclass(frozen=True)
-class FullPass:
-    """The `Ratios` that any model has: one forward pass a move. The cache is log ψ."""
-
-    apply: Callable[[Any, jax.Array], jax.Array]
-    max_sites: int = 2
-
-    def prepare(self, variables: Mapping[str, Any]) -> Any:
-        return variables
-
-    def cache(self, tables: Any, x: jax.Array) -> jax.Array:
-        log_psi = with_matmul_convolutions(functools.partial(self.apply, tables), x)
-        # A model that ends in `squeeze()` drops the axis of a batch of one.
-        return log_psi.reshape(1) if len(x) == 1 else log_psi
-
-    def propose(
-        self, tables: Any, cache: Any, x: jax.Array, rows: jax.Array, sites: jax.Array, values: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        log_psi = self.cache(tables, moved(x[rows], sites, values))
-        return log_psi - cache[rows], log_psi
-
-    def commit(self, tables: Any, cache: Any, change: Any, accepted: jax.Array) -> jax.Array:
-        return jnp.where(accepted, change, cache)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,39 +28,67 @@ class Amplitude:
 
     apply: Callable[[Any, jax.Array], jax.Array]
     ratios: Ratios | None = None
-    local_states: tuple[float, ...] = ()  # Those of every site; needed only with ratios.
+    local_states: tuple[float, ...] = ()  # those of every site, or () if they differ
+    # It gives a few configurations, the same on every rank. Without them, full passes are XLA's.
+    probes: Callable[[], np.ndarray] | None = None
 
     def at(self, variables: Any, dtype: np.dtype, device: Device) -> "Wave":
         """For configurations of this dtype. The last result is kept, since a step samples and then measures."""
         leaves = jax.tree.leaves(variables)
         key = self, shapes_of(variables), tuple(map(id, leaves)), dtype, device.platform, device.kernels
         if (wave := _last_wave.get(key)) is None:
-            tables = None if self.ratios is None else prepare(self.ratios, variables)
-            native = getattr(self.ratios, "native", lambda *_: None)(tables, self.local_states, dtype, device)
-            wave = Wave(self, jax.tree.map(lambda leaf: leaf, variables), tables, native)
+            wave = Wave(self, jax.tree.map(lambda leaf: leaf, variables), dtype, device)
             _last_wave.clear()
             if all(isinstance(leaf, jax.Array) for leaf in leaves):  # NumPy's arrays can change in place
                 _last_wave[key] = wave
         return wave
 
 
-class Wave(NamedTuple):
-    """An `Amplitude` at fixed variables, with what its ratios have made of those."""
+class Wave:
+    """An `Amplitude` at fixed variables, with what its ratios and its full passes have made of those."""
 
-    amplitude: Amplitude
-    variables: Any
-    tables: Any
-    native: NativeRatios | None
+    def __init__(self, amplitude: Amplitude, variables: Any, dtype: np.dtype, device: Device) -> None:
+        self.amplitude, self.variables, self._dtype, self._device = amplitude, variables, dtype, device
+        self.tables = None if amplitude.ratios is None else prepare(amplitude.ratios, variables)
+        offer = getattr(amplitude.ratios, "native", None)
+        self.native: NativeRatios | None = offer and offer(self.tables, amplitude.local_states, dtype, device)
+        self._ready: dict[bool, ReadyPass] = {}
+        self._preparing = threading.RLock()
 
     def native_for(self, n_changed: int) -> NativeRatios | None:
         return self.native if self.native is not None and n_changed <= self.native.max_sites else None
 
-    def ratios_for(self, n_changed: int) -> tuple[Ratios, Any]:
+    def ratios_for(self, n_changed: int, device: Device) -> tuple[Ratios, Any]:
         """The cheapest way in JAX to price moves that change so many sites, and its tables."""
         ratios = self.amplitude.ratios
         if ratios is not None and n_changed <= ratios.max_sites:
             return ratios, self.tables
-        return FullPass(self.amplitude.apply), self.variables
+        return self.full_pass(device.may_round)[:2]
+
+    @property
+    def passes(self) -> Passes | None:
+        apply, states, probes = self.amplitude.apply, self.amplitude.local_states, self.amplitude.probes
+        if probes is None:
+            return None
+        bounds = (min(states), max(states)) if states else ANY
+        return passes_of(apply, self.variables, probes().astype(self._dtype), bounds, self._device)
+
+    def full_pass(self, may_round: bool = False) -> ReadyPass:
+        """With `may_round`, in single precision where that does no harm."""
+        with self._preparing:
+            if may_round not in self._ready:
+                if (passes := self.passes) is None:
+                    self._ready[may_round] = ReadyPass(FullPass(self.amplitude.apply), self.variables)
+                elif may_round:
+                    self._ready[True] = passes.single(self.variables) or self.full_pass()
+                else:
+                    self._ready[False] = passes.own(self.variables)
+            return self._ready[may_round]
+
+    @property
+    def rounding(self) -> float:
+        """The relative error of ψ in the full passes that have been taken with `may_round`."""
+        return self._ready[True].error if True in self._ready else 0.0
 
 
 _last_wave: dict[tuple[Any, ...], Wave] = {}
@@ -94,16 +99,6 @@ class Footprint(NamedTuple):
 
     dtype: np.dtype
     work_bytes: int  # All its intermediate arrays together: more than is ever alive at once.
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def prepare(ratios: Ratios, variables: Any) -> Any:
-    return ratios.prepare(variables)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def build_cache(ratios: Ratios, tables: Any, x: jax.Array) -> Any:
-    return ratios.cache(tables, x)
 
 
 def footprint(ratios: Ratios, variables: Any, x: np.ndarray, n_changed: int = 0) -> Footprint:

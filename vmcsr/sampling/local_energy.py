@@ -16,13 +16,16 @@ from vmcsr.backend.arithmetic import round_up
 from vmcsr.backend.device import Device
 from vmcsr.backend.threads import map_threads
 from vmcsr.qgt.unique import Unique, check_unique, first_occurrences
-from vmcsr.sampling.amplitude import Amplitude, FullPass, Wave, build_cache, footprint
+from vmcsr.sampling.amplitude import Amplitude, Wave, footprint
 from vmcsr.sampling.connections import Connections, Operator
+from vmcsr.sampling.full_pass import FullPass, LanePass
+from vmcsr.sampling.passes import build_cache
 from vmcsr.sampling.ratios import Ratios
 
 _CPU_CHUNK_BYTES = 2**25  # On a CPU, larger chunks only fall out of the processor's cache.
 _BLOCK_CONNECTIONS = 2**15  # Enough to hide the cost of a block, and of padding its last chunk.
 _MAX_CPU_CHUNK = 2048
+_LANE_CHUNK = 256  # A lane program's memory does not grow with its chunk, which only has to hide the cost of a call.
 
 
 class _Blocks(NamedTuple):
@@ -74,7 +77,9 @@ def over_moves(
 
     wave = amplitude.at(variables, x.dtype, device)
     cache_bytes = 0 if amplitude.ratios is None else footprint(amplitude.ratios, variables, x).work_bytes
-    limit = device.chunk_size if amplitude.ratios is not None and wave.native is None else None
+    limit = 2 * -(-len(x) // device.threads) - 1  # so that each thread has a block
+    if amplitude.ratios is not None and wave.native is None:
+        limit = min(limit, device.chunk_size or limit)
     block = _block_size(operator, x, device, cache_bytes, limit)
     # A GPU's chunks are large, and for a few samples nearly all of one would be padding.
     enough = max(_MAX_CPU_CHUNK, _power_of_two(2 * block * (operator.max_connections + 1) - 1))
@@ -84,7 +89,7 @@ def over_moves(
     if unique:
         index, inverse = first_occurrences(x)
         x = x.take(index, axis=0)
-    if wave.native is not None and not operator.fixed_shape:
+    if (wave.native is not None or amplitude.ratios is None) and not operator.fixed_shape:
         # Any size will do, so the threads get equal parts.
         rounds = math.ceil(len(x) / (block * device.threads))
         block = math.ceil(len(x) / (rounds * device.threads))
@@ -107,15 +112,24 @@ def over_connections(
     return map_threads(lambda rows: summarise(rows, _connect(operator, x[rows], block)), blocks, device.threads)
 
 
-def log_amplitudes(full_pass: FullPass, variables: Any, x: np.ndarray, device: Device) -> np.ndarray:
+def log_amplitudes(amplitude: Amplitude, variables: Any, x: np.ndarray, device: Device) -> np.ndarray:
     """log ψ of the rows of ``x``, in chunks like those of the local energies."""
-    chunk = min(_chunk_size(device, footprint(full_pass, variables, x).work_bytes), len(x))
-    return _in_chunks(full_pass, variables, x, chunk)
+    if amplitude.ratios is None:
+        full_pass, tables, _ = amplitude.at(variables, x.dtype, device).full_pass(device.may_round)
+    else:  # It has needed no lane program so far, and these few rows are not worth one.
+        full_pass, tables = FullPass(amplitude.apply), variables
+    return _in_chunks(full_pass, tables, x, min(_pass_chunk_size(full_pass, variables, x, device), len(x)))
 
 
-def _in_chunks(full_pass: FullPass, variables: Any, x: np.ndarray, chunk: int) -> np.ndarray:
+def _pass_chunk_size(full_pass: FullPass, variables: Any, x: np.ndarray, device: Device) -> int:
+    if isinstance(full_pass, LanePass):
+        return min(_LANE_CHUNK, device.chunk_size or _LANE_CHUNK)
+    return _chunk_size(device, footprint(full_pass, variables, x).work_bytes)
+
+
+def _in_chunks(full_pass: FullPass, tables: Any, x: np.ndarray, chunk: int) -> np.ndarray:
     chunks = (_padded(x[start : start + chunk], chunk) for start in range(0, len(x), chunk))
-    return np.concatenate([np.asarray(build_cache(full_pass, variables, some)) for some in chunks])[: len(x)]
+    return np.concatenate([np.asarray(build_cache(full_pass, tables, some)) for some in chunks])[: len(x)]
 
 
 def _block_size(operator: Operator, x: np.ndarray, device: Device, cache_bytes: int, limit: int | None) -> int:
@@ -159,20 +173,22 @@ def _ratios(blocks: _Blocks, x: np.ndarray, connections: Connections) -> np.ndar
         return np.zeros(0)
     if (native := blocks.wave.native_for(n_changed)) is not None:
         return native.of_moves(x, connections)
-    ratios, _ = blocks.wave.ratios_for(n_changed)
+    ratios, tables = blocks.wave.ratios_for(n_changed, blocks.device)
     if isinstance(ratios, FullPass):
-        return np.exp(_by_full_passes(blocks, ratios, x, connections))
+        return np.exp(_by_full_passes(blocks, ratios, tables, x, connections))
     return np.exp(_by_ratios(blocks, ratios, x, connections))
 
 
-def _by_full_passes(blocks: _Blocks, full_pass: FullPass, x: np.ndarray, connections: Connections) -> np.ndarray:
-    chunk = _chunk_size(blocks.device, footprint(full_pass, blocks.wave.variables, x).work_bytes)
+def _by_full_passes(
+    blocks: _Blocks, full_pass: FullPass, tables: Any, x: np.ndarray, connections: Connections
+) -> np.ndarray:
+    chunk = _pass_chunk_size(full_pass, blocks.wave.variables, x, blocks.device)
     configurations = np.concatenate([x, connections.targets(x)])
     inverse: Any = slice(None)
     if blocks.unique:
         index, inverse = first_occurrences(configurations)
         configurations = configurations[index]
-    log_psi = _in_chunks(full_pass, blocks.wave.variables, configurations, chunk)[inverse]
+    log_psi = _in_chunks(full_pass, tables, configurations, chunk)[inverse]
     return log_psi[len(x) :] - log_psi[connections.rows]
 
 

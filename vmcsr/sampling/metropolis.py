@@ -10,10 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vmcsr.backend.arithmetic import round_up
 from vmcsr.backend.device import Device
 from vmcsr.backend.threads import map_threads, shares
-from vmcsr.sampling.amplitude import Amplitude, FullPass, build_cache, footprint
+from vmcsr.sampling.amplitude import Amplitude, footprint
+from vmcsr.sampling.full_pass import FullPass
 from vmcsr.sampling.moves.move import Move, moved
+from vmcsr.sampling.passes import build_cache
 from vmcsr.sampling.ratios import Ratios
 from vmcsr.sampling.streams import uniforms
 
@@ -67,9 +70,10 @@ def advance(
     if native is not None and (kernel := native.sweeper(move, metropolis.power)) is not None:
         sweeper, groups = kernel, shares(n_chains, device.threads)
     else:
-        ratios, tables = wave.ratios_for(move.n_changed)
+        ratios, tables = wave.ratios_for(move.n_changed, device)
         sweeper = functools.partial(sweep_in_jax, ratios, tables, jax.device_put(move), metropolis.power)
-        size = min(max(-(-n_chains // device.threads), _MIN_GROUP), device.chunk_size or n_chains + 1)
+        size = round_up(max(-(-n_chains // device.threads), _MIN_GROUP), getattr(ratios, "rows_at_once", 1))
+        size = min(size, device.chunk_size or size)
         groups = [slice(start, start + size) for start in range(0, n_chains, size)]
 
     def run(group: slice) -> None:

@@ -11,8 +11,8 @@ from tests.netket.adapters.cases import MODELS, SHIFTS, N, log_psi, random_varia
 from vmcsr.backend.device import Device
 from vmcsr.models.rbm.symmetric import SymmetricRBM
 from vmcsr.netket.adapters.models import amplitude_of
-from vmcsr.sampling.amplitude import prepare
 from vmcsr.sampling.connections import Connections
+from vmcsr.sampling.passes import prepare
 
 SPINS = nk.hilbert.Spin(0.5, N)
 WITH_RATIOS = [name for name in MODELS if name != "network"]

@@ -21,7 +21,8 @@ _API_MAJOR, _API_MINOR = 0, 3
 # Where the members of each structure lie. A list is the operands or the results, and lies within the frame.
 _FRAME_EXTENSION, _FRAME_API, _FRAME_OPERANDS, _FRAME_RESULTS, _FRAME_WORDS = 1, 2, 5, 10, 15
 _LIST_LENGTH, _LIST_BUFFERS, _LIST_WORDS = 2, 4, 5
-_BUFFER_DATA, _BUFFER_SHAPE, _BUFFER_WORDS = 3, 5, 6
+_BUFFER_DTYPE, _BUFFER_DATA, _BUFFER_SHAPE, _BUFFER_WORDS = 2, 3, 5, 6
+_FLOAT64 = 12
 _API_VERSION = 4
 _EXTENSION_TYPE, _EXTENSION_METADATA, _METADATA_QUERY = 1, 3, 1
 _METADATA_VERSION, _METADATA_TRAITS = 3, 4
@@ -78,9 +79,20 @@ def result(frame: int, index: int) -> int:
 
 
 @numba.njit
+def address(buffer: int) -> int:
+    """Of a buffer's first entry."""
+    return words(buffer)[_BUFFER_DATA]
+
+
+@numba.njit
+def has_doubles(buffer: int) -> bool:
+    return pointer(buffer, np.int32)[2 * _BUFFER_DTYPE] == _FLOAT64
+
+
+@numba.njit
 def data(buffer: int, dtype: Any) -> Any:
     """A pointer to a buffer's entries, which lie in C order. Neither dtype nor bounds are checked."""
-    return pointer(words(buffer)[_BUFFER_DATA], dtype)
+    return pointer(address(buffer), dtype)
 
 
 @numba.njit
@@ -91,7 +103,7 @@ def size(buffer: int, axis: int) -> int:
 
 def call(handler: Callable[[int], int], results: Sequence[Any], *operands: Any, **options: Any) -> Sequence[jax.Array]:
     """Run `handler` as an operation of JAX. `results` are their shapes and dtypes, and `options` are `ffi_call`'s."""
-    name = handler.__module__.replace(".", "_")
+    name = f"{handler.__module__}.{handler.__name__}".replace(".", "_")
     with _REGISTERING:  # threads may trace at once, and XLA refuses a second handler of one name
         if name not in _COMPILED:
             _COMPILED[name] = cached_cfunc(handler, error_model="numpy")

@@ -13,7 +13,8 @@ import numpy as np
 from vmcsr.models.jastrow_ratios import JastrowRatios
 from vmcsr.models.ratios import Ratios, declared_ratios
 from vmcsr.models.rbm.ratios import RBMRatios, RBMSum, single_rbm
-from vmcsr.netket.adapters.spaces import local_states
+from vmcsr.models.slater_ratios import SlaterRatios
+from vmcsr.netket.adapters.spaces import local_states, probes_of
 from vmcsr.sampling.amplitude import Amplitude
 
 
@@ -60,12 +61,28 @@ class _Jastrow(JastrowRatios):
         return jnp.pad(couplings, (1, 0))[place + place.T]
 
 
+@dataclasses.dataclass(frozen=True)
+class _Slater(SlaterRatios):
+    model: Any
+
+    def orbitals(self, variables: Mapping[str, Any]) -> list[jax.Array]:
+        params, spins = variables["params"], range(len(self.model.hilbert.n_fermions_per_spin))
+        if self.model.generalized:
+            return [params["M"]]
+        return [params["M" if self.model.restricted else f"M_{spin}"] for spin in spins]
+
+    def log_psi(self, variables: Mapping[str, Any], x: jax.Array) -> jax.Array:
+        return self.model.apply(variables, x)
+
+
 def _netket_ratios(model: Any, n_sites: int) -> Ratios | None:
     # Exact types only: a subclass may compute anything.
     if type(model) is nk.models.RBM and model.activation is nk.nn.activation.log_cosh:
         return _RBM(model.use_hidden_bias, model.use_visible_bias)
     if type(model) is nk.models.RBMSymm and model.activation is nk.nn.activation.log_cosh:
         return _RBMSymm(model)
+    if type(model) is nk.models.Slater2nd:
+        return _Slater(model)
     if type(model) is nk.models.Jastrow:
         return _Jastrow(n_sites, np.dtype(model.param_dtype))
     return None
@@ -81,10 +98,18 @@ class _Apply:
         return self.model.apply(variables, x)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Probes:
+    hilbert: Any
+
+    def __call__(self) -> np.ndarray:
+        return probes_of(self.hilbert)
+
+
 @functools.lru_cache(maxsize=32)
 def amplitude_of(model: Any, hilbert: Any) -> Amplitude:
     states = local_states(hilbert)
     ratios = _netket_ratios(model, hilbert.size)
     if ratios is None and states:
         ratios = declared_ratios(model, hilbert.size, states)
-    return Amplitude(_Apply(model), ratios, states)
+    return Amplitude(_Apply(model), ratios, states, _Probes(hilbert))

@@ -1,6 +1,7 @@
 """Our Metropolis chains in the place of NetKet's local, exchange and fermion-hop samplers, and of `MoveRule`."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -51,6 +52,7 @@ def advance_chains(
     *,
     chain_length: int,
     n_discard: int = 0,
+    may_round: bool = False,
 ) -> Advance:
     """Advance this rank's chains, with global indices ``chains``, from ``configurations`` (C, n_sites).
 
@@ -80,7 +82,7 @@ def advance_chains(
         int(counter),
         chain_length=chain_length,
         n_discard=n_discard,
-        device=Device.here(chunk_size=sampler.chunk_size),
+        device=replace(Device.here(chunk_size=sampler.chunk_size), may_round=may_round),
     )
     if result.samples.size and not in_sector(hilbert, result.samples):
         raise InputError(

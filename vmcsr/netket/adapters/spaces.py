@@ -48,6 +48,7 @@ class NetKetSpace(Space):
         return np.asarray(self.hilbert.all_states()) if self.has_own_constraint else super().all_states()
 
 
+@functools.lru_cache(maxsize=32)
 def probes_of(hilbert: Any, draw: int = 0) -> np.ndarray:
     """Random configurations, (N_PROBES, n_sites), that are the same on every rank."""
     return np.asarray(hilbert.random_state(jax.random.key(draw), N_PROBES))

@@ -1,21 +1,29 @@
 """What one step of `VMC_SR` measures: its rows, their local energies, and the energy over all ranks."""
 
+import math
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import netket as nk
 import numpy as np
 
+from vmcsr.netket.adapters.models import amplitude_of
+from vmcsr.netket.devices import device_of, rounding
+from vmcsr.netket.insides import private
 from vmcsr.netket.state.blurred import blurred, log_weights
 from vmcsr.netket.state.estimators import weighted_statistics
 from vmcsr.netket.state.rows import Rows, rows_of
 from vmcsr.optim.safeguard import Reading
 from vmcsr.parallel import Communicator
 from vmcsr.qgt.unique import distinct_samples
+from vmcsr.sampling.passes import LARGEST_ERROR
 
 # Where ψ is this much smaller than next to it, a sample adds nothing to S or F, and its gradient may overflow.
 _LARGEST_DENSITY = 1e16
+_ROUNDING_OVER_SPREAD = 1e-2
 
 
 class Measurement(NamedTuple):
@@ -40,10 +48,25 @@ def measure(state: Any, H: Any, comm: Communicator, blur: float, step: int, seco
         with comm.together():
             jax.block_until_ready(state.samples)
         sampled = time.perf_counter()
-        found = _on_blurred_samples(state, H, comm, blur, step) if blur else _on_samples(state, H, comm)
+        estimate = (
+            partial(_on_blurred_samples, state, H, comm, blur, step) if blur else partial(_on_samples, state, H, comm)
+        )
+        found = _in_least_precision(estimate, state, comm) if getattr(state, "precision", "") == "auto" else estimate()
     seconds["sample"] += sampled - start
     seconds["local_energies"] += time.perf_counter() - sampled
     return found
+
+
+def _in_least_precision(estimate: Callable[[], Measurement], state: Any, comm: Communicator) -> Measurement:
+    """Near an eigenstate the local energies differ by little more than their rounding, and are computed again."""
+    with rounding(state):
+        found = estimate()
+    energy, _, spread = found.reading(math.inf)
+    if not LARGEST_ERROR * abs(energy) > _ROUNDING_OVER_SPREAD * spread:
+        return found
+    amplitude = amplitude_of(private.linen_model(state), state.hilbert)
+    error = amplitude.at(state.variables, found.rows.samples.dtype, device_of(state)).rounding
+    return estimate() if comm.any(error * abs(energy) > _ROUNDING_OVER_SPREAD * spread) else found
 
 
 def _exact(state: Any, hamiltonian: Any, comm: Communicator) -> Measurement:

@@ -17,7 +17,6 @@ from vmcsr.netket.state.chains import Chains
 from vmcsr.parallel import Communicator
 from vmcsr.qgt.unique import first_occurrences
 from vmcsr.sampling import blur
-from vmcsr.sampling.amplitude import FullPass
 from vmcsr.sampling.local_energy import log_amplitudes, over_connections
 from vmcsr.sampling.streams import uniforms
 
@@ -77,7 +76,9 @@ def log_psi_of(state: Any, x: np.ndarray) -> np.ndarray:
     device = device_of(state).within(chunk_size=min(state.chunk_size or 256, 256))
     # At least as many rows as a chunk has, so that its shape does not vary.
     rows = x[np.resize(index, max(len(index), 256))]
-    return log_amplitudes(FullPass(private.apply_function(state)), state.variables, rows, device)[inverse]
+    return log_amplitudes(amplitude_of(private.linen_model(state), state.hilbert), state.variables, rows, device)[
+        inverse
+    ]
 
 
 def log_weights(state: Any, x: np.ndarray, densities: np.ndarray, left_out: np.ndarray) -> tuple[np.ndarray, Any]:

@@ -14,11 +14,11 @@ from vmcsr.backend.arithmetic import to_device
 from vmcsr.backend.device import Device
 from vmcsr.errors import InputError
 from vmcsr.netket import adapters
+from vmcsr.netket.adapters.models import amplitude_of
 from vmcsr.netket.adapters.spaces import in_sector
 from vmcsr.netket.insides import private
 from vmcsr.netket.insides.streams import split_stream, stream_of, with_stream
 from vmcsr.parallel import Communicator, announce
-from vmcsr.sampling.amplitude import FullPass
 from vmcsr.sampling.local_energy import log_amplitudes
 from vmcsr.storage.leaves import from_arrays, to_arrays
 
@@ -36,6 +36,7 @@ class Chains:
 
     sampler: Any
     comm: Communicator
+    may_round: bool = False  # whether moves may be judged in single precision
 
     @property
     def divisible(self) -> bool:
@@ -97,12 +98,12 @@ class Chains:
         counts, state = private.move_counts(state), with_stream(state, following)
         return samples, state if counts is None else private.with_move_counts(state, *counts)
 
-    def with_log_prob(self, state: Any, apply_fun: Any, variables: Any, device: Device) -> Any:
+    def with_log_prob(self, state: Any, model: Any, variables: Any, device: Device) -> Any:
         """`state`, with the `log_prob` that a draw on the fast path leaves out. Not collective."""
         if not self.divisible or _NOT_EVALUATED not in np.asarray(getattr(state, "log_prob", ())):
             return state
         x, device = np.asarray(state.σ), device.within(chunk_size=self.sampler.chunk_size)
-        log_psi = log_amplitudes(FullPass(apply_fun), variables, x, device)
+        log_psi = log_amplitudes(amplitude_of(model, self.sampler.hilbert), variables, x, device)
         log_prob = jnp.asarray(self.sampler.machine_pow * log_psi.real, state.log_prob.dtype)
         return private.with_fields(state, log_prob=log_prob)
 
@@ -116,7 +117,16 @@ class Chains:
         else:
             start = np.asarray(state.σ)
         moved = adapters.advance_chains(
-            self.sampler, model, variables, start, indices, seed, 0, chain_length=length, n_discard=discard
+            self.sampler,
+            model,
+            variables,
+            start,
+            indices,
+            seed,
+            0,
+            chain_length=length,
+            n_discard=discard,
+            may_round=self.may_round,
         )
         before: Any = private.move_counts(state)
         counts = moved.accepted.astype(before[0].dtype), np.asarray(moved.proposed * len(indices), before[1].dtype)

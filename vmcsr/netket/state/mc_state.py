@@ -5,7 +5,7 @@ import operator as operators
 import secrets
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import jax
 import netket as nk
@@ -40,6 +40,8 @@ class MCState(private.BaseState):
     Args:
         unique: evaluate repeated samples once: "auto" (where it pays), True or False.
         power: sample from |ψ|^power and reweight. Below 2, it reaches more of where ψ is small.
+        precision: with "auto", Metropolis moves and the local energies of an optimisation step take ψ in single
+            precision where its measured error is far below their noise. "full" keeps the model's own throughout.
         memory_gb: working memory per rank for local energies and for the solve.
         comm: an mpi4py communicator. None means all ranks of the launcher, or a serial run.
 
@@ -64,6 +66,7 @@ class MCState(private.BaseState):
         sampler_seed: Any = None,
         unique: Unique = "auto",
         power: float = 2,
+        precision: str = "auto",
         memory_gb: float | None = None,
         comm: Any = None,
         **arguments: Any,
@@ -74,6 +77,7 @@ class MCState(private.BaseState):
             checked("unique", unique, Unique),
             checked("memory_gb", memory_gb, Positive | None),
         )
+        self.precision = checked("precision", precision, Literal["auto", "full"])
         self._movement = Movement()
         self._builders = frozenset(map(readers.package_of, readers.callers()))
         seed = self._key(seed)
@@ -154,7 +158,7 @@ class MCState(private.BaseState):
         if readers.package_of(next(readers.callers())) not in ("vmcsr", "netket"):
             variables = self.variables if self._drawn_with is None else self._drawn_with
             self._held_sampler_state = self._weighted_chains().with_log_prob(
-                self._held_sampler_state, private.apply_function(self), variables, device_of(self)
+                self._held_sampler_state, private.linen_model(self), variables, device_of(self)
             )
         return self._held_sampler_state
 
@@ -164,7 +168,8 @@ class MCState(private.BaseState):
 
     def _weighted_chains(self) -> Chains:
         """The chains as they are drawn, from |ψ|^power."""
-        return Chains(self.sampler if self.power == 2 else self.sampler.replace(machine_pow=self.power), self.comm)
+        sampler = self.sampler if self.power == 2 else self.sampler.replace(machine_pow=self.power)
+        return Chains(sampler, self.comm, may_round=self.precision == "auto")
 
     @property
     def n_samples(self) -> int:

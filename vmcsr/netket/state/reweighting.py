@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from vmcsr.netket.adapters.models import amplitude_of
 from vmcsr.netket.devices import device_of
 from vmcsr.netket.insides import private
 from vmcsr.parallel import Communicator
-from vmcsr.sampling.amplitude import FullPass
 from vmcsr.sampling.local_energy import log_amplitudes
 
 
@@ -17,8 +17,8 @@ def log_weights(state: Any) -> np.ndarray | None:
         return None
     samples = np.asarray(state.samples)
     flat = samples.reshape(-1, samples.shape[-1])
-    full_pass = FullPass(private.apply_function(state))
-    log_psi = log_amplitudes(full_pass, state.variables, flat, device_of(state))
+    amplitude = amplitude_of(private.linen_model(state), state.hilbert)
+    log_psi = log_amplitudes(amplitude, state.variables, flat, device_of(state))
     return (2 - state.power) * log_psi.real.reshape(samples.shape[:-1])
 
 

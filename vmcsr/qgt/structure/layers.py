@@ -7,13 +7,14 @@ feeds exactly one matrix product, convolution or table lookup. Any other leaf is
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from vmcsr.backend.program import Operation
+from vmcsr.backend.windows import windows
 from vmcsr.qgt.structure.sample_program import SampleProgram
 
 _MOVES = {"reshape", "transpose", "squeeze", "broadcast_in_dim", "rev", "gather"}
@@ -102,7 +103,7 @@ def _entries(program: SampleProgram, leaf: int, moves: list[Operation]) -> np.nd
     labels = np.arange(1, math.prod(shape) + 1, dtype=np.int32).reshape(shape)
     for op in moves:
         fill = {"fill_value": 0} if op.name == "gather" else {}
-        (labels,) = op(labels, *map(program.constant, op.inputs[1:]), **fill)
+        (labels,) = op(labels, *program.compute(list(op.inputs[1:])), **fill)
     labels = np.asarray(labels)
     return labels - 1 if labels.size and labels.min() > 0 else None
 
@@ -168,8 +169,9 @@ def _convolution(program: SampleProgram, leaf: int, op: Operation, side: int, en
     kernel = entries.transpose(w_axes)  # (out, in of a group, *window)
     shape = program.types[op.inputs[0]].shape
     labels = np.arange(1, math.prod(shape) + 1).reshape(shape).transpose(x_axes)
-    patches = _patches(labels, kernel.shape[2:], op.params)
-    patches = patches.reshape(len(patches), n_groups, -1).swapaxes(0, 1)
+    geometry = (op.params[key] for key in ("window_strides", "padding", "lhs_dilation", "rhs_dilation"))
+    patches = np.moveaxis(windows(labels, kernel.shape[2:], *geometry), 1, labels.ndim - 1).astype(np.int32)
+    patches = patches.reshape(-1, n_groups, kernel[0].size).swapaxes(0, 1)
     entries = kernel.reshape(n_groups, len(kernel) // n_groups, -1).swapaxes(1, 2)
 
     def inputs(x: jax.Array) -> jax.Array:
@@ -181,17 +183,6 @@ def _convolution(program: SampleProgram, leaf: int, op: Operation, side: int, en
 
     source = _before_cast(program, op.inputs[0])
     return Linear(leaf, source, op.outputs[0], inputs, gradients, entries, patches.shape[1], False)
-
-
-def _patches(labels: np.ndarray, window: tuple[int, ...], params: dict[str, Any]) -> np.ndarray:
-    """The labels (batch, channels, *space) under the window: (positions, channels, *window). Padding is 0."""
-    padding = [(*edges, gap - 1) for edges, gap in zip(params["padding"], params["lhs_dilation"], strict=True)]
-    padded = np.asarray(jax.lax.pad(labels.astype(np.int32), np.int32(0), [(0, 0, 0)] * 2 + padding))
-    reach = [(width - 1) * gap + 1 for width, gap in zip(window, params["rhs_dilation"], strict=True)]
-    views = np.lib.stride_tricks.sliding_window_view(padded, reach, axis=tuple(range(2, padded.ndim)))
-    steps = (1, 1, *params["window_strides"], *params["rhs_dilation"])
-    views = np.moveaxis(views[tuple(slice(None, None, step) for step in steps)], 1, 1 + len(window))
-    return views.reshape(-1, labels.shape[1], *window)
 
 
 def _lookup(program: SampleProgram, leaf: int, op: Operation, side: int, entries: np.ndarray) -> Lookup | None:

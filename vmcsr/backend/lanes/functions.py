@@ -1,0 +1,194 @@
+"""Real functions from plain arithmetic, to within a few roundings of the program's precision.
+
+Each brings its argument into a short range, where a polynomial is fitted to it at Chebyshev's nodes.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from vmcsr.backend.lanes.real import Real, apply
+
+# To more digits than a float holds.
+_LN2 = Fraction("0.69314718055994530941723212145817656807550013436")
+_PI = Fraction("3.14159265358979323846264338327950288419716939937")
+
+
+def where(condition: Real, a: Any, b: Any) -> Real:
+    return apply("select", condition, a, b)
+
+
+def clip(x: Real, low: Any, high: Any) -> Real:
+    return apply("min", apply("max", x, low), high)
+
+
+def sqrt(x: Real) -> Real:
+    return apply("sqrt", x)
+
+
+def with_sign_of(x: Real, size: Real) -> Real:
+    return where(apply("signbit", x), -size, size)
+
+
+def sign(x: Real) -> Real:
+    return where(x > 0, 1.0, where(x < 0, -1.0, x))
+
+
+@functools.cache
+def _fitted(function: Callable[[Any], Any], low: float, high: float, degree: int) -> list[float]:
+    nodes = low + (high - low) * (1 + np.polynomial.chebyshev.chebpts1(4 * degree)) / 2
+    powers, values = (
+        nodes.astype(np.longdouble)[:, None] ** np.arange(degree + 1),
+        function(nodes.astype(np.longdouble)),
+    )
+    coefficients = np.zeros(degree + 1)
+    for _ in range(3):  # each fit takes up the rounding of the last
+        left = (values - powers @ coefficients).astype(float)
+        series = np.polynomial.Chebyshev.fit(nodes, left, degree, domain=(low, high))
+        change = series.convert(kind=np.polynomial.Polynomial).coef
+        coefficients[: len(change)] += change
+    return coefficients.tolist()
+
+
+def _polynomial(x: Real, function: Callable[[Any], Any], low: float, high: float, single: int, double: int) -> Real:
+    """`function` on [low, high], with so high a degree in each precision."""
+    *others, total = _fitted(function, low, high, single if x.graph.dtype == np.float32 else double)
+    for coefficient in others[::-1]:
+        total = x * total + coefficient  # type: ignore[assignment]
+    return total  # type: ignore[return-value]
+
+
+def _minus_multiple(x: Real, n: Real, unit: Fraction, pieces: int) -> Real:
+    """x − n·unit. All pieces of `unit` but the last are so short that their products with n are exact."""
+    bits = 10 if x.graph.dtype == np.float32 else 26
+    for _ in range(pieces - 1):
+        mantissa, exponent = math.frexp(unit)
+        piece = math.ldexp(round(mantissa * 2**bits), exponent - bits)
+        x, unit = x - n * piece, unit - Fraction(piece)
+    return x - n * float(unit)
+
+
+def _expm1_over_x(x: Any) -> Any:
+    return np.expm1(x) / x
+
+
+def _exp_parts(x: Real) -> tuple[Real, Real]:
+    """2ⁿ and exp(r) − 1, for x = n ln 2 + r. At the ends of x's range, 2ⁿ is 0 and infinity."""
+    top = np.finfo(x.graph.dtype).maxexp
+    x = clip(x, (1 - top) * math.log(2), (top + 0.25) * math.log(2))
+    n = apply("rint", x * (1 / math.log(2)))
+    r = _minus_multiple(x, n, _LN2, 2)
+    return apply("power_of_two", n), r * _polynomial(r, _expm1_over_x, -0.35, 0.35, 5, 11)
+
+
+def exp(x: Real) -> Real:
+    scale, rest = _exp_parts(x)
+    return scale * (1 + rest)
+
+
+def expm1(x: Real) -> Real:
+    scale, rest = _exp_parts(x)
+    return where(x > 40, scale * (1 + rest), scale * rest + (scale - 1))
+
+
+def tanh(x: Real) -> Real:
+    scale, rest = _exp_parts(apply("min", x + x, 40.0))
+    e = scale * rest + (scale - 1)
+    return e / (e + 2)
+
+
+def logistic(x: Real) -> Real:
+    return 1 / (1 + exp(-x))
+
+
+def sinh_and_cosh(x: Real) -> tuple[Real, Real]:
+    e = expm1(abs(x))
+    inverse = 1 / (1 + e)
+    return with_sign_of(x, 0.5 * e * (1 + inverse)), 0.5 * (1 + e + inverse)
+
+
+def _artanh_over_x(square: Any) -> Any:
+    return np.arctanh(np.sqrt(square)) / np.sqrt(square)
+
+
+def log(x: Real) -> Real:
+    """With x = 2ⁿ m and m near 1, log m = 2 artanh((m − 1) / (m + 1))."""
+    m = apply("mantissa", x)
+    s = (m - 1) / (m + 1)
+    usual = apply("exponent", x) * math.log(2) + (s + s) * _polynomial(s * s, _artanh_over_x, 0, 0.0295, 3, 7)
+    return where((x > 0) & (x < math.inf), usual, where(x.equals(0), -math.inf, where(x < 0, math.nan, x)))
+
+
+def log1p(x: Real) -> Real:
+    u = 1 + x  # Its rounding cancels in log u / (u − 1).
+    return where(u.equals(1) | u.equals(math.inf), x, log(u) * (x / (u - 1)))
+
+
+def power(x: Real, y: Real) -> Real:
+    size = where(y.equals(0) | abs(x).equals(1), 1.0, exp(y * log(abs(x))))
+    is_whole, is_even = apply("floor", y).equals(y), apply("floor", 0.5 * y).equals(0.5 * y)
+    return where(x < 0, where(is_even, size, where(is_whole, -size, math.nan)), size)
+
+
+def _sin_over_x(square: Any) -> Any:
+    return np.sin(np.sqrt(square)) / np.sqrt(square)
+
+
+def _cos(square: Any) -> Any:
+    return np.cos(np.sqrt(square))
+
+
+def sin_and_cos(x: Real) -> tuple[Real, Real]:
+    if x.value == 0:
+        return x, x.full(1.0, x.shape)
+    n = apply("rint", x * (2 / math.pi))
+    r = clip(_minus_multiple(x, n, _PI / 2, 3), -1.0, 1.0)  # The limits only hold an x that has no digits left.
+    sin, cos = r * _polynomial(r * r, _sin_over_x, 0, 0.64, 3, 7), _polynomial(r * r, _cos, 0, 0.64, 4, 7)
+    quarter = n - 4 * apply("floor", 0.25 * n)
+    is_odd = abs(quarter - 2).equals(1)
+    sin, cos = where(is_odd, cos, sin), where(is_odd, -sin, cos)
+    return where(quarter < 2, sin, -sin), where(quarter < 2, cos, -cos)
+
+
+def _arctan_over_x(square: Any) -> Any:
+    return np.arctan(np.sqrt(square)) / np.sqrt(square)
+
+
+def atan2(y: Real, x: Real) -> Real:
+    small, large = apply("min", abs(x), abs(y)), apply("max", abs(x), abs(y))
+    is_steep = small > (math.sqrt(2) - 1) * large  # then the angle is measured from the diagonal
+    t = where(is_steep, small - large, small) / where(is_steep, small + large, where(large.equals(0), 1.0, large))
+    angle = t * _polynomial(t * t, _arctan_over_x, 0, 0.172, 5, 11) + where(is_steep, math.pi / 4, 0.0)
+    angle = where(abs(y) > abs(x), math.pi / 2 - angle, angle)
+    return with_sign_of(y, where(apply("signbit", x), math.pi - angle, angle))
+
+
+def _scaled_erfc(t: Any) -> Any:
+    from scipy.special import erfcx
+
+    x = (3 * (1 + t) / (1 - t)).astype(float)
+    return (x + 3) * erfcx(x)
+
+
+def erfc(x: Real) -> Real:
+    a = apply("min", abs(x), 30.0)
+    inverse = 1 / (a + 3)
+    tail = exp(-(a * a)) * inverse * _polynomial((a - 3) * inverse, _scaled_erfc, -1, 0.82, 9, 23)
+    return where(x < 0, 2 - tail, tail)
+
+
+def _erf_over_x(square: Any) -> Any:
+    return np.array([math.erf(x) / x for x in np.sqrt(square.astype(float))])
+
+
+def erf(x: Real) -> Real:
+    return where(abs(x) < 0.5, x * _polynomial(x * x, _erf_over_x, 0, 0.25, 4, 8), with_sign_of(x, 1 - erfc(abs(x))))
+
+
+def asinh(x: Real) -> Real:
+    a = abs(x)
+    return with_sign_of(x, where(a > 1e8, log(a) + math.log(2), log1p(a + a * a / (1 + sqrt(1 + a * a)))))

@@ -1,0 +1,172 @@
+"""Arrays of real numbers in a lane program, with NumPy's operators. Using them adds nodes to the graph."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from vmcsr.backend.lanes.graph import Graph, Node
+
+Bounds = tuple[float, float]
+ANY: Bounds = (-math.inf, math.inf)
+TRUTH: Bounds = (0.0, 1.0)
+
+
+class Real:
+    """A table of ids. `node` is set if they are all of that node's, in order.
+
+    All its numbers lie within `bounds`, and none is NaN if those are finite. Bounds show that whole numbers are
+    held exactly, and that a part such as the imaginary one of a real number is constant, and needs no work.
+    """
+
+    __array_ufunc__ = None  # so that NumPy's numbers leave the operators to this class
+
+    def __init__(self, graph: Graph, ids: np.ndarray, bounds: Bounds = ANY, node: Node | None = None) -> None:
+        self.graph, self.ids, self.node = graph, ids, node
+        self.bounds = bounds if bounds[0] == bounds[1] or math.isfinite(bounds[1] - bounds[0]) else ANY
+        self._reads: dict[tuple[int, ...], Any] = {}
+
+    @classmethod
+    def of_node(cls, graph: Graph, node: Node, shape: tuple[int, ...], bounds: Bounds = ANY) -> "Real":
+        return cls(graph, np.arange(node.start, node.start + node.size).reshape(shape), bounds, node)
+
+    @classmethod
+    def constant(cls, graph: Graph, values: Any) -> "Real":
+        values = np.asarray(values, float)
+        low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
+        ids = np.broadcast_to(graph.number(low), values.shape) if low == high else graph.weights(values, values.shape)
+        return cls(graph, ids, (low, high))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.ids.shape
+
+    @property
+    def value(self) -> float | None:
+        """The one number that all its entries are, if that is known."""
+        return self.bounds[0] if self.bounds[0] == self.bounds[1] else None
+
+    def full(self, value: float, shape: tuple[int, ...] = ()) -> "Real":
+        return Real.constant(self.graph, np.broadcast_to(value, shape))
+
+    def within(self, low: float, high: float) -> "Real":
+        """With bounds that the caller knows."""
+        return Real(self.graph, self.ids, (low, high), self.node)
+
+    def moved(self, move: Callable[[np.ndarray], Any]) -> "Real":
+        """What `move` does to an array, such as a transposition."""
+        ids = np.asarray(move(self.ids))
+        in_order = ids.size == self.ids.size and self.node is not None and np.array_equal(ids.ravel(), self.ids.ravel())
+        return Real(self.graph, ids, self.bounds, self.node if in_order else None)
+
+    def __getitem__(self, index: Any) -> "Real":
+        return self.moved(lambda ids: ids[index])
+
+    def as_input(self, shape: tuple[int, ...]) -> Any:
+        """For an elementwise node of this shape."""
+        if self.value is not None:
+            return self.value
+        if self.node is not None and self.node.size == math.prod(shape):
+            return self.node
+        if shape not in self._reads:
+            self._reads[shape] = self.graph.read(np.broadcast_to(self.ids, shape).ravel())
+        return self._reads[shape]
+
+    def __neg__(self) -> "Real":
+        if self.value is None and self.ids.size and self.ids.max() < 0:
+            return Real(self.graph, self.ids ^ 1, (-self.bounds[1], -self.bounds[0]))
+        return apply("neg", self)
+
+    def __abs__(self) -> "Real":
+        return apply("abs", self)
+
+    def __invert__(self) -> "Real":
+        return apply("eq", self, 0.0)
+
+    def _operator(op: Any, swapped: bool = False) -> Callable[[Any, Any], Any]:
+        def method(self: Any, other: Any) -> Any:
+            if not isinstance(other, Real | int | float):
+                return NotImplemented
+            return apply(op, other, self) if swapped else apply(op, self, other)
+
+        return method
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", True)
+    __le__, __ge__ = _operator("le"), _operator("le", True)
+    __and__, __or__ = _operator("and"), _operator("or")
+    equals = _operator("eq")
+
+
+def apply(op: str, *operands: Any) -> Real:
+    """One of the operations that `backend/cpu/lane_code.py` knows, on arrays and numbers."""
+    first = next(operand for operand in operands if isinstance(operand, Real))
+    arrays = [operand if isinstance(operand, Real) else first.full(operand) for operand in operands]
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    if (same := _without_work(op, arrays)) is not None:
+        return same if same.shape == shape else same.moved(lambda ids: np.broadcast_to(ids, shape))
+    bounds = bounds_of(op, *(array.bounds for array in arrays))
+    if bounds[0] == bounds[1] or not math.prod(shape):
+        return first.full(bounds[0], shape)
+    node = first.graph.add(op, math.prod(shape), [array.as_input(shape) for array in arrays], fuses=True)
+    return Real.of_node(first.graph, node, shape, bounds)
+
+
+def joined(join: Callable[..., Any], arrays: Sequence[Real]) -> Real:
+    """What `join` does to several arrays, such as a concatenation."""
+    lows, highs = zip(*(array.bounds for array in arrays), strict=True)
+    return Real(arrays[0].graph, np.asarray(join(*(array.ids for array in arrays))), (min(lows), max(highs)))
+
+
+def _without_work(op: str, arrays: list[Real]) -> Real | None:
+    values = [array.value for array in arrays]
+    if op == "select" and values[0] is not None:
+        return arrays[1 if values[0] else 2]
+    if op == "sub" and values[0] == 0:
+        return -arrays[1]
+    neutral = {"add": 0, "sub": 0, "or": 0, "mul": 1, "div": 1, "and": 1, "max": -math.inf, "min": math.inf}
+    if op in neutral and values[1] == neutral[op]:
+        return arrays[0]
+    if op in neutral and values[0] == neutral[op] and op != "div":
+        return arrays[1]
+    return None
+
+
+def bounds_of(op: str, *operands: Bounds) -> Bounds:
+    if op == "mul" and (0, 0) in operands:
+        return 0.0, 0.0
+    if op == "select":
+        return min(operands[1][0], operands[2][0]), max(operands[1][1], operands[2][1])
+    is_finite = all(math.isfinite(high - low) for low, high in operands)
+    (low, high), (other_low, other_high) = operands[0], operands[-1]
+    if op in ("lt", "le", "eq", "and", "or", "signbit"):
+        if is_finite and op in ("lt", "le"):
+            compare = np.less if op == "lt" else np.less_equal
+            return float(compare(high, other_low)), float(compare(low, other_high))
+        if is_finite and op == "eq":
+            return float(low == high == other_low == other_high), float(low <= other_high and other_low <= high)
+        return TRUTH
+    if not is_finite or op not in _MONOTONIC or (op == "div" and other_low <= 0 <= other_high):
+        return ANY
+    corners = [float(_MONOTONIC[op](a, b)) for a in (low, high) for b in (other_low, other_high)]
+    return 0.0 if op == "abs" and low < 0 < high else min(corners), max(corners)
+
+
+# Their extremes lie at the ends of their operands' ranges, but for that of abs at 0.
+_MONOTONIC: dict[str, Callable[[float, float], Any]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: a / b,
+    "max": max,
+    "min": min,
+    "neg": lambda a, _: -a,
+    "abs": lambda a, _: abs(a),
+    "floor": lambda a, _: math.floor(a),
+    "trunc": lambda a, _: math.trunc(a),
+    "rint": lambda a, _: round(a),
+}

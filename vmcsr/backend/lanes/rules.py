@@ -1,0 +1,198 @@
+"""For each operation of JAX, a function of its inputs, as arrays in lanes, and of its parameters."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vmcsr.backend.lanes import complexes, functions, indexing, linear, sorting
+from vmcsr.backend.lanes.complexes import Complex, as_complex, integer_power, joined, parts, where
+from vmcsr.backend.lanes.graph import Unsupported
+from vmcsr.backend.lanes.real import Real, apply
+from vmcsr.backend.lanes.sums import NEUTRAL, reduce
+
+Rule = Callable[..., Any]
+
+
+def _plain(function: Rule) -> Rule:
+    """For an operation whose parameters, such as the accuracy asked for, change nothing."""
+    return lambda *inputs, **_: function(*inputs)
+
+
+def _of_either(name: str, pick: Callable[[Any], Any] = lambda result: result) -> Rule:
+    """The function of this name for real or for complex arrays."""
+
+    def rule(*inputs: Any, **_: Any) -> Any:
+        if any(isinstance(x, Complex) for x in inputs):
+            return pick(getattr(complexes, name)(*map(as_complex, inputs)))
+        return pick(getattr(functions, name)(*inputs))
+
+    return rule
+
+
+def _broadcast(x: Any, shape: Any, broadcast_dimensions: Any, **_: Any) -> Any:
+    new = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
+    order = np.argsort(broadcast_dimensions).tolist()
+    return x.moved(lambda ids: np.broadcast_to(np.expand_dims(ids.transpose(order), new), shape))
+
+
+def _slice(x: Any, start_indices: Any, limit_indices: Any, strides: Any) -> Any:
+    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * len(x.shape)))]
+
+
+# They cost nothing, so they are done here for weights too.
+MOVES: dict[str, Rule] = {
+    "broadcast_in_dim": _broadcast,
+    "reshape": lambda x, new_sizes, dimensions, **_: x.moved(
+        lambda ids: (ids if dimensions is None else ids.transpose(dimensions)).reshape(new_sizes)
+    ),
+    "squeeze": lambda x, dimensions: x.moved(lambda ids: ids.squeeze(tuple(dimensions))),
+    "transpose": lambda x, permutation: x.moved(lambda ids: ids.transpose(permutation)),
+    "rev": lambda x, dimensions: x.moved(lambda ids: np.flip(ids, dimensions)),
+    "slice": _slice,
+    "concatenate": lambda *xs, dimension: joined(lambda *ids: np.concatenate(ids, dimension), xs),
+    **dict.fromkeys(
+        ("copy", "stop_gradient", "sharding_constraint", "reshard", "layout_constraint", "mesh_cast", "pvary", "name"),
+        _plain(lambda x: x),
+    ),
+}
+# JAX itself is asked what these do to an array of ids.
+RARE_MOVES = {"pad", "split", "stack", "unstack", "tile"}
+
+
+def _select(which: Real, *cases: Any) -> Any:
+    if len(cases) == 2:
+        return where(which, cases[1], cases[0])
+    return functools.reduce(lambda chosen, k: where(which.equals(k), cases[k], chosen), range(1, len(cases)), cases[0])
+
+
+def _convert(x: Any, new_dtype: Any, **_: Any) -> Any:
+    if new_dtype.kind == "c":
+        return as_complex(x)
+    if new_dtype.kind == "b":
+        return ~x.equals(0.0)
+    return apply("trunc", parts(x)[0]) if new_dtype.kind in "iu" else parts(x)[0]
+
+
+def _remainder(x: Real, y: Real) -> Real:
+    rest, largest = x - y * apply("trunc", x / y), max(map(abs, y.bounds))
+    return rest.within(-largest * (x.bounds[0] < 0), largest) if math.isfinite(rest.bounds[1]) else rest
+
+
+def _round(x: Real, rounding_method: Any) -> Real:
+    whole = apply("trunc", x)
+    return apply("rint", x) if rounding_method.name == "TO_NEAREST_EVEN" else whole + apply("trunc", 2 * (x - whole))
+
+
+@dataclass
+class _Bits:
+    """A float taken as a whole number. `jnp.signbit` shifts all but the first bit out, and nothing else is known."""
+
+    of: Real
+
+
+def _shift_right(bits: Any, count: Real, sign: int) -> Real:
+    if not isinstance(bits, _Bits) or count.value not in (31, 63):
+        raise Unsupported("a shift of bits")
+    return sign * apply("signbit", bits.of)
+
+
+def _reduction(op: str) -> Rule:
+    def rule(x: Any, axes: Any, **_: Any) -> Any:
+        others = [[axis] for axis in range(len(x.shape)) if axis not in axes]
+        return reduce(op, linear.merged(x, *others, axes))
+
+    return rule
+
+
+def _sort(*arrays: Any, dimension: int, num_keys: int, **_: Any) -> list[Any]:
+    results = list(arrays)
+    for key in reversed(range(num_keys)):
+        results = sorting.sort(results[key], results, dimension)
+    return results
+
+
+def _top_k(x: Real, k: int, axis: int = -1, **_: Any) -> list[Any]:
+    places = Real.constant(x.graph, np.indices(x.shape)[axis])
+    return [y.moved(lambda ids: ids.take(range(k), axis)) for y in sorting.sort(-x, [x, places], axis)]
+
+
+_NAMES = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
+
+RULES: dict[str, Rule] = {
+    **MOVES,
+    **{name: _plain(getattr(operator, name)) for name in ("add", "sub", "mul", "neg", "abs", "lt", "le", "gt", "ge")},
+    **{name: _plain(functools.partial(apply, name)) for name in ("max", "min", "floor")},
+    **{name: _of_either(name) for name in ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "logistic", "sign")},
+    **{name: _plain(getattr(functions, name)) for name in ("erf", "erfc", "atan2", "asinh")},
+    "add_any": operator.add,
+    "div": _plain(operator.truediv),
+    "rem": _remainder,
+    "pow": _of_either("power"),
+    "integer_pow": lambda x, y: integer_power(x, y),  # noqa: PLW0108 (JAX names the power y)
+    "square": lambda x: x * x,
+    "rsqrt": _of_either("sqrt", lambda root: 1 / root),
+    "exp2": lambda x, **_: _of_either("exp")(x * math.log(2)),
+    "sin": _of_either("sin_and_cos", operator.itemgetter(0)),
+    "cos": _of_either("sin_and_cos", operator.itemgetter(1)),
+    "tan": _of_either("sin_and_cos", lambda both: both[0] / both[1]),
+    "sinh": _of_either("sinh_and_cosh", operator.itemgetter(0)),
+    "cosh": _of_either("sinh_and_cosh", operator.itemgetter(1)),
+    "atan": lambda x: functions.atan2(x, x.full(1.0)),
+    "asin": lambda x: functions.atan2(x, functions.sqrt((1 - x) * (1 + x))),
+    "acos": lambda x: functions.atan2(functions.sqrt((1 - x) * (1 + x)), x),
+    "atanh": lambda x: 0.5 * (functions.log1p(x) - functions.log1p(-x)),
+    "ceil": lambda x: -apply("floor", -x),
+    "round": _round,
+    "clamp": lambda low, x, high: functions.clip(x, low, high),
+    "is_finite": lambda x: abs(x) < math.inf,
+    "eq": lambda x, y: as_complex(x).equals(y) if isinstance(y, Complex) else x.equals(y),
+    "ne": lambda x, y: ~RULES["eq"](x, y),
+    "select_n": _select,
+    "convert_element_type": _convert,
+    "complex": Complex,
+    "real": lambda z: z.re,
+    "imag": lambda z: z.im,
+    "conj": lambda z, **_: Complex(as_complex(z).re, -as_complex(z).im),
+    "bitcast_convert_type": _plain(_Bits),
+    "shift_right_arithmetic": functools.partial(_shift_right, sign=-1),
+    "shift_right_logical": functools.partial(_shift_right, sign=1),
+    **{f"reduce_{name}": _reduction(op) for op, name in _NAMES.items()},
+    **{f"cum{name}": functools.partial(sorting.running, op) for op, name in _NAMES.items()},
+    **{
+        f"reduce_window_{name}": functools.partial(linear.reduce_window, op, NEUTRAL[op]) for op, name in _NAMES.items()
+    },
+    **{f"scatter{mark}{op}": functools.partial(indexing.scatter, op) for op in NEUTRAL for mark in "-_"},
+    "scatter": functools.partial(indexing.scatter, None),
+    "gather": indexing.gather,
+    "dynamic_slice": indexing.dynamic_slice,
+    "dynamic_update_slice": indexing.dynamic_update_slice,
+    "argmax": lambda x, axes, **_: sorting.first_extreme("max", x, *axes),
+    "argmin": lambda x, axes, **_: sorting.first_extreme("min", x, *axes),
+    "sort": _sort,
+    "top_k": _top_k,
+    "dot_general": linear.dot_general,
+    "conv_general_dilated": linear.convolution,
+    "fft": linear.fft,
+    "lu": linear.lu,
+}
+# In place of those, for a result that is a whole number, or a truth value.
+WHOLE_RULES: dict[str, Rule] = {"div": lambda x, y: apply("trunc", x / y)}
+TRUTH_RULES: dict[str, Rule] = {
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.invert,
+    "xor": RULES["ne"],
+    "reduce_and": _reduction("min"),
+    "reduce_or": _reduction("max"),
+}
+# The inputs that are indices, which a rule takes as NumPy arrays if they are fixed.
+INDICES = {
+    **{name: slice(1, 2) for name in RULES if name.startswith(("gather", "scatter"))},
+    "dynamic_slice": slice(1, None),
+    "dynamic_update_slice": slice(2, None),
+}

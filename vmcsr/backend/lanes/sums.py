@@ -1,0 +1,119 @@
+"""The operations that are not elementwise: contractions, reductions, and look-ups that differ from lane to lane."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from vmcsr.backend.lanes.complexes import Complex, as_complex, joined
+from vmcsr.backend.lanes.real import Real, apply, bounds_of
+
+NEUTRAL = {"add": 0.0, "mul": 1.0, "max": -math.inf, "min": math.inf}
+CHAINS = 4  # A reduction keeps so many running results, so that none waits for the last.
+
+
+def combine(op: str) -> Callable[[Any, Any], Any]:
+    """Of two arrays. Complex ones can be added and multiplied."""
+    return getattr(operator, op) if op in ("add", "mul") else functools.partial(apply, op)
+
+
+def reduce(op: str, x: Any) -> Any:
+    """Over the last axis, by one of `NEUTRAL`."""
+    *shape, length = x.shape
+    if isinstance(x, Complex) and op == "add":
+        return Complex(reduce(op, x.re), reduce(op, x.im))
+    if not length or not math.prod(shape):
+        return Real.constant(x.graph, np.full(shape, NEUTRAL[op]))
+    if length <= CHAINS:
+        return functools.reduce(combine(op), (x[..., k] for k in range(length)))
+    if isinstance(x, Complex):
+        half = combine(op)(x[..., : length // 2], x[..., length // 2 : length // 2 * 2])
+        return reduce(op, joined(lambda *ids: np.concatenate(ids, -1), [half, x[..., length // 2 * 2 :]]))
+    bounds = x.bounds
+    if op == "add":
+        bounds = bounds_of("mul", bounds, (length, length))
+    elif op == "mul":
+        bounds = functools.reduce(functools.partial(bounds_of, op), [bounds] * length)
+    if bounds[0] == bounds[1]:
+        return x.full(bounds[0], tuple(shape))
+    rows = np.pad(
+        x.ids.reshape(-1, length), ((0, 0), (0, -length % CHAINS)), constant_values=x.graph.number(NEUTRAL[op])
+    )
+    node = x.graph.add("reduce", len(rows), [x.graph.read(rows, as_vectors=True)], op)
+    return Real.of_node(x.graph, node, tuple(shape), bounds)
+
+
+def contract(a: Any, b: Any) -> Any:
+    """Σ_k a[g, m, k] b[g, k, n]."""
+    if isinstance(a, Real) and isinstance(b, Real):
+        return _contract(a, b)
+    a, b, n = as_complex(a), as_complex(b), b.shape[2]
+    if b.im.value == 0:
+        return Complex(_contract(a.re, b.re), _contract(a.im, b.re))
+    if a.re.ids.max(initial=-1) < 0 <= b.re.ids.max(initial=-1):  # Weights are negated for free, so they go right.
+        return _swapped(contract(_swapped(b), _swapped(a)))
+    left, right = a.re, _side_by_side(2, b.re, b.im)
+    if a.im.value != 0:
+        left, right = _side_by_side(2, a.re, a.im), _side_by_side(1, right, _side_by_side(2, -b.im, b.re))
+    both = _contract(left, right)
+    return Complex(both[..., :n], both[..., n:])
+
+
+def _side_by_side(axis: int, *arrays: Real) -> Real:
+    return joined(lambda *ids: np.concatenate(ids, axis), arrays)
+
+
+def _swapped(x: Any) -> Any:
+    return x.moved(lambda ids: ids.swapaxes(1, 2))
+
+
+def _contract(a: Real, b: Real) -> Real:
+    (groups, m, depth), n, graph = a.shape, b.shape[2], a.graph
+    bounds = bounds_of("mul", bounds_of("mul", a.bounds, b.bounds), (depth, depth))
+    if bounds[0] == bounds[1] or not groups * m * n:
+        return a.full(bounds[0], (groups, m, n))
+    if depth == 1:
+        return a * b
+    if a.ids.max() < 0 <= b.ids.max():
+        return _swapped(_contract(_swapped(b), _swapped(a)))
+    if (key := (a.shape, a.ids.tobytes(), b.ids.tobytes())) not in graph.known:
+        rows, columns = _tile(m, n, graph.accumulators)
+        left = np.pad(a.ids, ((0, 0), (0, -m % rows), (0, 0)), "edge").reshape(groups, -1, rows, depth)
+        right = np.pad(b.ids, ((0, 0), (0, 0), (0, -n % columns)), "edge").reshape(groups, depth, -1, columns)
+        reads = [graph.read(left.swapaxes(2, 3), as_vectors=True), graph.read(right.swapaxes(1, 2))]
+        tiles = groups, left.shape[1], right.shape[2], rows, columns
+        ids = Real.of_node(graph, graph.add("contract", math.prod(tiles), reads), tiles).ids
+        graph.known[key] = ids.swapaxes(2, 3).reshape(groups, tiles[1] * rows, -1)[:, :m, :n]
+    return Real(graph, graph.known[key], bounds)
+
+
+@functools.cache
+def _tile(m: int, n: int, accumulators: int) -> tuple[int, int]:
+    """The block of sums that stays in registers. For each term it multiplies all pairs of a row and a column."""
+
+    def cost(tile: tuple[int, int]) -> float:
+        rows, columns = tile
+        term = max(rows * columns, rows + columns, 8) + 0.3 * (2 * rows + columns)
+        return -(-m // rows) * -(-n // columns) * term
+
+    heights = range(1, min(5, accumulators) + 1)
+    return min(((rows, columns) for rows in heights for columns in range(1, accumulators // rows + 1)), key=cost)
+
+
+def take(x: Any, first: np.ndarray, offset: Real) -> Any:
+    """x.ravel()[first + offset], where the offset differs from lane to lane, and keeps within x."""
+    if isinstance(x, Complex):
+        return Complex(take(x.re, first, offset), take(x.im, first, offset))
+    shape, graph = np.broadcast_shapes(first.shape, offset.shape), x.graph
+    if x.value is not None:
+        return x.full(x.value, shape)
+    table = graph.read(x.ids.ravel())
+    if table.nodes:  # They must lie side by side.
+        copy = Real.of_node(graph, graph.add("copy", x.ids.size, [table], fuses=True), (x.ids.size,))
+        table = graph.read(copy.ids)
+    place = offset + Real.constant(graph, first)
+    node = graph.add("take", math.prod(shape), [place.as_input(shape), table], fuses=True)
+    return Real.of_node(graph, node, shape, x.bounds)

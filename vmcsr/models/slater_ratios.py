@@ -1,0 +1,97 @@
+"""Amplitude ratios of a product of Slater determinants, ψ = Π_s det M_s[occupied modes of block s].
+
+With A = M[occupied] and G = M A⁻¹, a hop of fermion k to the mode j multiplies ψ by G[j, k], and by −1 for each
+fermion that it passes. It changes G by a matrix of rank 1. Any other move takes a full pass.
+"""
+
+import abc
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+class _Cache(NamedTuple):
+    g: jax.Array  # (B, modes, most fermions of a block)
+    columns: jax.Array  # (B, modes): the column of G that belongs to the fermion in each mode
+    fits: jax.Array  # (B,): whether each block has its number of fermions
+
+
+class SlaterRatios(abc.ABC):
+    """The tables are the model's variables."""
+
+    max_sites = 2
+
+    @abc.abstractmethod
+    def orbitals(self, variables: Mapping[str, Any]) -> list[jax.Array]:
+        """M of each block, (modes, fermions)."""
+
+    @abc.abstractmethod
+    def log_psi(self, variables: Mapping[str, Any], x: jax.Array) -> jax.Array:
+        """The model's full pass."""
+
+    def prepare(self, variables: Mapping[str, Any]) -> Any:
+        return variables
+
+    def cache(self, tables: Any, x: jax.Array) -> _Cache:
+        orbitals, gs, columns, fits = self.orbitals(tables), [], [], jnp.ones(len(x), bool)
+        most = max(m.shape[1] for m in orbitals)
+        for m, occupied in zip(orbitals, jnp.split(x > 0, len(orbitals), axis=1), strict=True):
+            counts = jnp.cumsum(occupied, axis=1, dtype=jnp.int32)
+            rows = jnp.sum(counts[:, None] <= jnp.arange(m.shape[1])[:, None], axis=2)
+            gs.append(jnp.pad(m @ jnp.linalg.inv(m[rows]), ((0, 0), (0, 0), (0, most - m.shape[1]))))
+            columns.append(counts - 1)
+            fits &= counts[:, -1] == m.shape[1]
+        return _Cache(jnp.concatenate(gs, axis=1), jnp.concatenate(columns, axis=1), fits)
+
+    def propose(
+        self, tables: Any, cache: _Cache, x: jax.Array, rows: jax.Array, sites: jax.Array, values: jax.Array
+    ) -> tuple[jax.Array, Any]:
+        steps = (values > 0).astype(jnp.int32) - (x[rows[:, None], sites] > 0)
+        leaves = steps[:, 0] < 0
+        source, target = jnp.where(leaves, sites[:, 0], sites[:, -1]), jnp.where(leaves, sites[:, -1], sites[:, 0])
+        blocks, stays = self._blocks(tables, x), (steps == 0).all(axis=1)
+        hops = cache.fits[rows] & (steps[:, 0] * steps[:, -1] < 0) & (blocks[source] == blocks[target])
+
+        before = jnp.cumsum(x > 0, axis=1, dtype=jnp.int32)
+        passed = abs(before[rows, target] - before[rows, source]) - (target < source)
+        ratios = cache.g[rows, target, cache.columns[rows, source]] * (1 - 2 * (passed % 2))
+        log_ratios = jnp.where(stays, 0, jnp.log(ratios.astype(jnp.result_type(ratios, 1j))))
+
+        def after() -> jax.Array:
+            return x[rows].at[jnp.arange(len(rows))[:, None], sites].set(values)
+
+        def by_full_passes() -> jax.Array:
+            full = self.log_psi(tables, after()) - self.log_psi(tables, x)[rows]
+            return jnp.where(hops | stays, log_ratios, full.astype(log_ratios.dtype))
+
+        is_simple = (hops | stays).all()
+        return jax.lax.cond(is_simple, lambda: log_ratios, by_full_passes), (
+            source,
+            target,
+            hops,
+            is_simple,
+            x,
+            after(),
+        )
+
+    def commit(self, tables: Any, cache: _Cache, change: Any, accepted: jax.Array) -> _Cache:
+        source, target, hops, is_simple, x, after = change
+
+        def updated() -> _Cache:
+            rows, moved, blocks = jnp.arange(len(x)), (accepted & hops)[:, None], self._blocks(tables, x)
+            column = cache.columns[rows, source]
+            left = jnp.where(moved & (blocks == blocks[source, None]), cache.g[rows, :, column], 0)
+            right = (cache.g[rows, target] - (jnp.arange(cache.g.shape[2]) == column[:, None])) / jnp.where(
+                moved, cache.g[rows, target, column][:, None], 1
+            )
+            columns = jnp.where(moved & (jnp.arange(x.shape[1]) == target[:, None]), column[:, None], cache.columns)
+            return _Cache(cache.g - left[:, :, None] * right[:, None], columns, cache.fits)
+
+        return jax.lax.cond(is_simple, updated, lambda: self.cache(tables, jnp.where(accepted[:, None], after, x)))
+
+    def _blocks(self, tables: Any, x: jax.Array) -> jax.Array:
+        """The block of each mode."""
+        return jnp.asarray(np.arange(x.shape[1]) * len(self.orbitals(tables)) // x.shape[1])

@@ -1,0 +1,111 @@
+"""Which full pass a model takes: XLA's, or a lane program in its own precision or in single."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from vmcsr.backend.device import Device
+from vmcsr.backend.lanes.compiler import InLanes
+from vmcsr.backend.lanes.real import Bounds
+from vmcsr.backend.program import shapes_of, stand_ins
+from vmcsr.sampling.full_pass import FullPass, LanePass
+from vmcsr.sampling.ratios import Ratios
+
+# The relative error of ψ up to which single precision is used. A million samples still have ten times the noise.
+LARGEST_ERROR = 1e-4
+# With fewer operations for a configuration, a pass takes less time than listing the configuration does.
+_LEAST_WORK_FOR_SINGLE = 10_000
+
+
+class ReadyPass(NamedTuple):
+    """A full pass, its tables, and the relative error of ψ that single precision adds to it."""
+
+    full_pass: FullPass
+    tables: Any
+    error: float = 0.0
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def prepare(ratios: Ratios, variables: Any) -> Any:
+    return ratios.prepare(variables)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def build_cache(ratios: Ratios, tables: Any, x: jax.Array) -> Any:
+    return ratios.cache(tables, x)
+
+
+class Passes:
+    """Those of one model. `probes` are a few configurations that are the same on every rank, and so is each choice."""
+
+    def __init__(self, apply: Callable, shapes: Any, probes: np.ndarray, bounds: Bounds, device: Device) -> None:
+        def of_one(variables: Any, x: jax.Array) -> jax.Array:
+            return apply(variables, x[None]).reshape(())
+
+        self._by_xla, self._probes, self._is_checked = FullPass(apply), probes, False
+        self._lanes = InLanes(of_one, stand_ins(shapes), probes[0], bounds, device)
+
+    @property
+    def obstacle(self) -> str:
+        """Why the model does not run in lanes; empty if it does."""
+        return self._lanes.obstacle
+
+    def own(self, variables: Any) -> ReadyPass:
+        """In the model's own precision."""
+        if not self.obstacle:
+            full_pass = LanePass(self._by_xla.apply, function=self._lanes.own)
+            ready = ReadyPass(full_pass, prepare(full_pass, variables))
+            if self._is_checked or self._agrees_with_xla(ready, variables):
+                return ready
+        return ReadyPass(self._by_xla, variables)
+
+    def single(self, variables: Any) -> ReadyPass | None:
+        """In single precision, if that saves time, and is as good as the model's own at these variables."""
+        if not (self._is_checked or self.own(variables).full_pass is not self._by_xla):
+            return None
+        own = self._lanes.own
+        if self.obstacle or own.work < _LEAST_WORK_FOR_SINGLE or self._lanes.single is None:
+            return None
+        full_pass = LanePass(self._by_xla.apply, function=self._lanes.single, precise=own)
+        tables, *logarithms = _in_both_precisions(full_pass, variables, self._probes)
+        error = _usual_error(*logarithms)
+        return ReadyPass(full_pass, tables, error) if error <= LARGEST_ERROR else None
+
+    def _agrees_with_xla(self, ready: ReadyPass, variables: Any) -> bool:
+        """Tried once. It fails for a model whose value for a sample depends on the others in its batch."""
+        expected = np.asarray(build_cache(self._by_xla, variables, self._probes))
+        error = _usual_error(build_cache(ready.full_pass, ready.tables, self._probes), expected)
+        size = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        self._is_checked = error <= self._lanes.rounding**0.5 * (1 + size)
+        if not self._is_checked:
+            self._lanes.obstacle = "its value for one sample differs from that in a batch, or is mostly rounding"
+        return self._is_checked
+
+
+def passes_of(apply: Callable, variables: Any, probes: np.ndarray, bounds: Bounds, device: Device) -> Passes:
+    """The same object for the same model and shapes."""
+    kind = probes.tobytes(), probes.dtype, len(probes)
+    return _passes_of(apply, shapes_of(variables), kind, bounds, Device(device.platform, device.kernels))
+
+
+@functools.lru_cache(maxsize=32)
+def _passes_of(apply: Callable, shapes: Any, probes: tuple[Any, ...], bounds: Bounds, device: Device) -> Passes:
+    return Passes(apply, shapes, np.frombuffer(*probes[:2]).reshape(probes[2], -1), bounds, device)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _in_both_precisions(full_pass: LanePass, variables: Any, x: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
+    tables = full_pass.prepare(variables)
+    return tables, full_pass.function(tables[0], x), full_pass.precise(tables[1], x)
+
+
+def _usual_error(found: Any, expected: Any) -> float:
+    """The relative error of ψ that seven in eight probes keep within. Near a node of ψ, any precision loses digits."""
+    found, expected = np.asarray(found), np.asarray(expected)
+    with np.errstate(all="ignore"):
+        errors = np.nan_to_num(abs(np.expm1(found - expected)), nan=np.inf)
+        is_node = ~(expected.real > np.max(expected.real) - 25) & ~(found.real > np.max(expected.real) - 12)
+    return float(np.quantile(np.where(is_node, 0, errors), 7 / 8, method="lower"))
