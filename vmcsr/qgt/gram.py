@@ -11,14 +11,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from vmcsr.backend.arithmetic import matmul, real_matmul, to_precision
+from vmcsr.backend.kernels import Kernel
 from vmcsr.qgt.blocks import Block, OuterBlock
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.matrix_free import MatrixFreeJacobian
 from vmcsr.qgt.stored import StoredJacobian
 
 _GROUP_ENTRIES = 2**22
+_LEAST_WORK = 1e9  # multiplications that are worth compiling a kernel for
 
 
 def split_blocks(blocks: Sequence[Block], *, weighted: bool) -> tuple[dict[int, Any], dict[int, Block]]:
@@ -48,6 +51,15 @@ def own_rows(jacobian: Jacobian, y: jax.Array) -> jax.Array:
     return jnp.pad(mine, ((0, len(jacobian.weights) - counts[rank]), (0, 0)))
 
 
+def gram_kernel(jacobian: Jacobian, weighted: bool, row_precision: Any) -> Any:
+    """The CPU kernel for the rows, where they are real, in single precision, and many enough; else None."""
+    plan = jacobian.plan
+    width = sum(block.width for block in split_blocks(plan.shapes, weighted=weighted)[1].values())
+    work = max(jacobian.counts) * sum(jacobian.counts) * plan.parts**2 * width
+    suits = row_precision == np.float32 and not plan.layout.holomorphic and work >= _LEAST_WORK
+    return jacobian.device.load(_KERNEL) if suits else None
+
+
 class Gram:
     """K in the real dtype `precision`, with column weights W = diag(`column_weights`). Collective.
 
@@ -73,18 +85,20 @@ class Gram:
         as_factors, as_rows = split_blocks(jacobian.blocks, weighted=column_weights is not None)
         factored, formed = [means[k] for k in as_factors], [(*means[k], scales[k][1]) for k in as_rows]
 
+        cpu, threads = gram_kernel(jacobian, column_weights is not None, row_precision), jacobian.device.threads
         self.from_rows: dict[int, jax.Array] = {}
         for group in _groups(formed, max(jacobian.counts) * jacobian.plan.parts):
             # XLA would form all rows at once. Made to wait for the last group, this one takes over its memory.
             after = 1 + 0 * sum(panel[0, 0].real for panel in self.from_rows.values())
             rows = [
-                _rows(block, mean, after * root_p, row_precision) * scale.astype(row_precision)
+                _rows(block, mean, after * root_p, row_precision, cpu, threads) * scale.astype(row_precision)
                 for block, mean, scale in group
             ]
             r = _some_columns_of_all_rows(jacobian, jnp.concatenate(rows, axis=2))
+            lower = cpu and cpu.lower_product(r, threads)
             for start, stop in pairwise(edges):
-                term = to_precision(matmul(r[start:], r[start:stop].conj().T), precision)
-                self.from_rows[start] = self.from_rows.get(start, 0) + term
+                term = lower[start:, start:stop] if cpu else matmul(r[start:], r[start:stop].conj().T)
+                self.from_rows[start] = self.from_rows.get(start, 0) + to_precision(term, precision)
 
         def gathered(x: jax.Array) -> jax.Array:
             return from_all_ranks(jacobian, self.comm.gather(to_precision(x, precision)))
@@ -105,7 +119,7 @@ class Gram:
             self.centring = jnp.split(gathered(jnp.concatenate([root_p * overlap, u], axis=2)), 2, axis=1)
 
     def panel(self, start: int, stop: int) -> jax.Array:
-        """This rank's share of K[start:, start:stop]."""
+        """This rank's share of K[start:, start:stop]. What lies above K's diagonal may be left out."""
         terms = [self.from_rows[start]] if self.from_rows else []
         if self.centring is not None:
             mine = self.comm.share(self.size - start)
@@ -131,10 +145,12 @@ def _groups(formed: list[tuple], n_rows: int) -> list[list[tuple]]:
     return groups
 
 
-def _rows(block: Block, mean: jax.Array, root_p: jax.Array, precision: Any) -> jax.Array:
+def _rows(block: Block, mean: jax.Array, root_p: jax.Array, precision: Any, cpu: Any, threads: int) -> jax.Array:
     """Rows of X. Those that have to be multiplied out are multiplied in `precision`."""
     if not isinstance(block, OuterBlock):
         return to_precision(root_p * (block.rows() - mean), precision)
+    if cpu:
+        return cpu.centred_rows(block.a, block.g, mean, root_p.ravel(), threads)
     a, g, root_p, mean = (to_precision(x, precision) for x in (block.a, root_p[..., None] * block.g, root_p, mean))
     return OuterBlock(a, g).rows() - root_p * mean
 
@@ -145,3 +161,19 @@ def _some_columns_of_all_rows(jacobian: Jacobian, rows: jax.Array) -> jax.Array:
     padded = jnp.pad(rows, ((0, 0), (0, 0), (0, -rows.shape[2] % ranks)))
     by_rank = jnp.moveaxis(padded.reshape(*rows.shape[:2], ranks, -1), 2, 0)
     return from_all_ranks(jacobian, jacobian.comm.exchange(by_rank))
+
+
+def _trial(cpu: Any) -> tuple[Any, Any]:
+    random = np.random.default_rng(0)
+    operands = [random.normal(size=shape) for shape in ((37, 3, 11), (37, 2, 3, 45), (2, 11 * 45), (37, 1, 1))]
+
+    @jax.jit
+    def both(a: jax.Array, g: jax.Array, mean: jax.Array, root_p: jax.Array) -> tuple[Any, Any]:
+        r, exact = (_rows(OuterBlock(a, g), mean, root_p, np.float64, k, 2).reshape(74, -1) for k in (cpu, None))
+        return (r, cpu.lower_product(r, 2)), (exact, jnp.tril(exact @ exact.T))
+
+    with cpu.helpers(2):
+        return jax.block_until_ready(both(*operands))
+
+
+_KERNEL = Kernel("gram", _trial, 1e-5)

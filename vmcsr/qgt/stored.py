@@ -49,7 +49,7 @@ def in_single_precision(jacobian: StoredJacobian) -> StoredJacobian:
     return single.replace(blocks=tuple(b.with_adjoint() if isinstance(b, OuterBlock) else b for b in single.blocks))
 
 
-@partial(jax.jit, static_argnames=("plan", "comm", "device", "counts", "center", "chunk_size", "keep_log_psi"))
+@partial(jax.jit, static_argnames=("plan", "comm", "device", "counts", "center", "chunk_size", "keep_log_psi", "lanes"))
 def store_jacobian(
     params: Any,
     model_state: Any,
@@ -63,11 +63,16 @@ def store_jacobian(
     center: bool,
     chunk_size: int,
     keep_log_psi: bool = True,
+    lanes: Any = None,
 ) -> tuple[Jacobian, jax.Array | None]:
-    """X, and log ψ of this rank's samples, whose last operations X does not need. Collective."""
+    """X, and log ψ of this rank's samples, whose last operations X does not need. Collective.
+
+    `lanes` is the plan's pass as a lane program, if it has one.
+    """
+    prepared = lanes and lanes.prepare(params, model_state)
 
     def evaluate(x: jax.Array) -> tuple[tuple[Block, ...], jax.Array | None]:
-        blocks, log_psi = plan.evaluate(params, model_state, x)
+        blocks, log_psi = lanes(prepared, x, device.threads) if lanes else plan.evaluate(params, model_state, x)
         return blocks, log_psi if keep_log_psi else None
 
     blocks, log_psi = map_chunks(evaluate, samples, chunk_size)

@@ -14,7 +14,8 @@ from vmcsr.backend.arithmetic import round_up
 from vmcsr.backend.device import Device
 from vmcsr.backend.threads import map_threads, shares
 from vmcsr.sampling.amplitude import Amplitude, footprint
-from vmcsr.sampling.full_pass import FullPass
+from vmcsr.sampling.full_pass import FullPass, LanePass
+from vmcsr.sampling.moves.in_lanes import in_lanes
 from vmcsr.sampling.moves.move import Move, moved
 from vmcsr.sampling.passes import build_cache
 from vmcsr.sampling.ratios import Ratios
@@ -71,7 +72,9 @@ def advance(
         sweeper, groups = kernel, shares(n_chains, device.threads)
     else:
         ratios, tables = wave.ratios_for(move.n_changed, device)
-        sweeper = functools.partial(sweep_in_jax, ratios, tables, jax.device_put(move), metropolis.power)
+        is_worth_it = isinstance(ratios, LanePass) and move.n_changed > 1
+        ready = in_lanes(move, configurations, amplitude.local_states, device) if is_worth_it else jax.device_put(move)
+        sweeper = functools.partial(sweep_in_jax, ratios, tables, ready, metropolis.power)
         size = round_up(max(-(-n_chains // device.threads), _MIN_GROUP), getattr(ratios, "rows_at_once", 1))
         size = min(size, device.chunk_size or size)
         groups = [slice(start, start + size) for start in range(0, n_chains, size)]

@@ -1,6 +1,7 @@
 """From a model and samples to the quantum geometric tensor: choose mode, method and chunks, and build X."""
 
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -112,7 +113,11 @@ class TensorBuilder:
             at_once = min(n, pass_chunk_size(model, device))
             jacobian, log_psi = linearise_jacobian(*data, **common, chunk_size=at_once, row_chunk_size=rows_at_once)
         else:
-            jacobian, log_psi = store_jacobian(*data, **common, chunk_size=rows_at_once, keep_log_psi=self.keep_log_psi)
+            lanes = plan.in_lanes(batch.samples, device)
+            rows_at_once = min(n, device.chunk_size or 2 * lanes.lanes * device.threads) if lanes else rows_at_once
+            options = {"chunk_size": rows_at_once, "keep_log_psi": self.keep_log_psi, "lanes": lanes}
+            with lanes.helpers(device.threads) if lanes else nullcontext():
+                jacobian, log_psi = jax.block_until_ready(store_jacobian(*data, **common, **options))
         scaled_diagonal = _scaled_diagonal(jacobian, scale) if scale else None
         return GeometricTensor(shift, jacobian, scaled_diagonal, log_psi, method, batch.shape)
 

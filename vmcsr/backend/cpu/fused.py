@@ -13,7 +13,7 @@ import numpy as np
 
 from vmcsr.backend.cpu import xla
 from vmcsr.backend.cpu.compiling import kernel
-from vmcsr.backend.cpu.handover import MOST_THREADS, run_shares, serve, standing_by
+from vmcsr.backend.cpu.handover import FUSED, MOST_THREADS, run_shares, serve, standing_by
 from vmcsr.backend.cpu.products import LANES, ROWS, product
 from vmcsr.backend.cpu.xla import data, operand, result, size
 
@@ -97,12 +97,12 @@ def _as_integers(row: np.ndarray) -> tuple[Any, ...]:
 
 @kernel
 def _helper(number: int) -> None:
-    serve(_share, number)
+    serve(_share, FUSED, number)
 
 
 def _handler(frame: int) -> int:
     if xla.is_call(frame):
-        run_shares(_share, frame, size(result(frame, 0), 0))
+        run_shares(_share, FUSED, frame, size(result(frame, 0), 0))
     return 0
 
 

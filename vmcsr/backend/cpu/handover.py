@@ -1,8 +1,8 @@
-"""Shares of a kernel that XLA calls hundreds of times in a row, handed to threads that stand by for them.
+"""Shares of a kernel that XLA calls, handed to threads that stand by for them.
 
 XLA gives a custom call one thread, and waking another can take as long as the kernel. So for the length of a solve,
-threads of the pool watch a slot each, yielding their cores. A slot is (state, frame). Slot 0 is the lock that a
-call holds on all of them, and the signal to leave.
+threads of the pool watch a slot each, yielding their cores. A slot is (state, frame). Slot 0 holds the lock that a
+call takes on all of them, and the signal to leave.
 """
 
 import contextlib
@@ -19,8 +19,9 @@ from vmcsr.backend.cpu.compiling import intrinsic, shared, words
 from vmcsr.backend.threads import start
 
 MOST_THREADS = 16
+FUSED, LANES, GRAM = 1, 2, 3  # the kernels that have helpers
 
-_ABSENT, _WAITING, _WORKING = 0, 1, 2
+_ABSENT, _WORKING, _WAITING = 0, 1, 2  # A helper waits in the state _WAITING + the kernel that it serves.
 _PATIENCE = 2000  # yields of the core, which take under a millisecond. After them a helper naps between looks.
 _SLOT_BYTES = 128  # no two slots share a cache line
 _SLOTS = np.zeros(MOST_THREADS * _SLOT_BYTES // 8, np.int64)
@@ -49,7 +50,7 @@ def standing_by(helper: Callable[[int], None], threads: int) -> Iterator[None]:
         return
     _SLOTS[1], helpers = 0, []
     try:
-        helpers += [start(helper, number) for number in range(1, threads)]
+        helpers += [start(helper, number) for number in range(1, min(threads, MOST_THREADS))]
         yield
     finally:
         _SLOTS[1] = 1
@@ -61,15 +62,15 @@ def standing_by(helper: Callable[[int], None], threads: int) -> Iterator[None]:
 
 
 @numba.njit(inline="always")
-def serve(share: Callable[[int, int], None], number: int) -> None:
+def serve(share: Callable[[int, int], None], served: int, number: int) -> None:
     """Do share `number` of each call, until told to leave."""
-    slot, idle = _slots() + number * _SLOT_BYTES, 0
-    _swap(slot, _ABSENT, _WAITING)
-    while not (_swap(_slots() + 8, 1, 1) and _swap(slot, _WAITING, _ABSENT) == _WAITING):
+    slot, waiting, idle = _slots() + number * _SLOT_BYTES, _WAITING + served, 0
+    _swap(slot, _ABSENT, waiting)
+    while not (_swap(_slots() + 8, 1, 1) and _swap(slot, waiting, _ABSENT) == waiting):
         idle += 1
         if _swap(slot, _WORKING, _WORKING) == _WORKING:
             share(words(slot)[1], number)
-            _swap(slot, _WORKING, _WAITING)
+            _swap(slot, _WORKING, waiting)
             idle = 0
         elif idle < _PATIENCE:
             _yield()
@@ -78,15 +79,15 @@ def serve(share: Callable[[int, int], None], number: int) -> None:
 
 
 @numba.njit(inline="always")
-def run_shares(share: Callable[[int, int], None], frame: int, count: int) -> None:
+def run_shares(share: Callable[[int, int], None], served: int, frame: int, count: int) -> None:
     """share(frame, k) for each k below `count`. What no helper can take, the caller does itself."""
-    helped, handed = count if _swap(_slots(), 0, 1) == 0 else 0, 0
+    helped, handed = min(count, MOST_THREADS) if count > 1 and _swap(_slots(), 0, 1) == 0 else 0, 0
     for number in range(1, helped):
         slot = _slots() + number * _SLOT_BYTES
         words(slot)[1] = frame
-        handed |= (_swap(slot, _WAITING, _WORKING) == _WAITING) << number
+        handed |= (_swap(slot, _WAITING + served, _WORKING) == _WAITING + served) << number
     for number in range(count):
-        if not handed >> number & 1:
+        if number >= helped or not handed >> number & 1:
             share(frame, number)
     for number in range(1, helped):
         while _swap(_slots() + number * _SLOT_BYTES, _WORKING, _WORKING) == _WORKING:

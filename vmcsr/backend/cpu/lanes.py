@@ -6,6 +6,7 @@ Code that XLA has compiled may be kept on disk, so it names its program by a has
 import functools
 import hashlib
 import threading
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -16,7 +17,8 @@ from llvmlite import ir
 from numba import types
 
 from vmcsr.backend.cpu import xla
-from vmcsr.backend.cpu.compiling import intrinsic, pointer, shared, words
+from vmcsr.backend.cpu.compiling import intrinsic, kernel, pointer, shared, words
+from vmcsr.backend.cpu.handover import LANES, MOST_THREADS, run_shares, serve, standing_by
 from vmcsr.backend.cpu.lane_code import Processor
 from vmcsr.backend.cpu.xla import data, operand, result, size
 from vmcsr.backend.lanes.graph import Graph, Unsupported
@@ -25,7 +27,7 @@ from vmcsr.backend.lanes.real import Bounds
 from vmcsr.backend.lanes.translate import Translation
 from vmcsr.backend.program import Program
 
-_WORDS = VECTOR_BYTES // 8
+_OUTPUTS_AT_ONCE = 128  # They stay in the nearest cache while each lane takes its own.
 _LARGEST_ARENA = 2**27  # bytes, for each thread
 
 # A row for each program: its hash, the number of its loops, and the addresses of its three arrays.
@@ -82,21 +84,26 @@ class LaneFunction:
         )
         return weights
 
-    def __call__(self, weights: jax.Array, x: jax.Array) -> Any:
-        """The results for each row of `x`, in the dtypes that the function gives. Call it under `jit`."""
-        n, blocks = len(x), -(-len(x) // self.lanes)
-        rows = jnp.pad(x.reshape(n, -1).astype(self.dtype), ((0, blocks * self.lanes - n), (0, 0)), "edge")
-        shapes = (blocks, self._n_outputs, self.lanes), (self.n_vectors + 1, self.lanes)
+    def __call__(self, weights: jax.Array, x: jax.Array, threads: int = 1) -> Any:
+        """The results for each row of `x`, in the dtypes that the function gives. Call it under `jit`.
+
+        More than one thread works only within `helpers`.
+        """
+        shapes = (len(x), self._n_outputs), (min(threads, MOST_THREADS), self.n_vectors + 1, self.lanes)
         results = [jax.ShapeDtypeStruct(shape, self.dtype) for shape in shapes]
-        found, _ = xla.call(_run, results, self._name, weights, rows.reshape(blocks, self.lanes, -1).swapaxes(1, 2))
+        found, _ = xla.call(_run, results, self._name, weights, x.reshape(len(x), -1).astype(self.dtype))
         outputs, start = [], 0
         for kind in (self.program.types[value] for value in self.program.outputs):
             parts = []
             for _ in range(1 + (kind.dtype.kind == "c")):
-                columns, start = found[:, start : start + kind.size], start + kind.size
-                parts.append(columns.swapaxes(1, 2).reshape(blocks * self.lanes, *kind.shape)[:n])
+                parts.append(found[:, start : start + kind.size].reshape(len(x), *kind.shape))
+                start += kind.size
             outputs.append((jax.lax.complex(*parts) if len(parts) == 2 else parts[0]).astype(kind.dtype))
         return self.program.output_tree.unflatten(outputs)
+
+    @staticmethod
+    def helpers(threads: int) -> AbstractContextManager:
+        return standing_by(_helper, threads)
 
 
 def _register(name: int, arrays: list[np.ndarray]) -> None:
@@ -139,21 +146,41 @@ def _pack(frame: int) -> int:
     return 0
 
 
-def _run(frame: int) -> int:
-    """Of (name, weights, configurations (blocks, sites, lanes)): the outputs (blocks, ·, lanes), and the arena."""
-    if not xla.is_call(frame):
-        return 0
+@numba.njit
+def _blocks(frame: int, thread: int, dtype: Any, lanes: int) -> None:
     program, weights = _find(frame), xla.address(operand(frame, 1))
     loops, places = words(program[2]), pointer(program[3], np.int32)
-    x, n_in = data(operand(frame, 2), np.int64), size(operand(frame, 2), 1) * _WORDS
-    outputs, n_out = data(result(frame, 0), np.int64), size(result(frame, 0), 1)
-    arena = -(-xla.address(result(frame, 1)) // VECTOR_BYTES) * VECTOR_BYTES
-    for block in range(size(operand(frame, 2), 0)):
-        for k in range(n_in):
-            words(arena)[k] = x[block * n_in + k]
+    x, outputs, arenas = data(operand(frame, 2), dtype), data(result(frame, 0), dtype), result(frame, 1)
+    n, n_in, n_out = size(operand(frame, 2), 0), size(operand(frame, 2), 1), size(result(frame, 0), 1)
+    arena = (-(-xla.address(arenas) // VECTOR_BYTES) + thread * size(arenas, 1)) * VECTOR_BYTES
+    for first in range(thread * lanes, n, size(arenas, 0) * lanes):
+        for lane in range(lanes):
+            row = min(first + lane, n - 1) * n_in
+            for k in range(n_in):
+                pointer(arena, dtype)[k * lanes + lane] = x[row + k]
         for loop in range(program[1]):
             _call(loops[2 * loop], arena, loops[2 * loop + 1], weights)
-        for output in range(n_out):
-            for k in range(_WORDS):
-                outputs[(block * n_out + output) * _WORDS + k] = words(arena + places[output])[k]
+        for start in range(0, n_out, _OUTPUTS_AT_ONCE):
+            for lane in range(min(lanes, n - first)):
+                for k in range(start, min(start + _OUTPUTS_AT_ONCE, n_out)):
+                    outputs[(first + lane) * n_out + k] = pointer(arena + places[k], dtype)[lane]
+
+
+@numba.njit
+def _share(frame: int, thread: int) -> None:
+    if xla.has_doubles(result(frame, 0)):
+        _blocks(frame, thread, np.float64, VECTOR_BYTES // 8)
+    else:
+        _blocks(frame, thread, np.float32, VECTOR_BYTES // 4)
+
+
+@kernel
+def _helper(number: int) -> None:
+    serve(_share, LANES, number)
+
+
+def _run(frame: int) -> int:
+    """Of (name, weights, configurations (n, sites)): the outputs (n, ·), and an arena for each thread."""
+    if xla.is_call(frame):
+        run_shares(_share, LANES, frame, size(result(frame, 1), 0))
     return 0

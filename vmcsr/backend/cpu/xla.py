@@ -67,6 +67,11 @@ def has_refused() -> bool:
 
 
 @numba.njit
+def count_operands(frame: int) -> int:
+    return words(frame)[_FRAME_OPERANDS + _LIST_LENGTH]
+
+
+@numba.njit
 def operand(frame: int, index: int) -> int:
     """The buffer of one of the call's arguments."""
     return words(words(frame)[_FRAME_OPERANDS + _LIST_BUFFERS])[index]

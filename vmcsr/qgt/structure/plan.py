@@ -10,11 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmcsr.backend.arithmetic import to_precision
+from vmcsr.backend.device import Device
+from vmcsr.backend.lanes.compiler import InLanes
+from vmcsr.backend.lanes.real import ANY
 from vmcsr.backend.program import shapes_of, stand_ins
 from vmcsr.qgt.blocks import Block, DenseBlock, OuterBlock, SparseBlock, outer_rows
 from vmcsr.qgt.structure.layers import Linear, Lookup, find_bias, find_layer
 from vmcsr.qgt.structure.layout import Layout
 from vmcsr.qgt.structure.sample_program import SampleProgram
+
+# With fewer intermediate bytes for a sample, a model is a few matrix products, at which XLA is as fast.
+_LEAST_BYTES_FOR_LANES = 2**16
 
 
 class TracedModel:
@@ -54,6 +60,7 @@ class Plan:
     def __init__(self, model: TracedModel, mode: str, factored: bool) -> None:
         self.model, self.mode = model, mode
         self.layout = model.layout.as_holomorphic() if mode == "holomorphic" else model.layout
+        self._in_lanes: dict[tuple[Any, ...], Any] = {}
         self.parts = 2 if mode == "complex" else 1
         leaves = range(len(self.layout.shapes))
         found = [find_layer(model.program, leaf) for leaf in leaves] if factored else []
@@ -142,6 +149,20 @@ class Plan:
         return name in program.primitives and (
             not visible or any(op.inputs[1] in program.from_arguments for op in untapped)
         )
+
+    def in_lanes(self, samples: np.ndarray, device: Device) -> Any:
+        """`evaluate` as a lane program of (params, model_state), for samples like these; or None."""
+        if self.model.program.bytes_per_sample < _LEAST_BYTES_FOR_LANES:
+            return None
+        bounds = ANY
+        if samples.dtype.kind in "iu":  # Wide bounds, so that later samples seldom need another program.
+            largest = 1 << max(3, max(-int(samples.min()), int(samples.max())).bit_length())
+            bounds = (-largest * int(samples.min() < 0), largest)
+        if (key := (bounds, device.platform, device.kernels)) not in self._in_lanes:
+            *fixed, sample = self.model.arguments
+            found = InLanes(lambda fixed, x: self._one(fixed[0], fixed[1], x), fixed, sample, bounds, device)
+            self._in_lanes[key] = found.own
+        return self._in_lanes[key]
 
     def evaluate(self, params: Any, model_state: Any, samples: jax.Array) -> tuple[tuple[Block, ...], jax.Array]:
         """The blocks and log ψ of `samples` (n, n_sites), from one forward and c backward passes."""

@@ -5,6 +5,7 @@
 For D = λ and b = X†e this is X†(XX† + λ)⁻¹ e.
 """
 
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from vmcsr.errors import InputError
-from vmcsr.qgt.gram import Gram, from_all_ranks, own_rows, split_blocks
+from vmcsr.qgt.gram import Gram, from_all_ranks, gram_kernel, own_rows, split_blocks
 from vmcsr.solve.panels import Factor, factorise, panel_edges
 from vmcsr.solve.solvers.base import DirectSolver
 from vmcsr.solve.system import System
@@ -43,7 +44,11 @@ class MinSR(DirectSolver):
         Woodbury's identity magnifies the rounding of the factor by ‖S‖ / λ, but that of the rows far less.
         """
         is_wide = sum(self.widths) >= _WIDE * self.sizes.rows
-        return _factorise(system, jnp.result_type(float) if is_wide else precision, precision)
+        cpu = gram_kernel(system.jacobian, system.is_scaled, precision)
+        with cpu.helpers(self.sizes.device.threads) if cpu else nullcontext():
+            return jax.block_until_ready(
+                _factorise(system, jnp.result_type(float) if is_wide else precision, precision)
+            )
 
     @staticmethod
     def apply(factor: Factor, system: System, r: jax.Array) -> jax.Array:
