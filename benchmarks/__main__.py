@@ -10,7 +10,7 @@ import os
 
 from benchmarks.workers import in_new_process
 
-WORKLOADS = ["tfi", "j1j2", "mlp", "cnn", "vit"]
+WORKLOADS = ["tfi", "j1j2", "mlp", "cnn", "vit", "transformer", "attention", "resnet", "gcnn", "slater"]
 # Each is a module with a function main(names, rounds).
 SECTIONS = "steps methods shortcuts ranks auto quantax memory projection results control accuracy suite".split()  # noqa: SIM905
 # These only start other processes. The rest get one of their own.
@@ -28,6 +28,8 @@ def main() -> None:
         parser.error(f"the sections are {', '.join(SECTIONS)}")
     if arguments.quick:
         os.environ["VMCSR_BENCHMARKS_QUICK"] = "1"
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # Ours would be warm, and NetKet has none.
+        os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     from benchmarks.results import TARGETS
     from benchmarks.scale import CACHE, sized
 

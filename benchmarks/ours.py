@@ -19,15 +19,15 @@ ROUND_SECONDS = sized(1.0, 0.0)
 logging.getLogger("vmcsr").setLevel(logging.WARNING)
 
 
-def driver_for(workload: Workload, unique: Any = "auto", **options: Any) -> Any:
-    state = workload.state(vnk.MCState, unique=unique)
+def driver_for(workload: Workload, unique: Any = "auto", precision: str = "auto", **options: Any) -> Any:
+    state = workload.state(vnk.MCState, unique=unique, precision=precision)
     optimizer = optax.sgd(workload.rate)
     return vnk.VMC_SR(workload.hamiltonian, optimizer, variational_state=state, diag_shift=DIAG_SHIFT, **options)
 
 
 def train(name: str) -> None:
     """Goes on from what is in the cache. Both forms of `cnn` share one state."""
-    driver = driver_for(WORKLOADS["cnn (ours)" if name == "cnn" else name]())
+    driver = driver_for(WORKLOADS[name]())
     driver.run(TRAINING_STEPS, checkpoint=CACHE / name.split()[0], show_progress=False)
 
 

@@ -30,8 +30,10 @@ FLOPS_PER_RATIO = {
     "j1j2": 72 * (3 * 6 + 2),
     "mlp": 2 * (36 * 256 + 256 * 256 + 256),
     "cnn": 2 * 36 * 9 * (16 + 2 * 16 * 16),
-    "cnn (ours)": 2 * 9 * (2 * 16 + (12 + 30) * 16 * 16),  # an exchange reaches 12 cells, then 30
     "vit": 2 * (9 * (4 * 60 + 2 * (6 * 60 * 60 + 9 * 60)) + 2 * 60 * 60),
+    "transformer": 2 * (25 * (4 * 32 + 2 * (6 * 32 * 32 + 25 * 32)) + 2 * 32 * 32),
+    "attention": 2 * (9 * (4 * 32 + 2 * (8 * 32 * 32 + 2 * 9 * 32)) + 2 * 32 * 32),
+    "resnet": 2 * 100 * 9 * (8 + 6 * 8 * 8),
 }
 
 
@@ -47,6 +49,8 @@ def print_shares(measured: dict[str, tuple[dict[str, float], list[Any]]]) -> Non
     double, single = matmul_rate(np.float64), matmul_rate(np.float32)
     rows = []
     for name, (seconds, infos) in measured.items():
+        if name not in FLOPS_PER_RATIO:
+            continue
         workload = WORKLOADS[name]()
         state, sites = driver_for(workload).state, workload.hamiltonian.hilbert.size
         samples = np.asarray(workload.hamiltonian.hilbert.random_state(jax.random.key(0), 256))
@@ -56,7 +60,8 @@ def print_shares(measured: dict[str, tuple[dict[str, float], list[Any]]]) -> Non
             "sample": (workload.samples + DISCARD * CHAINS) * sites,
             "local_energies": workload.samples * moves,
         }
-        shares = [count * FLOPS_PER_RATIO[name] / seconds[phase] / double for phase, count in ratios.items()]
+        peak = double if name in ("tfi", "j1j2") else single  # The others' passes are in single precision.
+        shares = [count * FLOPS_PER_RATIO[name] / seconds[phase] / peak for phase, count in ratios.items()]
 
         model = trace_model(private.apply_function(state), state.parameters, {}, samples[0])
         last = infos[-1]
@@ -65,8 +70,8 @@ def print_shares(measured: dict[str, tuple[dict[str, float], list[Any]]]) -> Non
         flops = solver.flops() + math.ceil(median(info.iterations for info in infos)) * sizes.product_flops
         rows.append([f"`{name}`", *(f"{share:.0%}" for share in [*shares, flops / seconds["solve"] / single])])
     table(
-        f"Share of the matrix-product peak: {double / 1e9:.0f} GFLOP/s in double precision, and for the solve "
-        f"{single / 1e9:.0f} in single.",
+        f"Share of the matrix-product peak: {double / 1e9:.0f} GFLOP/s for the RBMs' ratios in double precision, "
+        f"and {single / 1e9:.0f} for the rest in single.",
         ["workload", "sampling", "local energies", "solve"],
         rows,
     )

@@ -12,7 +12,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks import scan
-from benchmarks.steps import OURS, VARIANTS, require_trained
+from benchmarks.steps import OURS, require_trained
 from benchmarks.tables import figure, ratio, table
 from benchmarks.workers import Worker
 
@@ -36,19 +36,10 @@ def main(names: Sequence[str], rounds: int) -> None:
             port = probe.getsockname()[1]
         peer = [*here, "netket", name, min(rounds, 2), json.dumps(best), port]
         netket = _seconds(*(["taskset", "-c", core, *peer, index] for index, core in enumerate(cores)))
-        for variant in (name, *VARIANTS.get(name, [])):
-            ours = [*here, "vmcsr", variant, rounds]
-            one = _seconds(["taskset", "-c", cores[0], *ours])
-            two = _seconds(["taskset", "-c", ",".join(map(str, cores)), "mpirun", "-n", 2, *ours])
-            rows.append(
-                [
-                    f"`{variant}`",
-                    figure(median(one)),
-                    figure(median(two)),
-                    ratio(one, two),
-                    figure(median(netket)),
-                ]
-            )
+        ours = [*here, "vmcsr", name, rounds]
+        one = _seconds(["taskset", "-c", cores[0], *ours])
+        two = _seconds(["taskset", "-c", ",".join(map(str, cores)), "mpirun", "-n", 2, *ours])
+        rows.append([f"`{name}`", figure(median(one)), figure(median(two)), ratio(one, two), figure(median(netket))])
     table(
         "Seconds for a whole step, with one core for each process.",
         ["workload", "1 rank", "2 ranks", "gain", "NetKet, 2 processes"],

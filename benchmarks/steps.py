@@ -1,5 +1,6 @@
 """The main comparison: whole steps and their phases, ours against NetKet's best, in alternation."""
 
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -15,8 +16,8 @@ from benchmarks.workers import Worker, in_new_process
 
 OURS = "benchmarks.ours:Ours"
 PHASES = ("sample", "local_energies", "solve", "step")
-# Other ways to write a workload's function. They meet the same peer.
-VARIANTS = {"cnn": ["cnn (ours)"]}
+FULL = ", full"
+ON_ONE_CORE = ("slater",)
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Side:
     rounds: list[dict[str, float]] = field(default_factory=list)
     infos: list[Any] = field(default_factory=list)
     peak_gb: float = 0.0
+    residual: float = 0.0
 
     def seconds(self, phase: str) -> list[float]:
         return [entry[phase] for entry in self.rounds[1:]]
@@ -43,7 +45,6 @@ class Comparison:
     ours: dict[str, Side]
     netket: Side
     best: dict[str, Any]
-    residual: float
 
 
 def require_trained(name: str) -> None:
@@ -53,16 +54,20 @@ def require_trained(name: str) -> None:
 
 def compare(name: str, rounds: int) -> Comparison:
     require_trained(name)
-    ours, netket, residuals = {variant: Side() for variant in (name, *VARIANTS.get(name, []))}, Side(), []
+    options = {name: {}, name + FULL: {"precision": "full"}}
+    ours, netket = {variant: Side() for variant in options}, Side()
     with ExitStack() as stack:
-        workers = {variant: stack.enter_context(Worker(OURS, variant)) for variant in ours}
+        if name in ON_ONE_CORE:  # Workers inherit it.
+            stack.callback(os.sched_setaffinity, 0, cores := os.sched_getaffinity(0))
+            os.sched_setaffinity(0, {min(cores)})
+        workers = {variant: stack.enter_context(Worker(OURS, name, options[variant])) for variant in ours}
         peer, judge = (stack.enter_context(Worker(scan.PEER, name)) for _ in range(2))
         for _ in range(1 + rounds):
             steps = {variant: worker.call("steps") for variant, worker in workers.items()}
             for variant, side in ours.items():
                 side.rounds.append(steps[variant]["seconds"])
                 side.infos.append(steps[variant]["info"])
-            step = steps[name]
+            step = steps[name + FULL]
             best = scan.best_configuration(name, step)
             peer.call("take", step)
             seconds = {"sample": peer.call("sample")}
@@ -70,15 +75,27 @@ def compare(name: str, rounds: int) -> Comparison:
             seconds["solve"] = peer.call("solve", best["solver"])
             netket.rounds.append({**seconds, "step": sum(seconds.values())})
 
-            np.testing.assert_allclose(step["energy"], energies.mean(), rtol=1e-10)
-            judge.call("take", step, energies)
-            residuals.append(judge.call("residual", step["direction"]))
-            if not residuals[-1] <= 1e-5:
-                raise SystemExit(f"{name}: our direction has a residual of {residuals[-1]:.3g}, over 1e-5")
+            _require_same_step(name, step, energies, judge, ours[name + FULL], 1e-10 * abs(energies.mean()), 1e-5)
+        # What single precision adds must be under a hundredth of the sampling noise.
+        peer.call("take", steps[name])
+        _, energies = peer.call("local_energies", best["chunk_size"])
+        share = 1e-2 / np.sqrt(energies.size)
+        _require_same_step(name, steps[name], energies, judge, ours[name], share * energies.std(), share)
         for variant, side in ours.items():
             side.peak_gb = workers[variant].peak_gb()
         netket.peak_gb = peer.peak_gb()
-    return Comparison(name, ours, netket, best, max(residuals))
+    return Comparison(name, ours, netket, best)
+
+
+def _require_same_step(
+    name: str, step: dict[str, Any], energies: Any, judge: Worker, side: Side, error: float, limit: float
+) -> None:
+    """`energies` are NetKet's for the step's samples. `error` limits our energy's, and `limit` our residual."""
+    np.testing.assert_allclose(step["energy"], energies.mean(), rtol=0, atol=error, err_msg=name)
+    judge.call("take", step, energies)
+    if not (residual := judge.call("residual", step["direction"])) <= limit:
+        raise SystemExit(f"{name}: our direction has a residual of {residual:.3g}, over {limit:.0e}")
+    side.residual = max(side.residual, residual)
 
 
 def main(names: Sequence[str], rounds: int) -> None:
@@ -102,9 +119,9 @@ def main(names: Sequence[str], rounds: int) -> None:
                 *side.phases(),
                 *side.overheads(),
                 f"{side.infos[-1].method}, {side.infos[-1].solver}",
-                f"{entry.residual:.1e}" if variant == entry.name else "",
+                f"{side.residual:.1e}",
             ]
-            for variant, side, entry in pairs
+            for variant, side, _ in pairs
         ),
     )
     table(
@@ -123,6 +140,7 @@ def main(names: Sequence[str], rounds: int) -> None:
     )
     measured = {
         variant: ({phase: median(side.seconds(phase)) for phase in PHASES}, side.infos[1:])
-        for variant, side, _ in pairs
+        for variant, side, entry in pairs
+        if variant == entry.name
     }
     in_new_process("benchmarks.peak:print_shares", measured)

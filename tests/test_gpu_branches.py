@@ -37,7 +37,7 @@ def leave_the_cpu(monkeypatch):
 
     def leave():
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-        for name in ("cnn", "fused", "lanes", "pair_sums", "rbm", "rbm_sweeps"):
+        for name in ("cnn", "fused", "gram", "lanes", "pair_sums", "rbm", "rbm_sweeps"):
             monkeypatch.setattr(KERNELS[name], "proven", fail)
         monkeypatch.setattr(jax.ffi, "ffi_call", fail)
         assert not Device.here().is_cpu and Device.here().threads == 1

@@ -89,6 +89,13 @@ def test_a_restart_compiles_nothing_and_a_torn_cache_entry_heals(tmp_path):
     entry.write_bytes(entry.read_bytes()[:100])
     assert [was_cached(), was_cached()] == [False, True]
 
+    script = (
+        "import vmcsr.netket as vnk, netket as nk, jax; jax.numpy.ones(2)\n"
+        "vnk.MCState(nk.sampler.MetropolisLocal(nk.hilbert.Spin(0.5, 2)), nk.models.Jastrow()); print(5.0)"
+    )
+    was_cached()
+    assert len(list(tmp_path.glob("vmcsr/jax/*/*-cache"))) > 1, "a script keeps its code too"
+
 
 def test_the_doctor_on_two_ranks():
     report = vmcsr(2, "doctor", backend="mpi4py").stdout

@@ -9,6 +9,7 @@ from vmcsr.cli.plan import describe_plan
 from vmcsr.cli.profile import Profile
 from vmcsr.errors import InputError
 from vmcsr.jobs import plan
+from vmcsr.jobs.check import check_job
 from vmcsr.jobs.plan import plan_alone
 from vmcsr.models.ansatze import base
 from vmcsr.physics.hamiltonians.hubbard import Hubbard
@@ -67,3 +68,20 @@ def test_tables_that_cannot_fit_are_refused_before_they_are_built(job_from, monk
     monkeypatch.delattr(Hubbard, "hopping")
     with pytest.raises(InputError, match=cause):
         plan_alone(job, 1)
+
+
+@pytest.mark.usefixtures("kernels_on")
+def test_plan_and_check_name_what_keeps_a_model_out_of_lanes(job_from, tmp_path):
+    (tmp_path / "own.py").write_text(
+        "import flax.linen as nn, jax\n"
+        "class Own(nn.Module):\n"
+        "    @nn.compact\n"
+        "    def __call__(self, x):\n"
+        "        return jax.scipy.special.digamma(9 + nn.Dense(2, param_dtype=float)(x)).sum(-1)\n"
+        "def ansatz(hilbert): return Own()\n"
+    )
+    system = '[system]\nmodel = "heisenberg"\nlattice = "chain"\nsize = 6\n'
+    job = job_from(system + f'[ansatz]\npython = "{tmp_path}/own.py:ansatz"')
+    assert "not in lanes: it uses" in (text := describe_plan(plan_alone(job, 1))) and "digamma" in text
+    assert "digamma" in str(found := check_job(job)) and found.ok
+    assert "in SIMD lanes" in describe_plan(plan_alone(job_from(system + '[ansatz]\nkind = "mlp"'), 1))

@@ -19,6 +19,7 @@ SENSITIVE = [
     "tests/qgt/test_fused.py",
     "tests/backend/test_cache.py",
     "tests/backend/test_convolutions.py",
+    "tests/backend/lanes",
     "tests/sampling",
     "tests/netket/test_insides.py",
     "tests/netket/test_control.py",

@@ -1,7 +1,5 @@
 """The ratios of the CNN and of the plaquette state against full forward passes."""
 
-from dataclasses import replace
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +8,7 @@ import pytest
 from tests.models.examples import configurations, random_variables
 from vmcsr.backend.device import Device
 from vmcsr.models import CNN, Plaquette, geometry
-from vmcsr.models.cnn.ratios import KERNEL
+from vmcsr.models.cnn.ratios import KERNEL, CNNRatios
 
 pytestmark = pytest.mark.usefixtures("kernels_on")
 
@@ -47,7 +45,8 @@ def walk(model, ratios, size, states=(-1, 1), scale=0.3, tolerance=1e-11):
 
 
 def cnn_ratios(model, native):
-    return replace(model.ratios(configurations(model, 1).shape[1], (-1, 1)), cpu=Device("cpu", native).load(KERNEL))
+    cpu = Device("cpu", native).load(KERNEL)
+    return CNNRatios(model.extent, model.sites_per_cell, model.depth, model.kernel_size, model.residual, cpu)
 
 
 @pytest.mark.parametrize("native", [True, False])
@@ -93,9 +92,10 @@ def test_the_reach_of_a_site_is_exactly_the_units_that_it_changes(extent, kernel
         assert sorted(reach[5]) == list(np.flatnonzero((abs(z[0] - z[1]) > 1e-14).any(axis=1)))
 
 
-def test_without_the_kernel_small_lattices_take_full_passes():
+def test_small_lattices_take_full_passes():
+    assert CNN((6, 6)).ratios(36, (-1, 1)) is None
+    assert CNN((16, 16)).ratios(256, (-1, 1)).cpu
     with jax.enable_x64(False):
-        assert CNN((6, 6)).ratios(36, (-1, 1)) is None
         ratios = CNN((16, 16)).ratios(256, (-1, 1))
     assert not ratios.cpu
     assert 2 <= ratios.max_sites < 768 / (9 + 25 + 49)

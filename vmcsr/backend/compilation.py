@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 from vmcsr.parallel.resources import cache_folder
 
@@ -31,6 +32,13 @@ def use_compilation_cache(*, prune: bool) -> None:
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
     _heal_on_failure(Path(jax.config.values["jax_compilation_cache_dir"]))
+
+
+def keep_compiled_code(*, prune: bool) -> None:
+    """The same for a script, which may have compiled already. One that has set JAX's folder is left as it is."""
+    if jax.config.values["jax_enable_compilation_cache"] and jax.config.values["jax_compilation_cache_dir"] is None:
+        use_compilation_cache(prune=prune)
+        compilation_cache.reset_cache()
 
 
 def _processor_tag() -> str:

@@ -34,6 +34,7 @@ def describe_plan(plan: Any) -> str:
     rows = {
         "sector": describe_sector(plan.sector),
         "ranks": f"{plan.ranks}, with up to {plan.samples:,} samples each",
+        "amplitudes": plan.amplitudes,
         "first solve": f"method {found.method}, mode {found.mode}, solver {found.solver}",
         "memory per rank": f"{plan.bytes / 1e9:.2f} GB: {found.jacobian_bytes / 1e9:.2f} for the Jacobian, "
         f"{found.solver_bytes / 1e9:.2f} for the solver, {plan.process_bytes / 1e9:.2f} for the process",

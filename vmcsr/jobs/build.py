@@ -105,6 +105,7 @@ def state_arguments(job: Job, sampler: Any) -> dict[str, Any]:
         "seed": job.sampling.seed,
         "unique": job.sampling.unique,
         "power": job.sampling.power,
+        "precision": job.sampling.precision,
         "memory_gb": job.resources.memory_gb,
     }
 

@@ -9,6 +9,7 @@ import numpy as np
 from vmcsr.diagnostics import AnsatzReport, check_ansatz
 from vmcsr.diagnostics.findings import Finding, judge
 from vmcsr.jobs.build import build_state, set_up
+from vmcsr.jobs.forward_pass import obstacle_to_lanes
 from vmcsr.jobs.job import Job
 from vmcsr.netket.adapters.elements import in_blocks, survey
 from vmcsr.netket.adapters.models import amplitude_of
@@ -40,7 +41,12 @@ def check_job(job: Job) -> AnsatzReport:
         seed=job.sampling.seed,
     )
     moves = Finding("moves", None, "warning" if doubt else "passed", doubt or "")
-    return dataclasses.replace(report, findings=(*report.findings, check_hermitian(operator), moves))
+    findings = [*report.findings, check_hermitian(operator), moves]
+    if report.ok and amplitude.ratios is None:
+        obstacle = obstacle_to_lanes(state)
+        detail = obstacle and f"the model runs in XLA, which is several times slower than in SIMD lanes: {obstacle}"
+        findings.append(Finding("lanes", None, "warning" if obstacle else "passed", detail))
+    return dataclasses.replace(report, findings=tuple(findings))
 
 
 def check_hermitian(operator: Any) -> Finding:

@@ -1,7 +1,7 @@
 """A job's parameters, solver and memory, without running it."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ from vmcsr.backend.device import Device
 from vmcsr.diagnostics.forecast import Forecast, forecast
 from vmcsr.errors import InputError, VmcsrWarning
 from vmcsr.jobs.build import build_state, set_up
+from vmcsr.jobs.forward_pass import describe_amplitudes
 from vmcsr.jobs.job import Job
 from vmcsr.jobs.result import diagonalise
 from vmcsr.jobs.settings import Geometric
@@ -33,6 +34,7 @@ class JobPlan:
     sample_bytes: dict[str, float]  # by the key that sets their number
     sector: dict[str, Any]
     process_bytes: float = 0.9e9  # measured: Python, JAX, NetKet, numba, compiled code and chunks of local energies
+    amplitudes: str = ""
 
     @property
     def bytes(self) -> float:
@@ -64,7 +66,8 @@ def plan_alone(job: Job, ranks: int) -> JobPlan:
     is_quick = job.sector.is_restricted and job.measure.exact == "auto"
     if doubt := doubt_about_sector(job.sector, diagonalise(job, operator) if is_quick else None):
         warnings.warn(doubt, VmcsrWarning, stacklevel=2)
-    return plan_job(job, build_state(job, sampler, model, SERIAL), ranks)
+    state = build_state(job, sampler, model, SERIAL)
+    return replace(plan_job(job, state, ranks), amplitudes=describe_amplitudes(state))
 
 
 def plan_job(job: Job, state: Any, ranks: int) -> JobPlan:

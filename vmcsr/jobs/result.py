@@ -28,7 +28,7 @@ _LEAST_BLURRED = 2048
 def measure(job: Job, state: Any, operator: Any) -> tuple[dict[str, Any], Evidence]:
     """Collective. It has its own chains and random stream, so that an extended run is an uninterrupted one."""
     hamiltonian, fresh = job.hamiltonian, state.fork(n_samples=job.measure.samples)
-    fresh.power = 2
+    fresh.power, fresh.precision = 2, "full"
     if not fresh.sampler.is_exact:  # The last step moved the parameters, perhaps to their average.
         fresh.n_discard_per_chain = max(fresh.n_discard_per_chain, SETTLING_SWEEPS)
     blurred = max(2 * job.sampling.samples, _LEAST_BLURRED)
@@ -48,7 +48,7 @@ def measure(job: Job, state: Any, operator: Any) -> tuple[dict[str, Any], Eviden
         operators = own_operators(job, fresh.hilbert)
     if operators:
         physical = in_physical_basis(hamiltonian, fresh, **state_arguments(job, fresh.sampler))
-        physical.n_samples = fresh.n_samples
+        physical.n_samples, physical.precision = fresh.n_samples, "full"
         result["operators"] = {name: expectation(physical, each) for name, each in operators.items()}
     if job.measure.lanczos:
         fresh.n_samples = job.measure.lanczos

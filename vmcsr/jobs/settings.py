@@ -42,6 +42,7 @@ class SamplingKeys(Keys, frozen=True):
     moves: Annotated[str, name_from(MOVES), key("What the chains propose.")] = "auto"
     unique: Annotated[Switch, key("Evaluate repeated samples once.")] = "auto"
     power: Annotated[float, key("Sample from |ψ|^power, and reweight.", gt=0, le=4)] = 2.0
+    precision: Annotated[Literal["auto", "full"], key("With auto, steps use single where it does no harm.")] = "auto"
 
     def completed(self) -> Self:
         if self.chains and self.chains > self.samples:

@@ -68,14 +68,8 @@ class SlaterRatios(abc.ABC):
             return jnp.where(hops | stays, log_ratios, full.astype(log_ratios.dtype))
 
         is_simple = (hops | stays).all()
-        return jax.lax.cond(is_simple, lambda: log_ratios, by_full_passes), (
-            source,
-            target,
-            hops,
-            is_simple,
-            x,
-            after(),
-        )
+        change = source, target, hops, is_simple, x, after()
+        return jax.lax.cond(is_simple, lambda: log_ratios, by_full_passes), change
 
     def commit(self, tables: Any, cache: _Cache, change: Any, accepted: jax.Array) -> _Cache:
         source, target, hops, is_simple, x, after = change

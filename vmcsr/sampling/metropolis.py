@@ -14,7 +14,7 @@ from vmcsr.backend.arithmetic import round_up
 from vmcsr.backend.device import Device
 from vmcsr.backend.threads import map_threads, shares
 from vmcsr.sampling.amplitude import Amplitude, footprint
-from vmcsr.sampling.full_pass import FullPass, LanePass
+from vmcsr.sampling.full_pass import FullPass
 from vmcsr.sampling.moves.in_lanes import in_lanes
 from vmcsr.sampling.moves.move import Move, moved
 from vmcsr.sampling.passes import build_cache
@@ -72,7 +72,7 @@ def advance(
         sweeper, groups = kernel, shares(n_chains, device.threads)
     else:
         ratios, tables = wave.ratios_for(move.n_changed, device)
-        is_worth_it = isinstance(ratios, LanePass) and move.n_changed > 1
+        is_worth_it = type(ratios) is not FullPass and move.n_changed > 1
         ready = in_lanes(move, configurations, amplitude.local_states, device) if is_worth_it else jax.device_put(move)
         sweeper = functools.partial(sweep_in_jax, ratios, tables, ready, metropolis.power)
         size = round_up(max(-(-n_chains // device.threads), _MIN_GROUP), getattr(ratios, "rows_at_once", 1))

@@ -21,7 +21,7 @@ import numpy as np
 from vmcsr.backend.kernels import Kernel
 from vmcsr.models import geometry
 
-# In pure JAX a unit costs about twice as much to recompute as to compute in a full pass.
+# A unit costs about twice as much to recompute as to compute in a full pass: in JAX, and in the kernel against lanes.
 _LOCAL_SHARE = 0.5
 
 
@@ -45,8 +45,6 @@ class CNNRatios:
     @property
     def max_sites(self) -> int:
         cells = math.prod(self.extent)
-        if self.cpu:  # its work shrinks to a full pass at the worst, and a fast one
-            return cells * self.sites_per_cell
         reached = sum(table.shape[1] for table in geometry.reach(self.extent, self.kernel_size, self.depth))
         return int(_LOCAL_SHARE * self.depth * cells / reached)
 

@@ -13,6 +13,7 @@ import numpy as np
 from msgspec import Meta
 
 from vmcsr.backend.arithmetic import to_device
+from vmcsr.backend.compilation import keep_compiled_code
 from vmcsr.errors import InputError
 from vmcsr.netket import adapters
 from vmcsr.netket.devices import device_of, require_one_device
@@ -73,6 +74,7 @@ class MCState(private.BaseState):
     ) -> None:
         require_one_device()
         self.comm = get_communicator(comm)
+        keep_compiled_code(prune=self.comm.rank == 0)
         self.unique, self.memory_gb = (
             checked("unique", unique, Unique),
             checked("memory_gb", memory_gb, Positive | None),

@@ -1,4 +1,4 @@
-"""Any move's proposal as a lane program. Beside a model in lanes, XLA would spend as long on the proposal."""
+"""Any move's proposal as a lane program. Beside a fast model, XLA would spend as long on the proposal."""
 
 import functools
 from typing import Any

@@ -1,0 +1,135 @@
+"""Unmodified models through the plugin: in lanes, in single precision where that is safe, and in XLA otherwise."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import netket as nk
+import numpy as np
+import optax
+import pytest
+from jax.flatten_util import ravel_pytree
+
+import vmcsr.netket as vnk
+from tests.netket.adapters.cases import log_psi, random_variables, reference_energies
+from vmcsr.backend.device import Device
+from vmcsr.errors import InputError
+from vmcsr.netket import adapters
+from vmcsr.netket.adapters.models import amplitude_of
+from vmcsr.qgt import gram
+from vmcsr.qgt.structure import plan
+
+pytestmark = pytest.mark.usefixtures("kernels_on")
+
+N = 8
+RING = nk.graph.Chain(N)
+SPINS = nk.hilbert.Spin(0.5, N, total_sz=0)
+H = nk.operator.Heisenberg(SPINS, RING).to_jax_operator()
+X = np.asarray(SPINS.all_states())
+
+
+class Wide(nn.Module):
+    """With enough work for single precision to be tried. `after` may spoil it."""
+
+    after: callable = lambda value, x: value
+
+    @nn.compact
+    def __call__(self, x):
+        h = nn.gelu(nn.LayerNorm(param_dtype=float)(nn.Dense(128, param_dtype=float)(x)))
+        return self.after(jnp.tanh(nn.Dense(128, param_dtype=float)(h)).mean(axis=-1) * 8, x)
+
+
+def wave_of(model):
+    variables = random_variables(model, N)
+    return amplitude_of(model, SPINS).at(variables, X.dtype, Device.here()), variables
+
+
+def state_of(model, **options):
+    sampler = nk.sampler.MetropolisExchange(SPINS, graph=RING, n_chains=20)
+    return vnk.MCState(sampler, model, variables=random_variables(model, N), n_samples=200, seed=1, **options)
+
+
+def step_energy_error(state):
+    """How far a step's energy is from the definition on the step's own samples, in units of their spread."""
+    variables, x = state.variables, []
+    driver = vnk.VMC_SR(H, optax.sgd(0.01), variational_state=state, diag_shift=0.01)
+    driver.run(1, show_progress=False, callback=lambda *_: not x.append(np.asarray(state.samples).reshape(-1, N)))
+    expected = reference_energies(H, state.model, variables, x[0])
+    return abs(driver.energy.mean - expected.mean()) / expected.std()
+
+
+def test_a_step_rounds_only_if_it_may_and_a_measurement_never_does():
+    state = state_of(Wide())
+    assert 1e-11 < step_energy_error(state) < 1e-5
+    assert step_energy_error(state_of(Wide(), precision="full")) < 1e-12
+    x = np.asarray(state.samples).reshape(-1, N)
+    assert abs(state.expect(H).mean - reference_energies(H, Wide(), state.variables, x).mean()) < 1e-12
+    with pytest.raises(InputError, match="precision"):
+        state_of(Wide(), precision="half")
+
+
+def test_single_precision_is_given_up_where_terms_cancel():
+    wave, _ = wave_of(Wide(lambda value, x: (value + 1e5 * x[..., 0]) - 1e5 * x[..., 0]))
+    assert not wave.passes.obstacle
+    assert wave.full_pass(may_round=True) is wave.full_pass()
+
+
+def test_what_overflows_in_single_precision_is_taken_in_double():
+    model = Wide(lambda value, x: jnp.log(jnp.exp(value + 200 * (x[..., :4].sum(axis=-1) == 4))))
+    wave, variables = wave_of(model)
+    full_pass, tables, _ = wave.full_pass(may_round=True)
+    expected = log_psi(model, variables, X)
+    assert full_pass.precise is not None and expected.max() > 190
+    np.testing.assert_allclose(jax.jit(full_pass.cache)(tables, X), expected, atol=1e-4)
+
+
+def test_an_unknown_operation_is_named_and_runs_in_xla():
+    model = Wide(lambda value, x: jax.scipy.special.digamma(20 + value))
+    wave, variables = wave_of(model)
+    assert "digamma" in wave.passes.obstacle
+    found = adapters.local_energies(H, model, variables, X)
+    np.testing.assert_allclose(found, reference_energies(H, model, variables, X), atol=1e-11)
+
+
+def test_a_chain_does_not_depend_on_its_lane_or_its_neighbours():
+    whole, in_fours = (np.asarray(state_of(Wide(), chunk_size=size).samples) for size in (None, 4))
+    np.testing.assert_array_equal(whole, in_fours)
+    assert len(np.unique(whole.reshape(-1, N), axis=0)) > 30
+
+
+@pytest.mark.parametrize("options", [{}, {"generalized": True, "param_dtype": complex}])
+def test_slater_ratios_follow_hops_and_fall_back_for_other_moves(options):
+    hilbert = nk.hilbert.SpinOrbitalFermions(5, s=1 / 2, n_fermions_per_spin=(2, 3))
+    model, rng = nk.models.Slater2nd(hilbert, restricted=False, **options), np.random.default_rng(0)
+    ratios, x = amplitude_of(model, hilbert).ratios, np.asarray(hilbert.all_states())[::7]
+    variables, rows = model.init(jax.random.key(0), x), np.arange(len(x))
+    cache, propose, commit = jax.jit(ratios.cache)(variables, x), jax.jit(ratios.propose), jax.jit(ratios.commit)
+    for step in range(9):
+        # The last swaps also go between the spins, and are not taken.
+        span = 5 if step < 8 else 10
+        sites = np.array([rng.choice(span, 2, replace=False) + span * rng.integers(10 // span) for _ in x])
+        values, moved = np.take_along_axis(x, sites[:, ::-1], 1), x.copy()
+        np.put_along_axis(moved, sites, values, 1)
+        log_ratios, change = propose(variables, cache, x, rows, sites, values)
+        expected = np.exp(log_psi(model, variables, moved) - log_psi(model, variables, x))
+        np.testing.assert_allclose(np.exp(log_ratios), expected, rtol=1e-9, atol=1e-12)
+        accepted = (rng.random(len(x)) < 0.7) & (step < 8)
+        cache, x = commit(variables, cache, change, accepted), np.where(accepted[:, None], moved, x)
+
+
+def test_gradients_in_lanes_and_the_gram_kernel_give_netket_s_direction(monkeypatch):
+    monkeypatch.setattr(plan, "_LEAST_BYTES_FOR_LANES", 0)
+    monkeypatch.setattr(gram, "_LEAST_WORK", 0)
+    model = nk.models.GCNN(symmetries=RING, parity=1, layers=2, features=2, param_dtype=complex)
+    state = state_of(model, precision="full")
+    before, x = state.parameters, []
+    driver = vnk.VMC_SR(H, optax.sgd(1.0), variational_state=state, diag_shift=0.01, solver="minsr", mode="complex")
+    driver.run(1, show_progress=False, callback=lambda *_: not x.append(np.asarray(state.samples).reshape(-1, N)))
+
+    jacobian = nk.jax.jacobian(model.apply, before, x[0], mode="complex", dense=True, center=True)
+    energies = reference_energies(H, model, {"params": before}, x[0])
+    energies -= energies.mean()
+    rows, target = np.reshape(jacobian, (2 * len(energies), -1)), np.stack([energies.real, energies.imag], 1).ravel()
+    n = len(energies)
+    expected = np.linalg.solve(rows.T @ rows / n + 0.01 * np.eye(rows.shape[1]), 2 * rows.T @ target / n)
+    step = nk.jax.tree_to_real(jax.tree.map(jnp.subtract, before, state.parameters))[0]
+    np.testing.assert_allclose(ravel_pytree(step)[0], expected, atol=1e-3 * abs(expected).max())
