@@ -27,7 +27,7 @@ class Processor:
 
     def __init__(self, name: str | None = None, features: str | None = None) -> None:
         if name is None:
-            name, features = numba.config.CPU_NAME, numba.config.CPU_FEATURES
+            name, features = numba.config.CPU_NAME, numba.config.CPU_FEATURES  # type: ignore[attr-defined]
         self.name = name or binding.get_host_cpu_name()
         self.features = binding.get_host_cpu_features().flatten() if features is None else features
         # Of 32 registers that hold a vector each, of 16 that hold half of one, or of ARM's 32 that hold a quarter.
@@ -42,7 +42,8 @@ class Processor:
                 module = ir.Module()
                 for number, (kind, *details) in enumerate(new):
                     code = _Code(module, f"loop{number}", dtype)
-                    {"map": _map, "reduce": _reduce, "contract": _contract}[kind](code, *details)
+                    writers: dict[str, Callable[..., None]] = {"map": _map, "reduce": _reduce, "contract": _contract}
+                    writers[kind](code, *details)
                     code.builder.ret_void()
                 binding.initialize_native_target()
                 binding.initialize_native_asmprinter()

@@ -50,7 +50,7 @@ def _fitted(function: Callable[[Any], Any], low: float, high: float, degree: int
         left = (values - powers @ coefficients).astype(float)
         series = np.polynomial.Chebyshev.fit(nodes, left, degree, domain=(low, high))
         change = series.convert(kind=np.polynomial.Polynomial).coef
-        coefficients[: len(change)] += change
+        coefficients[: len(change)] += change.astype(float)
     return coefficients.tolist()
 
 
@@ -58,7 +58,7 @@ def _polynomial(x: Real, function: Callable[[Any], Any], low: float, high: float
     """`function` on [low, high], with so high a degree in each precision."""
     *others, total = _fitted(function, low, high, single if x.graph.dtype == np.float32 else double)
     for coefficient in others[::-1]:
-        total = x * total + coefficient  # type: ignore[assignment]
+        total = x * total + coefficient
     return total  # type: ignore[return-value]
 
 

@@ -48,7 +48,7 @@ def gather(x: Any, indices: Any, dimension_numbers: Any, slice_sizes: Any, mode:
     first, starts, is_inside = _starts(x.shape, indices, dimension_numbers, slice_sizes, mode)
     (index, stride), *others = starts
     if others or index.bounds[1] >= _FEW:
-        found = take(x, first, sum(index * stride for index, stride in starts))
+        found = take(x, first, sum((other * step for other, step in others), index * stride))
     else:
         flat = x.moved(np.ravel)
         found = flat[first]

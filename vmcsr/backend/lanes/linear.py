@@ -70,7 +70,7 @@ def fft(x: Any, fft_type: Any, fft_lengths: tuple[int, ...]) -> Any:
         if kind == "IRFFT" and axis == axes[-1]:  # which is linear only in real and imaginary parts
             unit = np.eye(x.shape[-1])
             x = joined(lambda *ids: np.concatenate(ids, -1), parts(as_complex(x)))
-            matrix = np.fft.irfft(np.concatenate([unit, 1j * unit]), length)
+            matrix: np.ndarray = np.fft.irfft(np.concatenate([unit, 1j * unit]), length)
         else:
             transform = (
                 np.fft.rfft if kind == "RFFT" and axis == axes[-1] else np.fft.ifft if kind[0] == "I" else np.fft.fft
