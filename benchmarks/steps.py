@@ -18,6 +18,7 @@ OURS = "benchmarks.ours:Ours"
 PHASES = ("sample", "local_energies", "solve", "step")
 FULL = ", full"
 ON_ONE_CORE = ("slater",)
+IN_SINGLE = ("resnet",)  # the model itself
 
 
 @dataclass
@@ -75,12 +76,10 @@ def compare(name: str, rounds: int) -> Comparison:
             seconds["solve"] = peer.call("solve", best["solver"])
             netket.rounds.append({**seconds, "step": sum(seconds.values())})
 
-            _require_same_step(name, step, energies, judge, ours[name + FULL], 1e-10 * abs(energies.mean()), 1e-5)
-        # What single precision adds must be under a hundredth of the sampling noise.
+            _require_same_step(name, step, energies, judge, ours[name + FULL], is_double=name not in IN_SINGLE)
         peer.call("take", steps[name])
         _, energies = peer.call("local_energies", best["chunk_size"])
-        share = 1e-2 / np.sqrt(energies.size)
-        _require_same_step(name, steps[name], energies, judge, ours[name], share * energies.std(), share)
+        _require_same_step(name, steps[name], energies, judge, ours[name], is_double=False)
         for variant, side in ours.items():
             side.peak_gb = workers[variant].peak_gb()
         netket.peak_gb = peer.peak_gb()
@@ -88,9 +87,11 @@ def compare(name: str, rounds: int) -> Comparison:
 
 
 def _require_same_step(
-    name: str, step: dict[str, Any], energies: Any, judge: Worker, side: Side, error: float, limit: float
+    name: str, step: dict[str, Any], energies: Any, judge: Worker, side: Side, is_double: bool
 ) -> None:
-    """`energies` are NetKet's for the step's samples. `error` limits our energy's, and `limit` our residual."""
+    """`energies` are NetKet's for the step's samples. Single precision may add a hundredth of the sampling noise."""
+    limit = 1e-5 if is_double else 1e-2 / np.sqrt(energies.size)
+    error = 1e-10 * abs(energies.mean()) if is_double else limit * energies.std()
     np.testing.assert_allclose(step["energy"], energies.mean(), rtol=0, atol=error, err_msg=name)
     judge.call("take", step, energies)
     if not (residual := judge.call("residual", step["direction"])) <= limit:

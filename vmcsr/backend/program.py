@@ -43,7 +43,7 @@ class Program:
 
     def __init__(self, function: Callable, *arguments: Any) -> None:
         self._traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        self.output_tree = jax.tree.structure(shapes)
+        self.output_tree: Any = jax.tree.structure(shapes)
         self.constants: dict[int, Any] = {}
         self.types: dict[int, Any] = dict(enumerate(self._traced.in_avals))
         self.arguments = list(self.types)
