@@ -132,6 +132,7 @@ PUBLIC_MODULES = {
     "netket.callbacks",
     "netket.hilbert.constraint",
     "netket.optimizer.preconditioner",
+    "netket.sampler.rules",
     "netket.utils",
     "netket.utils.history",
 }

@@ -76,9 +76,8 @@ def log_psi_of(state: Any, x: np.ndarray) -> np.ndarray:
     device = device_of(state).within(chunk_size=min(state.chunk_size or 256, 256))
     # At least as many rows as a chunk has, so that its shape does not vary.
     rows = x[np.resize(index, max(len(index), 256))]
-    return log_amplitudes(amplitude_of(private.linen_model(state), state.hilbert), state.variables, rows, device)[
-        inverse
-    ]
+    amplitude = amplitude_of(private.linen_model(state), state.hilbert)
+    return log_amplitudes(amplitude, state.variables, rows, device)[inverse]
 
 
 def log_weights(state: Any, x: np.ndarray, densities: np.ndarray, left_out: np.ndarray) -> tuple[np.ndarray, Any]:
