@@ -18,7 +18,7 @@ OURS = "benchmarks.ours:Ours"
 PHASES = ("sample", "local_energies", "solve", "step")
 FULL = ", full"
 ON_ONE_CORE = ("slater",)
-IN_SINGLE = ("resnet",)  # the model itself
+IN_SINGLE = ("resnet", "attention")  # The model itself is; JAX takes the softmax of attention in single precision.
 
 
 @dataclass

@@ -116,6 +116,14 @@ def test_slater_ratios_follow_hops_and_fall_back_for_other_moves(options):
         cache, x = commit(variables, cache, change, accepted), np.where(accepted[:, None], moved, x)
 
 
+def test_chains_leave_a_vanishing_determinant():
+    hilbert = nk.hilbert.SpinOrbitalFermions(4, n_fermions=2)
+    sampler = nk.sampler.MetropolisFermionHop(hilbert, graph=nk.graph.Chain(4), n_chains=32)
+    variables = {"params": {"M": jnp.array([[1.0, 0], [1, 0], [0, 1], [1, 2]])}}
+    state = vnk.MCState(sampler, nk.models.Slater2nd(hilbert), variables=variables, n_samples=64, seed=0)
+    assert not np.asarray(state.samples)[..., :2].all(axis=-1).any()
+
+
 def test_gradients_in_lanes_and_the_gram_kernel_give_netket_s_direction(monkeypatch):
     monkeypatch.setattr(plan, "_LEAST_BYTES_FOR_LANES", 0)
     monkeypatch.setattr(gram, "_LEAST_WORK", 0)

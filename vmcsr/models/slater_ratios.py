@@ -16,7 +16,7 @@ import numpy as np
 class _Cache(NamedTuple):
     g: jax.Array  # (B, modes, most fermions of a block)
     columns: jax.Array  # (B, modes): the column of G that belongs to the fermion in each mode
-    fits: jax.Array  # (B,): whether each block has its number of fermions
+    fits: jax.Array  # (B,): whether each block has its number of fermions, and a determinant other than 0
 
 
 class SlaterRatios(abc.ABC):
@@ -43,7 +43,7 @@ class SlaterRatios(abc.ABC):
             rows = jnp.sum(counts[:, None] <= jnp.arange(m.shape[1])[:, None], axis=2)
             gs.append(jnp.pad(m @ jnp.linalg.inv(m[rows]), ((0, 0), (0, 0), (0, most - m.shape[1]))))
             columns.append(counts - 1)
-            fits &= counts[:, -1] == m.shape[1]
+            fits &= (counts[:, -1] == m.shape[1]) & jnp.isfinite(gs[-1]).all(axis=(1, 2))
         return _Cache(jnp.concatenate(gs, axis=1), jnp.concatenate(columns, axis=1), fits)
 
     def propose(
