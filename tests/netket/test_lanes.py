@@ -1,5 +1,6 @@
 """Unmodified models through the plugin: in lanes, in single precision where that is safe, and in XLA otherwise."""
 
+import equinox as eqx
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,12 +8,14 @@ import netket as nk
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 from jax.flatten_util import ravel_pytree
 
 import vmcsr.netket as vnk
 from tests.netket.adapters.cases import log_psi, random_variables, reference_energies
 from vmcsr.backend.device import Device
 from vmcsr.errors import InputError
+from vmcsr.jobs.forward_pass import obstacle_to_lanes
 from vmcsr.netket import adapters
 from vmcsr.netket.adapters.models import amplitude_of
 from vmcsr.qgt import gram
@@ -88,6 +91,34 @@ def test_an_unknown_operation_is_named_and_runs_in_xla():
     assert "digamma" in wave.passes.obstacle
     found = adapters.local_energies(H, model, variables, X)
     np.testing.assert_allclose(found, reference_energies(H, model, variables, X), atol=1e-11)
+
+
+class InNnx(nnx.Module):
+    def __init__(self):
+        self.layer = nnx.Linear(N, 3, param_dtype=float, rngs=nnx.Rngs(0))
+
+    def __call__(self, x):
+        return nnx.gelu(self.layer(x)).sum(axis=-1)
+
+
+class InEquinox(eqx.Module):
+    layers: eqx.nn.MLP
+
+    def __init__(self):
+        self.layers = eqx.nn.MLP(N, "scalar", 4, 2, key=jax.random.key(0))
+
+    def __call__(self, x, key=None):
+        return jax.vmap(self.layers)(x.astype(float))
+
+
+@pytest.mark.parametrize("kind", [InNnx, InEquinox])
+def test_other_frameworks_run_in_lanes(kind):
+    state = vnk.MCState(nk.sampler.MetropolisExchange(SPINS, graph=RING), kind(), n_samples=32, seed=0)
+    x = np.asarray(state.samples).reshape(-1, N)
+    targets, elements = H.get_conn_padded(x)
+    ratios = np.exp(kind()(targets.reshape(-1, N)).reshape(elements.shape) - kind()(x)[:, None])
+    assert not obstacle_to_lanes(state)
+    np.testing.assert_allclose(state.expect(H).mean, np.sum(elements * ratios) / len(x), atol=1e-11)
 
 
 def test_a_chain_does_not_depend_on_its_lane_or_its_neighbours():
