@@ -48,6 +48,11 @@ def _call(*inputs: Any, call_jaxpr: Any, **_: Any) -> list[Any]:
     return _run(_program_of(call_jaxpr), inputs, _opened)
 
 
+def _high_level(*inputs: Any, _prim: Any) -> list[Any]:
+    """JAX 0.12 keeps some of its functions whole, as objects that can spell themselves out."""
+    return _run(Program(_prim.expand, *jax.tree.unflatten(_prim.in_tree, inputs)), inputs, _opened)
+
+
 def _cond(index: Any, *inputs: Any, branches: Any, **_: Any) -> list[Any]:
     """Each lane may take another branch, so all are computed."""
     results = [_run(_program_of(branch), inputs, _opened) for branch in branches]
@@ -55,7 +60,11 @@ def _cond(index: Any, *inputs: Any, branches: Any, **_: Any) -> list[Any]:
 
 
 def _scan(*inputs: Any, jaxpr: Any, length: int, reverse: bool, **options: Any) -> list[Any]:
-    body, n_fixed, n_carried = _program_of(jaxpr), options["num_consts"], options["num_carry"]
+    body = _program_of(jaxpr)
+    if "ft_in" in options:  # JAX 0.12
+        n_fixed, n_carried, _ = map(len, options["ft_in"].unpack())
+    else:
+        n_fixed, n_carried = options["num_consts"], options["num_carry"]
     if length * len(body.operations) > _MOST_OPERATIONS or not length:
         raise Unsupported(f"a scan of {length} steps")
     fixed, carried, along = inputs[:n_fixed], inputs[n_fixed : n_fixed + n_carried], inputs[n_fixed + n_carried :]
@@ -69,6 +78,7 @@ def _scan(*inputs: Any, jaxpr: Any, length: int, reverse: bool, **options: Any) 
 _OPENERS: dict[str, Callable[..., list[Any]]] = {
     "custom_jvp_call": _call,
     "custom_vjp_call": _call,
+    "call_hi_primitive": _high_level,
     "cond": _cond,
     "scan": _scan,
 }
