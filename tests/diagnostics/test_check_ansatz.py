@@ -136,7 +136,8 @@ def test_wrong_ratios_are_caught_in_propose_and_in_commit():
         assert culprit in str(report)
 
 
-def test_the_cnn_passes_every_check():
+def test_the_cnn_passes_every_check(monkeypatch):
+    monkeypatch.setattr("vmcsr.models.cnn.ratios._LOCAL_SHARE", 4)  # so that a small lattice has ratios
     model = CNN((3, 2), channels=2, depth=2)
     report = check_ansatz(model, jax.jit(model.init)(jax.random.key(0), X)["params"], X)
     assert report.ok and report.mode == "complex", str(report)
