@@ -54,10 +54,8 @@ def _seconds(driver: Any, steps: int, **options: Any) -> float:
 
 
 def netket_driver(job: SmallJob, seed: int, kind: str, settings: Settings) -> Any:
-    (hamiltonian, model, sampler), sampling = job.problem, job.job()["sampling"]
-    state = nk.vqs.MCState(
-        sampler, model, n_samples=sampling["samples"], n_discard_per_chain=sampling["discard"], seed=seed
-    )
+    (hamiltonian, model, sampler), sampling = job.problem, job.job().sampling
+    state = nk.vqs.MCState(sampler, model, n_samples=sampling.samples, n_discard_per_chain=sampling.discard, seed=seed)
     optimizer, shift = optimizer_of(settings), settings.shift
     if settings.spring:
         options = {"diag_shift": shift, "momentum": settings.momentum or None}

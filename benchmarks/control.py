@@ -55,7 +55,7 @@ def against_fixed_settings() -> None:
 
 
 def over_seeds() -> None:
-    job, steps = sized((FRUSTRATED, FRUSTRATED.job()["optimizer"]["steps"]), (TOY, 2))
+    job, steps = sized((FRUSTRATED, FRUSTRATED.job().optimizer.steps), (TOY, 2))
     errors = [job.final_error(steps, f"sampling.seed={seed}") for seed in range(10)]
     table(
         "Relative error on a J1-J2 ring of 16 at J2 = 0.4, with a projected RBM and all defaults.",

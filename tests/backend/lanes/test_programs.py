@@ -1,10 +1,11 @@
 """Seeded random programs in lanes, against JAX."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.experimental.layout import Layout, with_layout_constraint
 from llvmlite import binding
 
 from tests.backend.lanes.running import assert_same, in_jax, in_lanes
@@ -20,7 +21,8 @@ X = np.random.default_rng(0).integers(-1, 2, (19, SITES)).astype(np.int8)
 class Writer:
     """Each method takes a matrix h, real or complex, to another. Its choices and weights follow from a seed."""
 
-    def __init__(self, seed, numbers, x):
+    def __init__(self, seed, numbers, x, is_reference):
+        self.is_reference = is_reference
         self.random, self.numbers, self.x = np.random.default_rng(seed), numbers, x
 
     def size(self, most=7):
@@ -66,12 +68,13 @@ class Writer:
         return self.pick(jax.nn.gelu, jax.nn.selu, jax.nn.silu, jax.nn.softplus, jax.nn.relu, jax.nn.hard_tanh)(h)
 
     def fourier(self, h):
-        h = with_layout_constraint(h, Layout((0, 1)))  # XLA's own fft fails on a transposed layout
         if jnp.iscomplexobj(h):
-            return self.pick(jnp.fft.ifft2, lambda z: jnp.fft.irfft2(z, (len(z), 5)), lambda z: jnp.fft.fft(z, axis=0))(
-                h
-            )
-        return self.pick(jnp.fft.rfft2, jnp.fft.fft2)(h)
+            name, options = self.pick(("ifft2", {}), ("irfft2", {"s": (len(h), 5)}), ("fft", {"axis": 0}))
+        else:
+            name, options = self.pick(("rfft2", {}), ("fft2", {}))
+        in_xla, in_numpy = (functools.partial(getattr(module, name), **options) for module in (jnp.fft, np.fft))
+        # XLA's own fft fails on some of the layouts that XLA picks, so a reference takes NumPy's.
+        return jax.pure_callback(in_numpy, jax.eval_shape(in_xla, h), h) if self.is_reference else in_xla(h)
 
     def rearrangement(self, h):
         order = self.random.integers(len(h), size=self.size())
@@ -117,9 +120,9 @@ class Writer:
 STEPS = [name for name in vars(Writer) if name not in ("size", "pick", "weights") and name[0] != "_"]
 
 
-def program(seed, length=None):
+def program(seed, length=None, *, is_reference=False):
     def function(numbers, x):
-        writer, results = Writer(seed, numbers, x), []
+        writer, results = Writer(seed, numbers, x, is_reference), []
         h = x.reshape(3, 4) + writer.weights(3, 4)
         for name in writer.random.permutation(STEPS)[:length]:
             h = getattr(writer, name)(h)[:9, :9]
@@ -134,9 +137,8 @@ NUMBERS = np.random.default_rng(1).normal(size=1000)
 
 
 def check_program(seed):
-    expected = in_jax(program(seed), NUMBERS, X)
+    expected = in_jax(program(seed, is_reference=True), NUMBERS, X)
     assert_same(in_lanes(program(seed), NUMBERS, X, np.float64, (-1, 1)), expected, 1e-10)
-    return expected
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -152,7 +154,7 @@ def processors():
 
 
 def test_single_precision_on_wide_and_narrow_vectors():
-    expected = in_jax(program(7, 8), NUMBERS, X)
+    expected = in_jax(program(7, 8, is_reference=True), NUMBERS, X)
     for processor in processors():
         assert_same(in_lanes(program(7, 8), NUMBERS, X, np.float32, (-1, 1), processor), expected, 2e-4)
 
