@@ -14,6 +14,7 @@ import pytest
 import vmcsr
 from tests.jobs.conftest import job_from, run  # noqa: F401
 from tests.jobs.running import read_log
+from tests.solve.toy import Inverse
 from vmcsr.errors import InputError
 from vmcsr.models.ansatze import ANSATZE
 from vmcsr.models.ansatze.base import Ansatz
@@ -23,7 +24,6 @@ from vmcsr.sampling.moves import MOVES
 from vmcsr.sampling.moves.move import Fitted, Move, Proposal
 from vmcsr.schema import key
 from vmcsr.solve.solvers import SOLVERS
-from vmcsr.solve.solvers.base import DirectSolver
 
 X, Z = np.array([[0.0, 1.0], [1.0, 0.0]]), np.diag([1.0, -1.0])
 
@@ -50,21 +50,6 @@ class Squares(Ansatz, frozen=True):
         start = nn.initializers.normal(0.1)
         layer = nn.Dense(self.terms, param_dtype=np.dtype(self.dtype), kernel_init=start, bias_init=start)
         return nn.Sequential((layer, lambda y: (y**2).sum(axis=-1)))
-
-
-class Inverse(DirectSolver):
-    def seconds(self):
-        return 2 * self.sizes.columns**3 / self.sizes.device.rates.flops
-
-    def bytes(self):
-        return 4 * self.sizes.word * self.sizes.columns**2
-
-    def factorise(self, system, precision):
-        return jnp.linalg.inv(system.matrix())
-
-    @staticmethod
-    def apply(factor, system, r):
-        return factor @ r
 
 
 class MostlyUp(Move):

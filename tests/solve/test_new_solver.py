@@ -1,36 +1,20 @@
 """A solver is one class and one line of registration."""
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import vmcsr
 from tests.netket.systems import ISING, REAL_RBM, assert_close, make_driver, make_state
+from tests.solve.toy import Inverse
 from vmcsr.backend.device import Device
 from vmcsr.diagnostics.forecast import forecast
 from vmcsr.solve.options import Request
 from vmcsr.solve.solvers import SOLVERS
-from vmcsr.solve.solvers.base import DirectSolver
-
-
-class Toy(DirectSolver):
-    def seconds(self):
-        return 2 * self.sizes.columns**3 / self.sizes.device.rates.flops
-
-    def bytes(self):
-        return 4 * self.sizes.word * self.sizes.columns**2
-
-    def factorise(self, system, precision):
-        return jnp.linalg.inv(system.matrix())
-
-    @staticmethod
-    def apply(factor, system, r):
-        return factor @ r
 
 
 @pytest.mark.parametrize("solver", ["toy", "auto"])
 def test_a_new_solver_serves_everywhere_and_auto_ranks_it(monkeypatch, solver):
-    monkeypatch.setitem(SOLVERS, "toy", Toy)
+    monkeypatch.setitem(SOLVERS, "toy", Inverse)
     state = make_state()
     params, samples, energies = state.parameters, np.asarray(state.samples), state.local_estimators(ISING).data
 

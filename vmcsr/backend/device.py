@@ -62,6 +62,11 @@ class Device:
         )
 
     @property
+    def bare(self) -> "Device":
+        """Without a caller's limits: all that decides which code runs, as a key for what has been compiled."""
+        return Device(self.platform, self.kernels)
+
+    @property
     def is_cpu(self) -> bool:
         return self.platform == "cpu"
 

@@ -24,6 +24,10 @@ KERNELS: dict[str, "Kernel"] = {}
 _PROVING = threading.RLock()
 
 
+def in_one_line(error: Exception) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:200]
+
+
 @dataclass(eq=False)
 class Kernel:
     """name: its module in `backend/cpu`.
@@ -62,10 +66,10 @@ class Kernel:
                     with contextlib.suppress(OSError):
                         (folder / passed).touch()
         except Exception as error:
-            cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
             warnings.warn(
-                f"The CPU kernel {self.name!r} failed its trial ({cause}), so slower code takes its place. Results "
-                "are not affected. Install the versions that vmcsr was tested with, or set VMCSR_KERNELS=0.",
+                f"The CPU kernel {self.name!r} failed its trial ({in_one_line(error)}), so slower code takes its "
+                "place. Results are not affected. "
+                "Install the versions that vmcsr was tested with, or set VMCSR_KERNELS=0.",
                 VmcsrWarning,
                 stacklevel=2,
             )

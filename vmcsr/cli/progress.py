@@ -35,7 +35,7 @@ def show_progress(first: int, steps: int) -> Iterator[Callable[[dict[str, Any]],
             bar.set_postfix_str(status, refresh=False)
             bar.update()
 
-    if first < steps and not to_file:
+    if not to_file:
         print("compiling ...", end="\r", file=sys.stderr, flush=True)
     with ExitStack() as stack:
         yield show

@@ -12,7 +12,8 @@ def obstacle_to_lanes(state: Any) -> str:
     amplitude = amplitude_of(private.linen_model(state), state.hilbert)
     wave = amplitude.at(state.variables, state.sampler.dtype, device_of(state))
     wave.full_pass()
-    return "its configurations are not discrete" if wave.passes is None else wave.passes.obstacle
+    assert wave.passes is not None  # `amplitude_of` gives probes
+    return wave.passes.obstacle
 
 
 def describe_amplitudes(state: Any) -> str:

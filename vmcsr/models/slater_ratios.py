@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vmcsr.sampling.moves.move import moved
+
 
 class _Cache(NamedTuple):
     g: jax.Array  # (B, modes, most fermions of a block)
@@ -60,8 +62,8 @@ class SlaterRatios(abc.ABC):
         ratios = cache.g[rows, target, cache.columns[rows, source]] * (1 - 2 * (passed % 2))
         log_ratios = jnp.where(stays, 0, jnp.log(ratios.astype(jnp.result_type(ratios, 1j))))
 
-        def after() -> jax.Array:
-            return x[rows].at[jnp.arange(len(rows))[:, None], sites].set(values)
+        def after() -> jax.Array:  # Local energies need it only in the rare branch.
+            return moved(x[rows], sites, values)
 
         def by_full_passes() -> jax.Array:
             full = self.log_psi(tables, after()) - self.log_psi(tables, x)[rows]
@@ -75,13 +77,13 @@ class SlaterRatios(abc.ABC):
         source, target, hops, is_simple, x, after = change
 
         def updated() -> _Cache:
-            rows, moved, blocks = jnp.arange(len(x)), (accepted & hops)[:, None], self._blocks(tables, x)
+            rows, hopped, blocks = jnp.arange(len(x)), (accepted & hops)[:, None], self._blocks(tables, x)
             column = cache.columns[rows, source]
-            left = jnp.where(moved & (blocks == blocks[source, None]), cache.g[rows, :, column], 0)
+            left = jnp.where(hopped & (blocks == blocks[source, None]), cache.g[rows, :, column], 0)
             right = (cache.g[rows, target] - (jnp.arange(cache.g.shape[2]) == column[:, None])) / jnp.where(
-                moved, cache.g[rows, target, column][:, None], 1
+                hopped, cache.g[rows, target, column][:, None], 1
             )
-            columns = jnp.where(moved & (jnp.arange(x.shape[1]) == target[:, None]), column[:, None], cache.columns)
+            columns = jnp.where(hopped & (jnp.arange(x.shape[1]) == target[:, None]), column[:, None], cache.columns)
             return _Cache(cache.g - left[:, :, None] * right[:, None], columns, cache.fits)
 
         return jax.lax.cond(is_simple, updated, lambda: self.cache(tables, jnp.where(accepted[:, None], after, x)))

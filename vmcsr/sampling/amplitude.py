@@ -35,7 +35,7 @@ class Amplitude:
     def at(self, variables: Any, dtype: np.dtype, device: Device) -> "Wave":
         """For configurations of this dtype. The last result is kept, since a step samples and then measures."""
         leaves = jax.tree.leaves(variables)
-        key = self, shapes_of(variables), tuple(map(id, leaves)), dtype, device.platform, device.kernels
+        key = self, shapes_of(variables), tuple(map(id, leaves)), dtype, device.bare
         if (wave := _last_wave.get(key)) is None:
             wave = Wave(self, jax.tree.map(lambda leaf: leaf, variables), dtype, device)
             _last_wave.clear()
@@ -65,7 +65,7 @@ class Wave:
             return ratios, self.tables
         return self.full_pass(device.may_round)[:2]
 
-    @property
+    @functools.cached_property
     def passes(self) -> Passes | None:
         apply, states, probes = self.amplitude.apply, self.amplitude.local_states, self.amplitude.probes
         if probes is None:

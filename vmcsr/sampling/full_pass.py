@@ -17,11 +17,6 @@ class FullPass:
     apply: Callable[[Any, jax.Array], jax.Array]
     max_sites: int = 2
 
-    @property
-    def rows_at_once(self) -> int:
-        """A batch costs as much as the next multiple of this."""
-        return 1
-
     def prepare(self, variables: Mapping[str, Any]) -> Any:
         return variables
 
@@ -49,6 +44,7 @@ class LanePass(FullPass):
 
     @property
     def rows_at_once(self) -> int:
+        """A batch costs as much as the next multiple of this."""
         return self.function.lanes
 
     def prepare(self, variables: Mapping[str, Any]) -> Any:

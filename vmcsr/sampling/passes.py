@@ -64,8 +64,8 @@ class Passes:
 
     def single(self, variables: Any) -> ReadyPass | None:
         """In single precision, if that saves time, and is as good as the model's own at these variables."""
-        if not (self._is_checked or self.own(variables).full_pass is not self._by_xla):
-            return None
+        if not self._is_checked:
+            self.own(variables)  # It finds an obstacle, if the program disagrees with XLA.
         own = self._lanes.own
         if self.obstacle or own.work < _LEAST_WORK_FOR_SINGLE or self._lanes.single is None:
             return None
@@ -88,7 +88,7 @@ class Passes:
 def passes_of(apply: Callable, variables: Any, probes: np.ndarray, bounds: Bounds, device: Device) -> Passes:
     """The same object for the same model and shapes."""
     kind = probes.tobytes(), probes.dtype, len(probes)
-    return _passes_of(apply, shapes_of(variables), kind, bounds, Device(device.platform, device.kernels))
+    return _passes_of(apply, shapes_of(variables), kind, bounds, device.bare)
 
 
 @functools.lru_cache(maxsize=32)

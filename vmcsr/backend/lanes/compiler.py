@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmcsr.backend.device import Device
-from vmcsr.backend.kernels import Kernel
+from vmcsr.backend.kernels import Kernel, in_one_line
 from vmcsr.backend.lanes.graph import Unsupported
 from vmcsr.backend.lanes.real import Bounds
 from vmcsr.backend.lanes.translate import precision_of
@@ -40,7 +40,7 @@ class InLanes:
         except Unsupported as cause:
             self.obstacle = f"it uses {cause}"
         except Exception as error:  # A model may not take a batch of one, and JAX's operations change.
-            self.obstacle = f"it could not be compiled ({' '.join(f'{type(error).__name__}: {error}'.split())[:200]})"
+            self.obstacle = f"it could not be compiled ({in_one_line(error)})"
 
     @cached_property
     def single(self) -> Any:

@@ -101,6 +101,17 @@ def joined(join: Callable[..., Any], arrays: Sequence[Any]) -> Any:
     return Complex(joined_reals(join, [z.re for z in whole]), joined_reals(join, [z.im for z in whole]))
 
 
+def concatenated(axis: int, *arrays: Any) -> Any:
+    return joined(lambda *ids: np.concatenate(ids, axis), arrays)
+
+
+def entries(x: Any, places: np.ndarray, fill: Any) -> Any:
+    """x.ravel()[places], where the place −1 stands for the number `fill`."""
+    if places.min(initial=0) >= 0:
+        return x.moved(lambda ids: ids.ravel()[places])
+    return joined(lambda ids, last: np.append(ids, last)[places], [x, constant(x.graph, fill)])
+
+
 def where(condition: Real, a: Any, b: Any) -> Any:
     if isinstance(a, Complex) or isinstance(b, Complex):
         return Complex(*(real.where(condition, *pair) for pair in zip(parts(a), parts(b), strict=True)))

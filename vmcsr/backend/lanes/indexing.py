@@ -8,7 +8,7 @@ import numpy as np
 from jax.lax import GatherDimensionNumbers, GatherScatterMode
 
 from vmcsr.backend.lanes import functions
-from vmcsr.backend.lanes.complexes import constant, joined, where
+from vmcsr.backend.lanes.complexes import concatenated, constant, entries, joined, where
 from vmcsr.backend.lanes.graph import Unsupported
 from vmcsr.backend.lanes.real import Real
 from vmcsr.backend.lanes.sums import NEUTRAL, combine, reduce, take
@@ -39,12 +39,9 @@ def _starts(shape: tuple[int, ...], indices: Real, numbers: Any, sizes: Any, mod
 
 def gather(x: Any, indices: Any, dimension_numbers: Any, slice_sizes: Any, mode: Any, fill_value: Any, **_: Any) -> Any:
     """`indices` is a NumPy array if it is fixed."""
-    fill = constant(x.graph, 0 if fill_value is None else fill_value)
+    fill = 0 if fill_value is None else fill_value
     if isinstance(indices, np.ndarray):
-        places = _places(x.shape, indices, dimension_numbers, slice_sizes, mode)
-        if places.min(initial=0) >= 0:
-            return x.moved(lambda ids: ids.ravel()[places])
-        return joined(lambda ids, last: np.append(ids, last)[places], [x, fill])
+        return entries(x, _places(x.shape, indices, dimension_numbers, slice_sizes, mode), fill)
     first, starts, is_inside = _starts(x.shape, indices, dimension_numbers, slice_sizes, mode)
     (index, stride), *others = starts
     if others or index.bounds[1] >= _FEW:
@@ -55,7 +52,7 @@ def gather(x: Any, indices: Any, dimension_numbers: Any, slice_sizes: Any, mode:
         for k in range(1, int(index.bounds[1]) + 1):
             found = where(index.equals(k), flat[first + k * stride], found)
     # An index that is out of bounds is a mistake, whose mark, the least whole number, need not be held exactly.
-    filled = where(is_inside, found, fill)
+    filled = where(is_inside, found, constant(x.graph, fill))
     return (
         filled.within(*found.bounds) if isinstance(fill_value, int | np.integer) and fill_value < -(2**20) else filled
     )
@@ -112,10 +109,9 @@ def _scatter_fixed(op: str | None, x: Any, places: np.ndarray, updates: Any) -> 
     if op is None:
         sources = np.arange(x.shape[0])
         sources[places[kept]] = x.shape[0] + kept
-        return joined(lambda *ids: np.concatenate(ids)[sources], [x, updates])
+        return concatenated(0, x, updates)[sources]
     order = kept[np.argsort(places[kept], kind="stable")]
     counts = np.bincount(places[order], minlength=x.shape[0])
     table = np.full((len(counts), counts.max(initial=0)), -1)
     table[places[order], np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)] = order
-    terms = joined(lambda ids, last: np.append(ids, last)[table], [updates, constant(x.graph, NEUTRAL[op])])
-    return combine(op)(x, reduce(op, terms))
+    return combine(op)(x, reduce(op, entries(updates, table, NEUTRAL[op])))

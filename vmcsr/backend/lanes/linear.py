@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from vmcsr.backend.lanes.complexes import Complex, as_complex, constant, joined, parts, where
+from vmcsr.backend.lanes.complexes import Complex, as_complex, concatenated, constant, entries, parts, where
 from vmcsr.backend.lanes.graph import Unsupported
 from vmcsr.backend.lanes.real import Real
 from vmcsr.backend.lanes.sorting import first_extreme
 from vmcsr.backend.lanes.sums import contract, reduce
-from vmcsr.backend.windows import windows
+from vmcsr.backend.windows import convolution_patches, windows
 
 _LONGEST_FFT, _LARGEST_LU = 64, 64
 
@@ -36,13 +36,8 @@ def convolution(x: Any, kernel: Any, dimension_numbers: Any, feature_group_count
         raise Unsupported("a convolution with groups of samples")
     (x_axes, kernel_axes, result_axes), groups = dimension_numbers, feature_group_count
     kernel = kernel.moved(lambda ids: ids.transpose(kernel_axes))  # (out, in of a group, *window)
-    geometry = (options[key] for key in ("window_strides", "padding", "lhs_dilation", "rhs_dilation"))
-    labels = np.arange(1, math.prod(x.shape) + 1).reshape(x.shape).transpose(x_axes)
-    seen = np.moveaxis(
-        windows(labels, kernel.shape[2:], *geometry), 1, len(x_axes) - 1
-    )  # (batch, *places, in, *window)
-    places, depth = seen.shape[: len(x_axes) - 1], math.prod(kernel.shape[1:])
-    patches = _labelled(x, seen.reshape(math.prod(places), groups, depth).swapaxes(0, 1), 0.0)
+    labels, places = convolution_patches(x.shape, x_axes, kernel.shape, groups, options)
+    patches, depth = entries(x, labels - 1, 0.0), labels.shape[2]
     product = contract(patches, kernel.moved(lambda ids: ids.reshape(groups, -1, depth).swapaxes(1, 2)))
     order = np.argsort([result_axes[0], *result_axes[2:], result_axes[1]])
     return product.moved(lambda ids: ids.swapaxes(0, 1).reshape(*places, kernel.shape[0]).transpose(order))
@@ -51,14 +46,7 @@ def convolution(x: Any, kernel: Any, dimension_numbers: Any, feature_group_count
 def reduce_window(op: str, neutral: float, x: Any, window_dimensions: Any, **options: Any) -> Any:
     geometry = (options[key] for key in ("window_strides", "padding", "base_dilation", "window_dilation"))
     seen = windows(np.arange(1, math.prod(x.shape) + 1).reshape(x.shape), window_dimensions, *geometry)
-    return reduce(op, _labelled(x, seen.reshape(*seen.shape[: len(x.shape)], math.prod(window_dimensions)), neutral))
-
-
-def _labelled(x: Any, labels: np.ndarray, padding: float) -> Any:
-    """The entries of x, counted from 1. The label 0 stands for `padding`."""
-    if labels.all():
-        return x.moved(lambda ids: ids.ravel()[labels - 1])
-    return joined(lambda zero, ids: np.append(zero, ids)[labels], [Real.constant(x.graph, padding), x])
+    return reduce(op, entries(x, seen.reshape(*seen.shape[: len(x.shape)], math.prod(window_dimensions)) - 1, neutral))
 
 
 def fft(x: Any, fft_type: Any, fft_lengths: tuple[int, ...]) -> Any:
@@ -69,7 +57,7 @@ def fft(x: Any, fft_type: Any, fft_lengths: tuple[int, ...]) -> Any:
     for axis, length in list(zip(axes, fft_lengths, strict=True))[:: -1 if kind == "RFFT" else 1]:
         if kind == "IRFFT" and axis == axes[-1]:  # which is linear only in real and imaginary parts
             unit = np.eye(x.shape[-1])
-            x = joined(lambda *ids: np.concatenate(ids, -1), parts(as_complex(x)))
+            x = concatenated(-1, *parts(as_complex(x)))
             matrix: np.ndarray = np.fft.irfft(np.concatenate([unit, 1j * unit]), length)
         else:
             transform = (
@@ -102,18 +90,14 @@ def lu(a: Any) -> list[Any]:
         (top, rest), (left, lower), (place, order) = (_swap(is_pivot, x) for x in (rest, lower, order))
         diagonal = top[..., :1]
         factors = rest[..., :1] * (1 / where(diagonal.equals(0.0), 1.0, diagonal))
-        rest, lower = rest[..., 1:] - factors * top[..., 1:], _concatenated(2, lower, factors)
-        rows.append(_concatenated(2, left, top))
+        rest, lower = rest[..., 1:] - factors * top[..., 1:], concatenated(2, lower, factors)
+        rows.append(concatenated(2, left, top))
         pivots.append(pivot[:, None] + k)
         permutation.append(place[:, 0].within(0, n - 1))
-    results = (_concatenated(1, *pieces) for pieces in (rows, pivots, permutation))
+    results = (concatenated(1, *pieces) for pieces in (rows, pivots, permutation))
     return [x.moved(lambda ids: ids.reshape(*batch, *ids.shape[1:])) for x in results]
 
 
 def _swap(is_pivot: Real, x: Any) -> tuple[Any, Any]:
     """The pivot's row of x (count, rows, columns), and the rows after the first, which has taken the pivot's place."""
     return contract(is_pivot, x), where(is_pivot[:, 0, 1:, None], x[:, :1], x[:, 1:])
-
-
-def _concatenated(axis: int, *arrays: Any) -> Any:
-    return joined(lambda *ids: np.concatenate(ids, axis), arrays)

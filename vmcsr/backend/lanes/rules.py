@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from vmcsr.backend.lanes import complexes, functions, indexing, linear, sorting
-from vmcsr.backend.lanes.complexes import Complex, as_complex, integer_power, joined, parts, where
+from vmcsr.backend.lanes.complexes import Complex, as_complex, concatenated, integer_power, parts, where
 from vmcsr.backend.lanes.graph import Unsupported
 from vmcsr.backend.lanes.real import Real, apply
 from vmcsr.backend.lanes.sums import NEUTRAL, reduce
@@ -54,7 +54,7 @@ MOVES: dict[str, Rule] = {
     "transpose": lambda x, permutation: x.moved(lambda ids: ids.transpose(permutation)),
     "rev": lambda x, dimensions: x.moved(lambda ids: np.flip(ids, dimensions)),
     "slice": _slice,
-    "concatenate": lambda *xs, dimension: joined(lambda *ids: np.concatenate(ids, dimension), xs),
+    "concatenate": lambda *xs, dimension: concatenated(dimension, *xs),
     **dict.fromkeys(
         ("copy", "stop_gradient", "sharding_constraint", "reshard", "layout_constraint", "mesh_cast", "pvary", "name"),
         _plain(lambda x: x),

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from vmcsr.backend.lanes.complexes import joined, where
+from vmcsr.backend.lanes.complexes import concatenated, where
 from vmcsr.backend.lanes.graph import Unsupported
 from vmcsr.backend.lanes.real import Real
 from vmcsr.backend.lanes.sums import combine, reduce
@@ -33,7 +33,7 @@ def running(op: str, x: Any, axis: int, reverse: bool) -> Any:
     direction, step = slice(None, None, -1 if reverse else 1), 1
     x = _last(x, axis)[..., direction]
     while step < x.shape[-1]:
-        x = joined(lambda *ids: np.concatenate(ids, -1), [x[..., :step], combine(op)(x[..., step:], x[..., :-step])])
+        x = concatenated(-1, x[..., :step], combine(op)(x[..., step:], x[..., :-step]))
         step *= 2
     return _back(x[..., direction], axis)
 

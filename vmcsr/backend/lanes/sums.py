@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vmcsr.backend.lanes.complexes import Complex, as_complex, joined
+from vmcsr.backend.lanes.complexes import Complex, as_complex, concatenated
 from vmcsr.backend.lanes.real import Real, apply, bounds_of
 
 NEUTRAL = {"add": 0.0, "mul": 1.0, "max": -math.inf, "min": math.inf}
@@ -31,7 +31,7 @@ def reduce(op: str, x: Any) -> Any:
         return functools.reduce(combine(op), (x[..., k] for k in range(length)))
     if isinstance(x, Complex):
         half = combine(op)(x[..., : length // 2], x[..., length // 2 : length // 2 * 2])
-        return reduce(op, joined(lambda *ids: np.concatenate(ids, -1), [half, x[..., length // 2 * 2 :]]))
+        return reduce(op, concatenated(-1, half, x[..., length // 2 * 2 :]))
     bounds = x.bounds
     if op == "add":
         bounds = bounds_of("mul", bounds, (length, length))
@@ -55,15 +55,11 @@ def contract(a: Any, b: Any) -> Any:
         return Complex(_contract(a.re, b.re), _contract(a.im, b.re))
     if a.re.ids.max(initial=-1) < 0 <= b.re.ids.max(initial=-1):  # Weights are negated for free, so they go right.
         return _swapped(contract(_swapped(b), _swapped(a)))
-    left, right = a.re, _side_by_side(2, b.re, b.im)
+    left, right = a.re, concatenated(2, b.re, b.im)
     if a.im.value != 0:
-        left, right = _side_by_side(2, a.re, a.im), _side_by_side(1, right, _side_by_side(2, -b.im, b.re))
+        left, right = concatenated(2, a.re, a.im), concatenated(1, right, concatenated(2, -b.im, b.re))
     both = _contract(left, right)
     return Complex(both[..., :n], both[..., n:])
-
-
-def _side_by_side(axis: int, *arrays: Real) -> Real:
-    return joined(lambda *ids: np.concatenate(ids, axis), arrays)
 
 
 def _swapped(x: Any) -> Any:

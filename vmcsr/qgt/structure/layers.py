@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmcsr.backend.program import Operation
-from vmcsr.backend.windows import windows
+from vmcsr.backend.windows import convolution_patches
 from vmcsr.qgt.structure.sample_program import SampleProgram
 
 _MOVES = {"reshape", "transpose", "squeeze", "broadcast_in_dim", "rev", "gather"}
@@ -168,10 +168,7 @@ def _convolution(program: SampleProgram, leaf: int, op: Operation, side: int, en
     n_groups = op.params["feature_group_count"]
     kernel = entries.transpose(w_axes)  # (out, in of a group, *window)
     shape = program.types[op.inputs[0]].shape
-    labels = np.arange(1, math.prod(shape) + 1).reshape(shape).transpose(x_axes)
-    geometry = (op.params[key] for key in ("window_strides", "padding", "lhs_dilation", "rhs_dilation"))
-    patches = np.moveaxis(windows(labels, kernel.shape[2:], *geometry), 1, labels.ndim - 1).astype(np.int32)
-    patches = patches.reshape(-1, n_groups, kernel[0].size).swapaxes(0, 1)
+    patches = convolution_patches(shape, x_axes, kernel.shape, n_groups, op.params)[0].astype(np.int32)
     entries = kernel.reshape(n_groups, len(kernel) // n_groups, -1).swapaxes(1, 2)
 
     def inputs(x: jax.Array) -> jax.Array:

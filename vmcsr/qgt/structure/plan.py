@@ -158,7 +158,7 @@ class Plan:
         if samples.dtype.kind in "iu":  # Wide bounds, so that later samples seldom need another program.
             largest = 1 << max(3, max(-int(samples.min()), int(samples.max())).bit_length())
             bounds = (-largest * int(samples.min() < 0), largest)
-        if (key := (bounds, device.platform, device.kernels)) not in self._in_lanes:
+        if (key := (bounds, device.bare)) not in self._in_lanes:
             *fixed, sample = self.model.arguments
             found = InLanes(lambda fixed, x: self._one(fixed[0], fixed[1], x), fixed, sample, bounds, device)
             self._in_lanes[key] = found.own

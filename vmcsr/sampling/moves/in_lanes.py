@@ -28,7 +28,7 @@ def in_lanes(move: Move, x: np.ndarray, local_states: tuple[float, ...], device:
     leaves, structure = jax.tree.flatten(jax.device_get(move))
     contents = tuple((array.tobytes(), array.dtype, array.shape) for array in map(np.asarray, leaves))
     kind = x.shape[1], x.dtype, jnp.result_type(float), (min(0, *local_states), max(1, *local_states))
-    return _compiled(structure, contents, kind, Device(device.platform, device.kernels))
+    return _compiled(structure, contents, kind, device.bare)
 
 
 @functools.lru_cache(maxsize=16)
