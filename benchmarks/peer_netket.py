@@ -33,11 +33,14 @@ class _Replay(nk.vqs.MCState):
 
 def preconditioner(workload: Workload, qgt: str, chunk_size: int | None) -> Any:
     """With JAX's conjugate gradients at their default tolerance, 1e-5."""
-    kind = partial(getattr(nk.optimizer.qgt, qgt), chunk_size=chunk_size, holomorphic=workload.holomorphic)
+    told = {"mode": workload.mode} if workload.mode and "Jacobian" in qgt else {"holomorphic": workload.holomorphic}
+    kind = partial(getattr(nk.optimizer.qgt, qgt), chunk_size=chunk_size, **told)
     return nk.optimizer.SR(kind, diag_shift=DIAG_SHIFT)
 
 
 def sr_driver(workload: Workload, state: Any, **options: Any) -> Any:
+    """Without options, as it comes."""
+    options |= {"mode": workload.mode} if options else {}
     with contextlib.redirect_stdout(io.StringIO()):
         optimizer = optax.sgd(workload.rate)
         return nk.driver.VMC_SR(

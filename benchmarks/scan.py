@@ -24,8 +24,9 @@ SOLVERS: list[dict[str, Any]] = [
 ]
 SOLVERS = sized(SOLVERS, [SOLVERS[1], SOLVERS[4]])
 CHUNKS = sized((256, 1024, 4096), (256,))
+SMALLEST_CHUNK = sized(16, 256)  # The grid grows down to it while its smallest chunk wins.
 LONGEST = 40.0
-COMPILING = sized(5.0, LONGEST)
+COMPILING = sized(7.0, LONGEST)
 
 
 def best_configuration(name: str, step: dict[str, Any]) -> dict[str, Any]:
@@ -43,22 +44,30 @@ def _scan(name: str, step: dict[str, Any]) -> dict[str, Any]:
         _, energies = peer.call("local_energies", None)
         by_chunk: dict[Any, float] = {None: peer.call("local_energies", None)[0]}
         peer.call("take", {**step, "samples": step["samples"][:, :2]})  # chunks cost the same per sample
-        for chunk in CHUNKS:
+        chunks = list(CHUNKS)
+        while chunks:
+            chunk = chunks.pop()
             by_chunk[chunk] = _second(lambda c=chunk: peer.call("local_energies", c)[0]) * energies.shape[1] / 2
+            if not chunks and chunk > SMALLEST_CHUNK and by_chunk[chunk] == min(by_chunk.values()):
+                chunks.append(chunk // 4)
 
     tried: list[tuple[dict[str, Any], float | str]] = []
-    for solver in [*filter(lambda solver: _fits(solver, step), SOLVERS), {}]:
-        best = min((seconds for _, seconds in tried if isinstance(seconds, float)), default=LONGEST)
-        # One that cannot win is cut short. The default is timed in any case.
-        limit = min(LONGEST, 1.2 * best + COMPILING) if solver else LONGEST
-        with Worker(PEER, name) as peer:
+    solvers = [*filter(lambda solver: _fits(solver, step), SOLVERS), {}]
+    while len(tried) < len(solvers):
+        with Worker(PEER, name) as peer:  # It serves until it is cut short.
             peer.call("take", step, energies)
-            try:
-                peer.call("solve", solver, timeout=limit)
-                tried.append((solver, peer.call("solve", solver, timeout=limit)))
-            except TimeoutError:
-                tried.append((solver, f"over {limit:.0f} s"))
-        print(f"{name}: NetKet with {solver}: {tried[-1][1]}", file=sys.stderr)
+            for solver in solvers[len(tried) :]:
+                best = min((seconds for _, seconds in tried if isinstance(seconds, float)), default=LONGEST)
+                # One that cannot win is cut short. The default is timed in any case.
+                limit = min(LONGEST, 1.2 * best + COMPILING) if solver else LONGEST
+                try:
+                    peer.call("solve", solver, timeout=limit)
+                    tried.append((solver, peer.call("solve", solver, timeout=limit)))
+                except TimeoutError:
+                    tried.append((solver, f"over {limit:.0f} s"))
+                    break
+                finally:
+                    print(f"{name}: NetKet with {tried[-1:]}", file=sys.stderr)
     default = tried[-1][1]
     return {
         "chunk_size": min(by_chunk, key=by_chunk.__getitem__),

@@ -39,7 +39,7 @@ class CNN(nn.Module):
 
 @dataclass(frozen=True)
 class Workload:
-    """`rate` is the learning rate that trains it; `holomorphic` is what NetKet has to be told."""
+    """`rate` is the learning rate that trains it; `holomorphic` and `mode` are what NetKet has to be told."""
 
     hamiltonian: Any
     sampler: Any
@@ -47,6 +47,7 @@ class Workload:
     samples: int
     rate: float
     holomorphic: bool | None = None
+    mode: str | None = None
 
     def state(self, kind: Callable, **options: Any) -> Any:
         """A fresh `kind`, which is NetKet's MCState or ours."""
@@ -85,7 +86,7 @@ def slater(side: int = 6, fermions: int = 13) -> Workload:
     hilbert = nk.hilbert.SpinOrbitalFermions(graph.n_nodes, s=1 / 2, n_fermions_per_spin=(fermions, fermions))
     hamiltonian = nk.operator.FermiHubbardJax(hilbert, graph, t=1.0, U=4.0)
     sampler = nk.sampler.MetropolisFermionHop(hilbert, graph=graph, n_chains=FEW_CHAINS)
-    return Workload(hamiltonian, sampler, networks.SlaterJastrow(hilbert), 1024, 0.01)
+    return Workload(hamiltonian, sampler, networks.SlaterJastrow(hilbert), 1024, 0.01, mode="real")
 
 
 def our_cnn(side: int = 6, kind: type = models.CNN) -> Any:
