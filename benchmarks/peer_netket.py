@@ -85,7 +85,8 @@ class NetKet:
 
     def _force(self, chunk_size: int | None) -> Any:
         state = self.replay
-        return _force(state.model, chunk_size, state.parameters, state.samples, state.energies.data)
+        arrays = state.parameters, state.model_state, state.samples, state.energies.data
+        return _force(state._apply_fun, chunk_size, *arrays)
 
     def residual(self, direction: Any) -> float:
         """‖F − (S + λ) d‖ / ‖F‖ in double precision, all by NetKet."""
@@ -95,10 +96,10 @@ class NetKet:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _force(model: Any, chunk_size: int | None, parameters: Any, samples: Any, energies: Any) -> Any:
+def _force(apply: Any, chunk_size: int | None, parameters: Any, fixed: Any, samples: Any, energies: Any) -> Any:
     """What `expect_and_grad` does once it has the local energies."""
     pull_back = nk.jax.vjp_chunked(
-        lambda p, x: model.apply({"params": p}, x),
+        lambda p, x: apply({"params": p, **fixed}, x),
         parameters,
         samples.reshape(energies.size, -1),
         conjugate=True,
