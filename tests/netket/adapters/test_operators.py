@@ -45,6 +45,13 @@ def hopping(cls):
     return cls(FERMIONS, terms, [1.0, 1.0, -0.5, 0.3j, 4.0, 0.7], constant=0.2)
 
 
+def random_products():
+    """Of one to six operators, in any order, with repeated modes, and without a conserved number."""
+    rng = np.random.default_rng(4)
+    terms = [tuple(map(tuple, rng.integers((N, 2), size=(1 + k % 6, 2)).tolist())) for k in range(60)]
+    return nk.operator.FermionOperator2ndJax(FERMIONS, terms, list(rng.normal(size=(60, 2)) @ [1, 1j]))
+
+
 def ising(**options):
     return nk.operator.IsingJax(SPINS, RING, **{"h": 1.3, "J": -0.7} | options)
 
@@ -65,11 +72,14 @@ TABULATED = {
     "heisenberg": heisenberg,
     "random terms": lambda: random_terms(SPINS, nk.operator.LocalOperatorJax),
     "random terms on bosons": lambda: random_terms(BOSONS),
+    "fermions": lambda: hopping(nk.operator.FermionOperator2ndJax),
+    "fermions numba": lambda: hopping(nk.operator.FermionOperator2ndNumba),
+    "random products of fermions": random_products,
+    "fermions rebuilt from their leaves": lambda: jax.tree.map(lambda leaf: leaf, random_products()),
 }
 LISTED = {
     "pauli strings": strings,
-    "fermions": lambda: hopping(nk.operator.FermionOperator2ndJax),
-    "fermions numba": lambda: hopping(nk.operator.FermionOperator2ndNumba),
+    "long product of fermions": lambda: nk.operator.FermionOperator2ndJax(FERMIONS, "0^ 1 2^ 3 4^ 5 1^ 1"),
     "bose hubbard": lambda: nk.operator.BoseHubbardJax(BOSONS, RING, U=2.0, V=0.3, mu=0.1),
     "mixed space": lambda: random_terms(MIXED),
     "sum": lambda: nk.operator.SumOperator(ising(), strings(), coefficients=[2.0, 1j]),
@@ -178,17 +188,20 @@ def test_memory_follows_the_budget():
 
 
 def test_tables_follow_an_operator_that_changes_and_go_with_it():
-    model, variables, x = MODELS["rbm"], random_variables(MODELS["rbm"]), samples_of(SPINS)
+    model, variables = MODELS["rbm"], random_variables(MODELS["rbm"])
     local, special = heisenberg().to_numba_operator(), nk.operator.IsingNumba(SPINS, RING, h=1.0)
+    fermions = hopping(nk.operator.FermionOperator2ndNumba)
     for change in (
         lambda: None,
         lambda: local.__imul__(2.0),
         lambda: local.__iadd__(3.0),
         lambda: local.__iadd__(nk.operator.spin.sigmax(SPINS, 0)),
         lambda: special.__iadd__(nk.operator.IsingNumba(SPINS, RING, h=0.5)),
+        lambda: fermions.__iadd__(nk.operator.FermionOperator2ndNumba(FERMIONS, "4^ 0")),
     ):
         change()
-        for operator in (local, special):
+        for operator in (local, special, fermions):
+            x = samples_of(operator.hilbert)
             expected = reference_energies(operator, model, variables, x)
             assert_close(adapters.local_energies(operator, model, variables, x), expected)
 

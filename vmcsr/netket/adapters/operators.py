@@ -16,10 +16,13 @@ from vmcsr.netket.insides import private
 from vmcsr.qgt.unique import Unique
 from vmcsr.sampling import local_energy
 from vmcsr.sampling.connections import Connections, Operator, from_padded
+from vmcsr.sampling.fermions import tabulate_fermions
 from vmcsr.sampling.terms import tabulate_terms
 
 _LOCAL_OPERATORS = (nk.operator.LocalOperatorJax, nk.operator.LocalOperatorNumba)
 _ISING_OPERATORS = (nk.operator.IsingJax, nk.operator.IsingNumba)
+_FERMION_OPERATORS = (nk.operator.FermionOperator2ndJax, nk.operator.FermionOperator2ndNumba)
+_LONGEST_PRODUCT = 6  # of fermion operators. Its table has a row for each filling of its modes.
 _DEFAULT_CUTOFF = 1e-10  # Above this, NetKet's two local operators drop different elements.
 
 # By the id of a living operator: a key for its contents, the objects whose ids are in the key, and its table.
@@ -93,6 +96,9 @@ def tabulated(operator: Any) -> Operator | None:
         alive, constant = operator.operators, np.asarray(operator.constant).item()
         key = (list(map(id, alive)), operator.acting_on, constant, operator.mel_cutoff)
         build = functools.partial(tabulate, alive, operator.acting_on, constant, cutoff=operator.mel_cutoff)
+    elif type(operator) in _FERMION_OPERATORS and _has_short_products(operator):
+        key, alive = dict(operator.operators), None
+        build = functools.partial(tabulate_fermions, key)
     else:
         return None
 
@@ -102,3 +108,8 @@ def tabulated(operator: Any) -> Operator | None:
         return _tables[id(operator)][2]
     _tables[id(operator)] = (key, alive, build(dtype=operator.dtype))
     return _tables[id(operator)][2]
+
+
+def _has_short_products(operator: Any) -> bool:
+    is_readable = operator.operators and operator.cutoff <= _DEFAULT_CUTOFF
+    return bool(is_readable) and max(map(len, operator.operators)) <= _LONGEST_PRODUCT

@@ -1,0 +1,49 @@
+"""Sums of products of creation and annihilation operators, as tables of few-mode matrices.
+
+A fermion operator brings a factor −1 for each occupied mode before its own. Two on one mode cancel in that, so the
+sign of a move is (−1)^Σ, where Σ adds up, over the modes that change, the fermions before each. The tables hold the
+elements without that sign.
+"""
+
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+
+from vmcsr.sampling.connections import Connections, Operator
+from vmcsr.sampling.terms import tabulate_terms
+
+Term = tuple[tuple[int, int], ...]  # (mode, 1 if it creates and 0 if it annihilates), as the product is written
+
+
+def tabulate_fermions(terms: Mapping[Term, complex], dtype: np.dtype) -> Operator:
+    matrices: dict[tuple[int, ...], np.ndarray] = {}
+    for term, weight in terms.items():
+        modes = tuple(sorted({int(mode) for mode, _ in term})) or (0,)
+        pattern = tuple((modes.index(mode), bool(creates)) for mode, creates in term)
+        matrices[modes] = matrices.get(modes, 0) + weight * _matrix(pattern, len(modes))
+    unsigned = tabulate_terms(list(matrices.values()), list(matrices), 0, local_states=(0.0, 1.0), dtype=dtype)
+    return unsigned._replace(connect=functools.partial(_with_signs, unsigned))
+
+
+@functools.cache
+def _matrix(term: Term, n_modes: int) -> np.ndarray:
+    matrix = np.zeros((2**n_modes, 2**n_modes))
+    for column, start in enumerate(np.ndindex((2,) * n_modes)):
+        x, element = list(start), 1
+        for mode, creates in reversed(term):
+            element *= (x[mode] != creates) * (-1) ** sum(x[:mode])
+            x[mode] = int(creates)
+        passed = sum(sum(x[:mode]) for mode in range(n_modes) if x[mode] != start[mode])
+        matrix[np.ravel_multi_index(x, (2,) * n_modes), column] = element * (-1) ** passed
+    return matrix
+
+
+def _with_signs(unsigned: Operator, x: np.ndarray) -> Connections:
+    found, occupied = unsigned.connect(x), x > 0
+    is_odd_before = np.logical_xor.accumulate(occupied, axis=1) ^ occupied
+    flips = np.zeros(len(found.rows), bool)
+    for sites, values in zip(found.sites.T, found.values.T, strict=True):
+        places = found.rows * x.shape[1] + sites
+        flips ^= is_odd_before.take(places) & (occupied.take(places) != (values > 0))
+    return found._replace(elements=np.where(flips, -found.elements, found.elements))
