@@ -1,9 +1,12 @@
 """A kernel runs only after it has agreed with its twin, and never when it is switched off."""
 
+import contextlib
 import subprocess
 import sys
+import threading
 
 import jax
+import numba
 import numpy as np
 import pytest
 
@@ -14,6 +17,11 @@ from vmcsr.backend.device import Device
 from vmcsr.qgt import unique
 
 ON = Device("cpu", kernels=True)
+
+
+@numba.njit
+def is_call(frame):
+    return xla.is_call(frame)
 
 
 @pytest.fixture
@@ -34,6 +42,27 @@ def test_a_trial_runs_once_for_each_variant_and_later_processes_remember_it(decl
         assert all(ON.load(kernel, variant).by_hashing for variant in "aab")
     assert tried == ["a", "b"]
     assert Device("cpu", kernels=False).load(kernel, "c") is Device("gpu", kernels=True).load(kernel, "c") is None
+
+
+@pytest.mark.parametrize(("patience", "trials"), [(60, 1), (0.05, 2)])
+def test_of_two_processes_one_compiles_unless_it_keeps_the_other_too_long(declare, monkeypatch, patience, trials):
+    """Locks on a file hold between threads as they do between processes."""
+    monkeypatch.setattr(kernels, "_PATIENCE", patience)
+    monkeypatch.setattr(kernels, "_PROVING", contextlib.nullcontext())
+    tried, loaded = [], []
+    second = threading.Thread(target=lambda: loaded.append(ON.load(declare(trial))))
+
+    def trial(*_):
+        tried.append(None)
+        if len(tried) == 1:
+            second.start()
+            second.join(0.5 if trials == 1 else 60)
+        return 1, 1
+
+    loaded.append(ON.load(declare(trial)))
+    second.join(60)
+    assert len(tried) == trials
+    assert [module.by_hashing is not None for module in loaded] == [True, True]
 
 
 @pytest.mark.parametrize("found", [np.array([1, 1.01]), np.array([1, np.nan]), np.ones(1), None])
@@ -64,7 +93,7 @@ def test_a_call_frame_of_another_shape_is_not_touched(change, declare):
         array, place = places.get(change, (buffer, 0))
         array[place] = 33
     try:
-        assert xla.is_call(frame.ctypes.data) == (change is None) != xla.has_refused()
+        assert is_call(frame.ctypes.data) == (change is None) != xla.has_refused()
         if change:
             with pytest.warns(VmcsrWarning, match="C interface has changed"):
                 assert ON.load(declare(lambda _: (0, 0), "cnn")) is None

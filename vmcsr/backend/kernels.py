@@ -2,15 +2,19 @@
 
 A kernel is declared beside its twin, with a trial that runs both on a small problem. A trial that passes is
 remembered for this source, processor and set of versions. On any doubt the twin runs, and a warning says so.
+The trial also compiles the kernel, so of all the processes that share a cache folder only one does that.
 """
 
 import contextlib
+import fcntl
 import hashlib
 import importlib
 import threading
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -22,10 +26,26 @@ from vmcsr.parallel.resources import cache_folder
 
 KERNELS: dict[str, "Kernel"] = {}
 _PROVING = threading.RLock()
+_PATIENCE = 30.0  # seconds to wait for a process that compiles the same kernel
 
 
 def in_one_line(error: Exception) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split())[:200]
+
+
+@contextlib.contextmanager
+def _after_the_first(lock: Path) -> Iterator[None]:
+    """The first process to come runs the block at once. The others run it together, when that one has left it."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # Without locks, each compiles for itself.
+            file, kind, end = stack.enter_context(lock.open("a+")), fcntl.LOCK_EX, time.monotonic() + _PATIENCE
+            while time.monotonic() < end:
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(file, kind | fcntl.LOCK_NB)
+                    break
+                kind = fcntl.LOCK_SH
+                time.sleep(0.02)
+        yield
 
 
 @dataclass(eq=False)
@@ -60,11 +80,14 @@ class Kernel:
             build = importlib.import_module("vmcsr.backend.cpu.cache").build_name()
             facts = build, jax.__version__, jaxlib.__version__, self.name, variant
             folder, passed = cache_folder("kernels"), hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
-            if not (folder and (folder / passed).exists()):
+            if not folder:
                 self._run_trial(module, variant)
-                if folder:
-                    with contextlib.suppress(OSError):
-                        (folder / passed).touch()
+            elif not (folder / passed).exists():
+                with _after_the_first(folder / f"{passed}.lock"):
+                    if not (folder / passed).exists():
+                        self._run_trial(module, variant)
+                        with contextlib.suppress(OSError):
+                            (folder / passed).touch()
         except Exception as error:
             warnings.warn(
                 f"The CPU kernel {self.name!r} failed its trial ({in_one_line(error)}), so slower code takes its "

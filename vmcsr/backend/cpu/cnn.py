@@ -9,10 +9,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numba
 import numpy as np
 
 from vmcsr.backend.cpu import xla
+from vmcsr.backend.cpu.compiling import inlined
 from vmcsr.backend.cpu.simd import REGISTER_BYTES, clip, mantissa_to_exponent, store, vectors_of
 from vmcsr.backend.cpu.xla import data, operand, result, size
 
@@ -29,7 +29,7 @@ _ROUNDER = 1.5 * 2.0**52 + 1023
 _SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(12, -1, -1))
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _gelu(z: Any) -> Any:
     y = clip(z * (z * z * _CUBIC + _LINEAR), -200.0, 200.0)
     rounded = y + _ROUNDER
@@ -40,7 +40,7 @@ def _gelu(z: Any) -> Any:
     return z / (power * mantissa_to_exponent(rounded) + 1.0)
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _accumulate(z: Any, to: Any, dh: Any, of: Any, kernel: Any, at: int, n_in: int, width: int) -> None:
     """z[to[i]] += dh[of[i]] @ kernel[at], for one tap and four cells, with the sums in registers."""
     for j in range(0, width, CHANNEL_BLOCK):
@@ -64,7 +64,7 @@ def _accumulate(z: Any, to: Any, dh: Any, of: Any, kernel: Any, at: int, n_in: i
         store(z, to[3] + k, b3)
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _reach(cell: int, count: int, reached: Any, seen: Any, dh: Any, width: int) -> int:
     """Add `cell` to the first `count` entries of `reached`, as yet unchanged, unless it is among them."""
     if seen[cell]:

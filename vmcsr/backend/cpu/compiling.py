@@ -22,10 +22,15 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return cached_njit(function, nogil=True, **_OPTIONS)
 
 
+def piece(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """A function for kernels to call. Python cannot, which spares code that takes as long to compile as the rest."""
+    wrappers: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(**wrappers, **_OPTIONS, **options)(function)
+
+
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """A piece of a kernel that allocates nothing. Left to count references to arrays, it is three times slower."""
-    options: dict[str, Any] = {**_OPTIONS, "_nrt": False}
-    return numba.njit(forceinline=True, **options)(function)
+    return piece(function, forceinline=True, _nrt=False)
 
 
 @intrinsic
@@ -39,13 +44,13 @@ def pointer(_: Any, address: Any, dtype: Any) -> Any:
     return kind(types.int64, dtype), generate
 
 
-@numba.njit
+@piece
 def words(address: int) -> Any:
     """A pointer to 64-bit integers."""
     return pointer(address, np.int64)
 
 
-@numba.njit
+@piece
 def floats(array: np.ndarray) -> Any:
     """A pointer to a C-contiguous float32 array, which it does not keep alive."""
     return pointer(np.int64(array.ctypes.data), np.float32)

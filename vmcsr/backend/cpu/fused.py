@@ -12,7 +12,7 @@ import numba
 import numpy as np
 
 from vmcsr.backend.cpu import xla
-from vmcsr.backend.cpu.compiling import kernel
+from vmcsr.backend.cpu.compiling import inlined, kernel, piece
 from vmcsr.backend.cpu.handover import FUSED, MOST_THREADS, run_shares, serve, standing_by
 from vmcsr.backend.cpu.products import LANES, ROWS, product
 from vmcsr.backend.cpu.xla import data, operand, result, size
@@ -22,7 +22,7 @@ __all__ = ["LANES", "MOST_THREADS", "ROWS", "TILE", "fused_product", "helpers"]
 TILE = 128
 
 
-@numba.njit(fastmath={"reassoc", "contract"})
+@piece
 def _share(frame: int, thread: int) -> None:
     a, v = data(operand(frame, 0), np.float32), data(operand(frame, 3), np.float32)
     n, inputs = size(operand(frame, 0), 0), size(operand(frame, 0), 1)
@@ -90,7 +90,7 @@ def _share(frame: int, thread: int) -> None:
         sums[(thread + 1) * length - LANES + part] = totals[part]
 
 
-@numba.njit(forceinline=True)
+@inlined
 def _as_integers(row: np.ndarray) -> tuple[Any, ...]:
     return np.int64(row[0]), np.int64(row[1]), np.int64(row[2]), np.int64(row[3]), np.int64(row[4])
 

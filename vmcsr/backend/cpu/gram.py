@@ -13,7 +13,7 @@ import numpy as np
 
 from vmcsr.backend.arithmetic import round_up
 from vmcsr.backend.cpu import xla
-from vmcsr.backend.cpu.compiling import kernel
+from vmcsr.backend.cpu.compiling import kernel, piece
 from vmcsr.backend.cpu.handover import GRAM, MOST_THREADS, run_shares, serve, standing_by
 from vmcsr.backend.cpu.products import LANES, ROWS, product
 from vmcsr.backend.cpu.xla import data, operand, result, size
@@ -22,7 +22,7 @@ _STRIP = 2 * LANES  # columns of R Rᵀ
 _DEPTH = 6144 // _STRIP  # So many entries of a strip's rows stay in the nearest cache.
 
 
-@numba.njit(fastmath={"contract"})
+@piece
 def _form(frame: int, thread: int) -> None:
     a, g, mean = data(operand(frame, 0), np.float32), data(operand(frame, 1), np.float32), operand(frame, 2)
     n, positions, height = size(operand(frame, 0), 0), size(operand(frame, 0), 1), size(operand(frame, 0), 2)
@@ -44,7 +44,7 @@ def _form(frame: int, thread: int) -> None:
                     row[j] = factor * (found[j] - centre[j])
 
 
-@numba.njit
+@piece
 def _multiply(frame: int, thread: int) -> None:
     rows, n, width = data(operand(frame, 0), np.float32), size(operand(frame, 0), 0), size(operand(frame, 0), 1)
     gram, packed, threads = (
@@ -69,7 +69,7 @@ def _multiply(frame: int, thread: int) -> None:
             product(into, left, (packed, own, _STRIP), n - first, depth, _STRIP, start > 0)
 
 
-@numba.njit
+@piece
 def _share(frame: int, thread: int) -> None:
     if xla.count_operands(frame) == 1:
         _multiply(frame, thread)

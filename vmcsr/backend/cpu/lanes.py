@@ -11,13 +11,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
 
 from vmcsr.backend.cpu import xla
-from vmcsr.backend.cpu.compiling import intrinsic, kernel, pointer, shared, words
+from vmcsr.backend.cpu.compiling import intrinsic, kernel, piece, pointer, shared, words
 from vmcsr.backend.cpu.handover import LANES, MOST_THREADS, run_shares, serve, standing_by
 from vmcsr.backend.cpu.lane_code import Processor
 from vmcsr.backend.cpu.xla import data, operand, result, size
@@ -115,7 +114,7 @@ def _register(name: int, arrays: list[np.ndarray]) -> None:
             _ARRAYS[name] = arrays
 
 
-@numba.njit
+@piece
 def _find(frame: int) -> Any:
     """The row of the program that the call names. Tracing the call has registered it."""
     row = _programs()
@@ -146,7 +145,7 @@ def _pack(frame: int) -> int:
     return 0
 
 
-@numba.njit
+@piece
 def _blocks(frame: int, thread: int, dtype: Any, lanes: int) -> None:
     program, weights = _find(frame), xla.address(operand(frame, 1))
     loops, places = words(program[2]), pointer(program[3], np.int32)
@@ -166,7 +165,7 @@ def _blocks(frame: int, thread: int, dtype: Any, lanes: int) -> None:
                     outputs[(first + lane) * n_out + k] = pointer(arena + places[k], dtype)[lane]
 
 
-@numba.njit
+@piece
 def _share(frame: int, thread: int) -> None:
     if xla.has_doubles(result(frame, 0)):
         _blocks(frame, thread, np.float64, VECTOR_BYTES // 8)

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from vmcsr.backend.cpu.compiling import intrinsic
+from vmcsr.backend.cpu.compiling import inlined, intrinsic
 from vmcsr.backend.cpu.simd import FUSE, REGISTER_BYTES, Vector, broadcast
 
 # A block of ROWS × 2 vectors of sums stays in registers.
@@ -56,7 +55,7 @@ def _block_product(vectors: int) -> Any:
 _narrow, _wide = _block_product(1), _block_product(2)
 
 
-@numba.njit(forceinline=True)
+@inlined
 def product(c: Any, a: Any, b: Any, height: int, depth: int, width: int, keep: bool) -> None:
     """c = a @ b, added to c if `keep`. It runs over `height` up to ROWS, and over `width` up to LANES."""
     for j in range(0, width, 2 * LANES):

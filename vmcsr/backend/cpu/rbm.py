@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vmcsr.backend.cpu import simd
-from vmcsr.backend.cpu.compiling import inlined, kernel
+from vmcsr.backend.cpu.compiling import inlined, kernel, piece
 from vmcsr.backend.cpu.simd import lane, product_of_lanes, reciprocal, store
 
 WIDTH = 8  # On narrower registers this gives two independent chains of products.
@@ -47,7 +47,16 @@ def level_of(factors: Factors, value: float) -> int:
     return min(max(level, 0), factors.visible.shape[1] // 2)
 
 
-@kernel
+@inlined
+def sum_of(terms: np.ndarray) -> complex:
+    """NumPy's own takes numba far longer to compile."""
+    total = terms[0]
+    for g in range(1, len(terms)):
+        total += terms[g]
+    return total
+
+
+@piece
 def refresh(factors: Factors, levels: np.ndarray, p: np.ndarray, q: np.ndarray, terms: np.ndarray) -> None:
     """Set p, q (G, M) and the terms (G,) of ψ, up to a common factor, from the configuration alone."""
     hidden, origin, images = factors.hidden, factors.origin, factors.images
@@ -70,8 +79,9 @@ def refresh(factors: Factors, levels: np.ndarray, p: np.ndarray, q: np.ndarray, 
         terms[0] = 1
         return
 
-    exponents = factors.offset.copy()
+    exponents, largest = np.empty(n_terms, terms.dtype), -np.inf
     for g in range(n_terms):
+        exponents[g] = factors.offset[g]
         for site in range(len(levels)):
             exponents[g] += factors.slope[images[g, site]] * levels[site]
         running = lane(full(q, 1.0), 0)
@@ -82,7 +92,7 @@ def refresh(factors: Factors, levels: np.ndarray, p: np.ndarray, q: np.ndarray, 
                 running *= 1 / size_of(running)
         exponents[g] -= np.log(size_of(running))
         terms[g] = factors.coefficients[g] * np.conj(running) * (size_of(running) / abs(running) ** 2)
-    largest = max([exponent.real for exponent in exponents])
+        largest = max(largest, exponents[g].real)
     for g in range(n_terms):
         terms[g] *= np.exp(exponents[g] - largest)
 
@@ -153,7 +163,7 @@ def move_ratios(factors: Factors, x: np.ndarray, rows: np.ndarray, sites: np.nda
             for k in range(sites.shape[1]):
                 steps[end, k] = level_of(factors, values[end, k]) - levels[sites[end, k]]
             end += 1
-        psi = terms.sum()
+        psi = sum_of(terms)
         inverse = np.conj(psi) * (1 / abs(psi) ** 2)
         for g in range(len(terms)):  # A term at a time, so that its p and q stay in the nearest cache.
             share = terms[g] * inverse

@@ -4,12 +4,13 @@ import numpy as np
 
 from vmcsr.backend.cpu.compiling import kernel
 from vmcsr.backend.cpu.open_pairs import PairTable, pair_at_count, pair_at_weight, pair_table, running_weight, toggle
-from vmcsr.backend.cpu.rbm import Factors, accept, level_of, packed, ratio, refresh, size_of
+from vmcsr.backend.cpu.rbm import Factors, accept, level_of, packed, ratio, refresh, size_of, sum_of
 
 __all__ = ["Factors", "by_flips_or_exchanges", "by_shifts", "packed", "pair_table"]
 
 _REFRESH_EVERY = 256  # Accepted moves; each adds a few roundings to p and q.
 _SMALLEST_TERM = 1e-100  # Below this, the next move could take a term to zero for good.
+_MOVE, _TERM = np.uint32(0), np.int64(0)  # The only ones. For a literal 0, numba would compile the callee again.
 
 
 @kernel
@@ -32,12 +33,12 @@ def by_flips_or_exchanges(
         for site in range(n_sites):
             levels[site] = level_of(factors, x[chain, site])
         refresh(factors, levels, p, q, terms)
-        psi = terms.sum()
+        psi = sum_of(terms)
         total = new_total = running_weight(table, levels, cumulative)
         bits[:] = 0
         for site in range(n_sites):
             if levels[site]:
-                toggle(table, site, bits)
+                toggle(table, np.int32(site), bits)
         for done in range(n_sweeps):
             for proposal in range(sweep_size):
                 pick = numbers[chain, done, proposal, 0]
@@ -66,12 +67,12 @@ def by_flips_or_exchanges(
                 odds = total / new_total if n_changed == 2 else 1.0
 
                 if len(terms) == 1:
-                    new_psi = ratio(factors, sites, steps, 0, p, q, 0)
+                    new_psi = ratio(factors, sites, steps, _MOVE, p, q, _TERM)
                     squared = (new_psi * np.conj(new_psi)).real
                 else:
                     new_psi = psi * 0
                     for g in range(len(terms)):
-                        new_terms[g] = terms[g] * ratio(factors, sites, steps, 0, p, q, g)
+                        new_terms[g] = terms[g] * ratio(factors, sites, steps, _MOVE, p, q, g)
                         new_psi += new_terms[g]
                     squared = (new_psi * np.conj(new_psi)).real / (psi * np.conj(psi)).real
                 if not numbers[chain, done, proposal, 1] < odds * (squared if power == 2 else squared ** (power / 2)):
@@ -85,14 +86,14 @@ def by_flips_or_exchanges(
                 for pair in range(0 if len(bits) else len(pairs)):
                     cumulative[pair] = new_cumulative[pair]
                 if len(terms) == 1 and accepted[chain] % _REFRESH_EVERY:
-                    accept(factors, sites, steps, p, q, 0)
+                    accept(factors, sites, steps, p, q, _TERM)
                     continue
                 largest, smallest = 0.0, np.inf
                 for g in range(len(terms)):
                     largest, smallest = max(largest, size_of(new_terms[g])), min(smallest, size_of(new_terms[g]))
                 if accepted[chain] % _REFRESH_EVERY == 0 or smallest < _SMALLEST_TERM * largest:
                     refresh(factors, levels, p, q, terms)
-                    psi = terms.sum()
+                    psi = sum_of(terms)
                     continue
                 psi = new_psi * (1 / largest)
                 for g in range(len(terms)):
@@ -141,7 +142,7 @@ def by_shifts(
                 psi = new_psi = terms[0] * 0
                 for g in range(len(terms)):
                     psi += terms[g]
-                    new_psi += terms[g] * ratio(factors, sites, steps, 0, p, q, g)
+                    new_psi += terms[g] * ratio(factors, sites, steps, _MOVE, p, q, g)
                 squared = (new_psi * np.conj(new_psi)).real / (psi * np.conj(psi)).real
                 if not numbers[chain, done, proposal, 1] < odds * (squared if power == 2 else squared ** (power / 2)):
                     continue
@@ -149,7 +150,7 @@ def by_shifts(
                 for k in range(n_changed):
                     levels[sites[0, k]] += steps[0, k]
                 if can_update and accepted[chain] % _REFRESH_EVERY:
-                    accept(factors, sites, steps, p, q, 0)
+                    accept(factors, sites, steps, p, q, _TERM)
                 else:
                     refresh(factors, levels, p, q, terms)
             for site in range(n_sites):

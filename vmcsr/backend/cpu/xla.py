@@ -11,11 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import numba
 import numpy as np
 
 from vmcsr.backend.cpu.cache import cached_cfunc
-from vmcsr.backend.cpu.compiling import pointer, shared, words
+from vmcsr.backend.cpu.compiling import piece, pointer, shared, words
 
 _API_MAJOR, _API_MINOR = 0, 3
 # Where the members of each structure lie. A list is the operands or the results, and lies within the frame.
@@ -33,7 +32,7 @@ _REGISTERING = threading.Lock()
 _COMPILED: dict[str, Any] = {}  # keeps the machine code alive
 
 
-@numba.njit
+@piece
 def is_call(frame: int) -> bool:
     """False if XLA only asks which version of its interface we speak, or if the frame is not as we know it."""
     extension = words(frame)[_FRAME_EXTENSION]
@@ -47,7 +46,7 @@ def is_call(frame: int) -> bool:
     return is_known
 
 
-@numba.njit
+@piece
 def _is_known(frame: int) -> bool:
     members = words(frame)
     if members[0] < 8 * _FRAME_WORDS or pointer(members[_FRAME_API], np.int32)[2 * _API_VERSION] != _API_MAJOR:
@@ -66,41 +65,41 @@ def has_refused() -> bool:
     return bool(_REFUSED[0])
 
 
-@numba.njit
+@piece
 def count_operands(frame: int) -> int:
     return words(frame)[_FRAME_OPERANDS + _LIST_LENGTH]
 
 
-@numba.njit
+@piece
 def operand(frame: int, index: int) -> int:
     """The buffer of one of the call's arguments."""
     return words(words(frame)[_FRAME_OPERANDS + _LIST_BUFFERS])[index]
 
 
-@numba.njit
+@piece
 def result(frame: int, index: int) -> int:
     """The buffer of one of the call's results."""
     return words(words(frame)[_FRAME_RESULTS + _LIST_BUFFERS])[index]
 
 
-@numba.njit
+@piece
 def address(buffer: int) -> int:
     """Of a buffer's first entry."""
     return words(buffer)[_BUFFER_DATA]
 
 
-@numba.njit
+@piece
 def has_doubles(buffer: int) -> bool:
     return pointer(buffer, np.int32)[2 * _BUFFER_DTYPE] == _FLOAT64
 
 
-@numba.njit
+@piece
 def data(buffer: int, dtype: Any) -> Any:
     """A pointer to a buffer's entries, which lie in C order. Neither dtype nor bounds are checked."""
     return pointer(address(buffer), dtype)
 
 
-@numba.njit
+@piece
 def size(buffer: int, axis: int) -> int:
     """The length of one axis of a buffer."""
     return words(words(buffer)[_BUFFER_SHAPE])[axis]
