@@ -1,4 +1,4 @@
-"""`vmcsr plan` against the measured peak of `vmcsr run`, on the benchmark's workloads."""
+"""`vmcsr plan` against the measured peak of `vmcsr run`, on the workloads that a job file can describe."""
 
 import re
 import subprocess
@@ -44,5 +44,5 @@ def main(names: Sequence[str], _: int) -> None:
     table(
         "GB per rank: `vmcsr plan` against a run's peak.",
         ["workload", "planned", "measured", "ratio"],
-        map(_row, names),
+        [_row(name) for name in names if name in JOBS],
     )

@@ -26,16 +26,16 @@ def driver_for(workload: Workload, unique: Any = "auto", precision: str = "auto"
 
 
 def train(name: str) -> None:
-    """Goes on from what is in the cache. Both forms of `cnn` share one state."""
+    """Goes on from what is in the cache."""
     driver = driver_for(WORKLOADS[name]())
-    driver.run(TRAINING_STEPS, checkpoint=CACHE / name.split()[0], show_progress=False)
+    driver.run(TRAINING_STEPS, checkpoint=CACHE / name, show_progress=False)
 
 
 class Ours:
     def __init__(self, name: str, options: dict[str, Any] | None = None) -> None:
         self.workload, self.is_compiled = WORKLOADS[name](), False
         self.driver = driver_for(self.workload, **options or {})
-        if not self.driver.restore(CACHE / name.split()[0]):
+        if not self.driver.restore(CACHE / name):
             raise RuntimeError(f"{name} has not been trained")
 
     def step(self) -> dict[str, Any]:

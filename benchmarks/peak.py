@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.ours import driver_for
 from benchmarks.scale import sized
 from benchmarks.tables import table
-from benchmarks.workloads import CHAINS, DISCARD, WORKLOADS
+from benchmarks.workloads import DISCARD, WORKLOADS
 from vmcsr.backend.device import Device
 from vmcsr.netket.insides import private
 from vmcsr.qgt.structure.plan import trace_model
@@ -57,7 +57,7 @@ def print_shares(measured: dict[str, tuple[dict[str, float], list[Any]]]) -> Non
         targets, elements = workload.hamiltonian.get_conn_padded(samples)
         moves = np.sum((elements != 0) & (targets != samples[:, None]).any(axis=-1)) / len(samples)
         ratios = {
-            "sample": (workload.samples + DISCARD * CHAINS) * sites,
+            "sample": (workload.samples + DISCARD * workload.sampler.n_chains) * sites,
             "local_energies": workload.samples * moves,
         }
         peak = double if name in ("tfi", "j1j2") else single  # The others' passes are in single precision.

@@ -26,7 +26,7 @@ SOLVERS = sized(SOLVERS, [SOLVERS[1], SOLVERS[4]])
 CHUNKS = sized((256, 1024, 4096), (256,))
 SMALLEST_CHUNK = sized(16, 256)  # The grid grows down to it while its smallest chunk wins.
 LONGEST = 40.0
-COMPILING = sized(7.0, LONGEST)
+COMPILING = sized(10.0, LONGEST)
 
 
 def best_configuration(name: str, step: dict[str, Any]) -> dict[str, Any]:

@@ -1,20 +1,52 @@
-"""What two shortcuts gain: recomputing only the units that a move reaches, and merging repeated samples."""
+"""What two shortcuts gain: a model's own ratios over full passes in lanes, and merging repeated samples."""
 
 from benchmarks.ours import driver_for, take_step
 
 # isort: split
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import flax.linen as nn
+import netket as nk
 
 from benchmarks.scale import TRAINING_STEPS, sized
 from benchmarks.tables import ratio, table
-from benchmarks.workloads import MLP, heisenberg, our_cnn
+from benchmarks.workloads import MLP, Workload, heisenberg, ising, slater
 from vmcsr import models
 
+RATE = 1e-4
 
-class FullPassCNN(models.CNN):
-    def ratios(self, n_sites: int, local_states: Any) -> None:
-        return None
+
+class WithoutRatios(nn.Module):
+    inner: nn.Module
+
+    def __call__(self, x):
+        return self.inner(x)
+
+
+def _cnn(side: int, samples: int) -> Workload:
+    model = models.CNN((side, side), channels=16, depth=3)
+    return heisenberg(model, samples, RATE, size=(side, side), chains=samples)
+
+
+def _slater() -> Workload:
+    workload = slater()
+    model = nk.models.Slater2nd(workload.sampler.hilbert, restricted=False, param_dtype=float)
+    return dataclasses.replace(workload, model=model, rate=RATE)
+
+
+# The cost of a move does not depend on the weights, so these are not trained.
+WITH_RATIOS: dict[str, Callable[[], Workload]] = sized(
+    {
+        "`RBM`, 10×10 Ising": lambda: ising(nk.models.RBM(alpha=1), 512, RATE),
+        "`Jastrow`, 10×10 Heisenberg": lambda: heisenberg(nk.models.Jastrow(), 512, RATE, size=(10, 10)),
+        "`Plaquette`, 10×10 Heisenberg": lambda: heisenberg(models.Plaquette((10, 10)), 512, RATE, size=(10, 10)),
+        "`Slater2nd`, 6×6 Hubbard": _slater,
+        "`CNN`, 16×16 Heisenberg": lambda: _cnn(16, 32),
+    },
+    {"`Jastrow`": lambda: heisenberg(nk.models.Jastrow(), 128, RATE, size=(4,))},
+)
 
 
 def _row(label: str, slow: Any, fast: Any, rate: float, phases: Sequence[str], rounds: int) -> list[str]:
@@ -24,26 +56,17 @@ def _row(label: str, slow: Any, fast: Any, rate: float, phases: Sequence[str], r
 
 
 def main(_: Any, rounds: int) -> None:
-    # The cost of a move does not depend on the weights, so these two are not trained.
-    side, n = sized((16, 16), (4, 2))
-    large = [
-        heisenberg(our_cnn(side, kind), n, 1e-4, size=(side, side), chains=n) for kind in (FullPassCNN, models.CNN)
-    ]
-    label = "`cnn (ours)`, 16×16, 16 samples: local recomputation against full passes"
-    rows = [
-        _row(
-            label,
-            *(driver_for(each, solver="minsr") for each in large),
-            1e-4,
-            ["sample", "local_energies"],
-            min(rounds, 2),
-        )
-    ]
+    rows = []
+    for label, build in WITH_RATIOS.items():
+        fast = build()
+        slow = dataclasses.replace(fast, model=WithoutRatios(fast.model))
+        drivers = (driver_for(each, solver="minsr") for each in (slow, fast))
+        rows.append(_row(f"ratios of {label}", *drivers, RATE, ["sample", "local_energies"], rounds))
 
     small = heisenberg(MLP(), sized(16384, 256), 0.003, size=(sized(12, 4),))
     merged, plain = driver_for(small), driver_for(small, unique=False)
     merged.run(sized(TRAINING_STEPS, 1), show_progress=False)
     plain.state.parameters = merged.state.parameters
-    label = "`mlp`, 12-site chain, 16,384 samples: unique samples on against off"
+    label = "unique samples: `mlp` on a 12-site chain, 16,384 samples"
     rows.append(_row(label, plain, merged, small.rate, ["local_energies", "solve"], rounds))
     table("Gains from two shortcuts.", ["", "sampling", "local energies", "solve"], rows)

@@ -1,4 +1,4 @@
-"""The benchmark's systems and models. All are plain NetKet or flax, but for `vit` and `cnn (ours)`."""
+"""The benchmark's systems and models. All are plain NetKet or flax, but for `vit`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -48,10 +48,12 @@ class Workload:
     rate: float
     holomorphic: bool | None = None
     mode: str | None = None
+    seed: int = 0
 
     def state(self, kind: Callable, **options: Any) -> Any:
         """A fresh `kind`, which is NetKet's MCState or ours."""
-        return kind(self.sampler, self.model, n_samples=self.samples, n_discard_per_chain=DISCARD, seed=0, **options)
+        options |= {"n_samples": self.samples, "n_discard_per_chain": DISCARD, "seed": self.seed}
+        return kind(self.sampler, self.model, **options)
 
 
 def ising(model: Any, samples: int, rate: float, side: int = 10) -> Workload:
@@ -89,17 +91,11 @@ def slater(side: int = 6, fermions: int = 13) -> Workload:
     return Workload(hamiltonian, sampler, networks.SlaterJastrow(hilbert), 1024, 0.01, mode="real")
 
 
-def our_cnn(side: int = 6, kind: type = models.CNN) -> Any:
-    """The same function as `CNN`, with the same parameters."""
-    return kind((side, side), channels=16, depth=3, residual=False, output_bias=True)
-
-
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "tfi": lambda: ising(nk.models.RBM(alpha=1), sized(4096, 256), 0.003, sized(10, 4)),
     "j1j2": lambda: heisenberg(nk.models.RBM(alpha=2, param_dtype=jnp.complex128), 4096, 0.005, 0.5, holomorphic=True),
     "mlp": lambda: heisenberg(MLP(), 2048, 0.003),
     "cnn": lambda: heisenberg(CNN(), 1024, 0.003, 0.5),
-    "cnn (ours)": lambda: heisenberg(our_cnn(), 1024, 0.003, 0.5),
     "vit": lambda: heisenberg(models.ViT((6, 6), features=60, heads=10, depth=2), 512, 0.003, 0.5),
     "transformer": lambda: heisenberg(networks.Transformer(), 256, 0.002, 0.5, (10, 10), FEW_CHAINS),
     "attention": lambda: heisenberg(networks.Attention(), 512, 0.003, 0.5, chains=FEW_CHAINS),
