@@ -58,7 +58,7 @@ def _steps(name: str, n_samples: int) -> tuple[Any, list[tuple]]:
         driver.run(TRAINING_STEPS, show_progress=False)
     else:
         train(name)
-        driver.restore(CACHE / name.split()[0])
+        driver.restore(CACHE / name)
     state, steps = driver.state, []
     for _ in range(UNTIMED + TIMED):
         state.n_samples = n_samples
@@ -138,6 +138,6 @@ def main(names: list[str], _: int) -> None:
             _row(name, n_samples, peak)
             for name, sizes in GRID.items()
             for n_samples in sizes
-            if name.split()[0].replace("small", "tfi") in names
+            if name.replace("small", "tfi") in names
         ],
     )
