@@ -127,9 +127,16 @@ def test_a_chain_does_not_depend_on_its_lane_or_its_neighbours():
     assert len(np.unique(whole.reshape(-1, N), axis=0)) > 30
 
 
-@pytest.mark.parametrize("options", [{}, {"generalized": True, "param_dtype": complex}])
-def test_slater_ratios_follow_hops_and_fall_back_for_other_moves(options):
-    hilbert = nk.hilbert.SpinOrbitalFermions(5, s=1 / 2, n_fermions_per_spin=(2, 3))
+@pytest.mark.parametrize(
+    ("counts", "options"),
+    [
+        ({"n_fermions_per_spin": (2, 3)}, {}),
+        ({"n_fermions_per_spin": (0, 2)}, {"kernel_init": jax.nn.initializers.normal()}),
+        ({"n_fermions": 5}, {"generalized": True, "param_dtype": complex}),
+    ],
+)
+def test_slater_ratios_follow_hops_and_fall_back_for_other_moves(counts, options):
+    hilbert = nk.hilbert.SpinOrbitalFermions(5, s=1 / 2, **counts)
     model, rng = nk.models.Slater2nd(hilbert, restricted=False, **options), np.random.default_rng(0)
     ratios, x = amplitude_of(model, hilbert).ratios, np.asarray(hilbert.all_states())[::7]
     variables, rows = model.init(jax.random.key(0), x), np.arange(len(x))
