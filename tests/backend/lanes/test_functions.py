@@ -48,6 +48,14 @@ def test_zeros_infinities_and_nan_come_out_as_in_numpy(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_tanh_reaches_one_and_never_passes_it(dtype):
+    x = np.linspace(-25, 25, 20001)
+    found = np.asarray(in_lanes(lambda _, x: jnp.tanh(x), None, x, dtype))
+    assert abs(found).max() == 1
+    np.testing.assert_array_equal(found[abs(x) > 20], np.sign(x[abs(x) > 20]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_complex_functions(dtype):
     random = np.random.default_rng(1)
     x = (random.uniform(-1, 1, (2000, 2)) * 10 ** random.uniform(-6, 1.3, (2000, 1))).astype(dtype).astype(float)

@@ -1,6 +1,6 @@
 """Real functions from plain arithmetic, to within a few roundings of the program's precision.
 
-Each brings its argument into a short range, where a polynomial is fitted to it at Chebyshev's nodes.
+Each brings its argument into a short range, where a polynomial or a quotient of two is fitted at Chebyshev's nodes.
 """
 
 import functools
@@ -56,7 +56,11 @@ def _fitted(function: Callable[[Any], Any], low: float, high: float, degree: int
 
 def _polynomial(x: Real, function: Callable[[Any], Any], low: float, high: float, single: int, double: int) -> Real:
     """`function` on [low, high], with so high a degree in each precision."""
-    *others, total = _fitted(function, low, high, single if x.graph.dtype == np.float32 else double)
+    return _horner(x, _fitted(function, low, high, single if x.graph.dtype == np.float32 else double))
+
+
+def _horner(x: Real, coefficients: list[float]) -> Real:
+    *others, total = coefficients
     for coefficient in others[::-1]:
         total = x * total + coefficient
     return total  # type: ignore[return-value]
@@ -95,7 +99,23 @@ def expm1(x: Real) -> Real:
     return where(x > 40, scale * (1 + rest), scale * rest + (scale - 1))
 
 
+@functools.cache
+def _tanh_over_x(limit: float, degree: int) -> tuple[list[float], list[float]]:
+    """P and Q, with tanh(x) / x ≈ P(x²) / Q(x²) up to `limit`, and P(0) = Q(0) = 1."""
+    x = limit * (1 + np.polynomial.chebyshev.chebpts1(200)) / 2
+    exponents, wanted = np.arange(1, degree + 1), np.tanh(x) / x
+    powers, below = (x[:, None] / limit) ** (2 * exponents), np.ones_like(x)
+    for _ in range(6):  # P − wanted·Q is linear, and the last Q turns it into the relative error
+        rows = np.column_stack([powers, -wanted[:, None] * powers, wanted - 1]) / (wanted * below)[:, None]
+        p, q = np.linalg.lstsq(rows[:, :-1], rows[:, -1])[0].reshape(2, degree)
+        below = 1 + powers @ q
+    return [1.0, *(p / limit ** (2 * exponents)).tolist()], [1.0, *(q / limit ** (2 * exponents)).tolist()]
+
+
 def tanh(x: Real) -> Real:
+    if x.graph.dtype == np.float32:  # Beyond 9 it rounds to 1. A quotient takes two thirds of the operations below.
+        square, (above, below) = apply("min", x * x, 81.0), _tanh_over_x(9.0, 4)
+        return clip(x * _horner(square, above) / _horner(square, below), -1.0, 1.0)
     scale, rest = _exp_parts(apply("min", x + x, 40.0))
     e = scale * rest + (scale - 1)
     return e / (e + 2)
