@@ -18,6 +18,7 @@ from vmcsr.errors import InputError
 from vmcsr.jobs.forward_pass import obstacle_to_lanes
 from vmcsr.netket import adapters
 from vmcsr.netket.adapters.models import amplitude_of
+from vmcsr.netket.devices import harmless_error
 from vmcsr.qgt import gram
 from vmcsr.qgt.structure import plan
 
@@ -51,7 +52,7 @@ def state_of(model, **options):
     return vnk.MCState(sampler, model, variables=random_variables(model, N), n_samples=200, seed=1, **options)
 
 
-def step_energy_error(state):
+def step_energy_error(state, H=H):
     """How far a step's energy is from the definition on the step's own samples, in units of their spread."""
     variables, x = state.variables, []
     driver = vnk.VMC_SR(H, optax.sgd(0.01), variational_state=state, diag_shift=0.01)
@@ -73,13 +74,38 @@ def test_a_step_rounds_only_if_it_may_and_a_measurement_never_does():
 def test_single_precision_is_given_up_where_terms_cancel():
     wave, _ = wave_of(Wide(lambda value, x: (value + 1e5 * x[..., 0]) - 1e5 * x[..., 0]))
     assert not wave.passes.obstacle
-    assert wave.full_pass(may_round=True) is wave.full_pass()
+    assert wave.full_pass(may_round=1e-3) is wave.full_pass()
+
+
+def cancelling(value, x):
+    """In single precision, it is off by some 1e-4."""
+    return (value + 6e3 * x[..., 0]) - 6e3 * x[..., 0]
+
+
+def test_the_error_that_is_borne_goes_with_the_noise_of_the_samples():
+    (wave, _), state = wave_of(Wide(cancelling)), state_of(Wide(cancelling))
+    assert 1e-4 < wave.full_pass(harmless_error(state)).error < 1e-3
+    state.n_samples = 10**6
+    assert wave.full_pass(harmless_error(state)) is wave.full_pass()
+
+
+@pytest.mark.parametrize("where_sampled", [True, False])
+def test_local_energies_are_redone_in_double_if_the_samples_are_rough_beside_their_spread(where_sampled):
+    """The chains keep to σ₀ = 1, which half of the probes have. A constant in H leaves little spread beside E."""
+
+    def after(value, x):
+        is_rough = (x[..., 0] == 1) == where_sampled
+        return jnp.where(is_rough, cancelling(value, x), value) + 8 * x[..., 0]
+
+    state = state_of(Wide(after), n_discard_per_chain=20)
+    error = step_energy_error(state, (H + 1000).to_jax_operator())
+    assert error < 1e-11 if where_sampled else 1e-11 < error < 1e-5
 
 
 def test_what_overflows_in_single_precision_is_taken_in_double():
     model = Wide(lambda value, x: jnp.log(jnp.exp(value + 200 * (x[..., :4].sum(axis=-1) == 4))))
     wave, variables = wave_of(model)
-    full_pass, tables, _ = wave.full_pass(may_round=True)
+    full_pass, tables, _ = wave.full_pass(may_round=1e-3)
     expected = log_psi(model, variables, X)
     assert full_pass.precise is not None and expected.max() > 190
     np.testing.assert_allclose(jax.jit(full_pass.cache)(tables, X), expected, atol=1e-4)

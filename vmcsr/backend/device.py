@@ -35,14 +35,14 @@ class Device:
     """platform: JAX's name for it. kernels: whether any of `backend/cpu` may run.
 
     memory_gb: the user's budget for a rank, or None. chunk_size: the most configurations that a model may be given
-    at once, or None. may_round: whether amplitudes may be computed in single precision where that does no harm.
+    at once, or None. may_round: the relative error that single precision may add to an amplitude.
     """
 
     platform: str
     kernels: bool
     memory_gb: float | None = None
     chunk_size: int | None = None
-    may_round: bool = False
+    may_round: float = 0.0
     rates: Rates = Rates()  # noqa: RUF009 (it is immutable)
 
     @classmethod

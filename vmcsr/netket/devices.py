@@ -18,7 +18,12 @@ _rounded = ContextVar[Any]("rounded", default=None)
 def device_of(state: Any) -> Device:
     """Within the limits that a variational state has, ours or NetKet's."""
     device = Device.here(getattr(state, "memory_gb", None), state.chunk_size)
-    return replace(device, may_round=True) if _rounded.get() is state else device
+    return replace(device, may_round=harmless_error(state)) if _rounded.get() is state else device
+
+
+def harmless_error(state: Any) -> float:
+    """The relative error that single precision may add to ψ: a tenth of the sampling noise, and at most 1e-3."""
+    return min(1e-3, 0.1 / state.n_samples**0.5) if getattr(state, "precision", "") == "auto" else 0.0
 
 
 @contextmanager

@@ -52,7 +52,7 @@ class Wave:
         self.tables = None if amplitude.ratios is None else prepare(amplitude.ratios, variables)
         offer = getattr(amplitude.ratios, "native", None)
         self.native: NativeRatios | None = offer and offer(self.tables, amplitude.local_states, dtype, device)
-        self._ready: dict[bool, ReadyPass] = {}
+        self._ready: dict[str, Any] = {}
         self._preparing = threading.RLock()
 
     def native_for(self, n_changed: int) -> NativeRatios | None:
@@ -73,22 +73,22 @@ class Wave:
         bounds = (min(states), max(states)) if states else ANY
         return passes_of(apply, self.variables, probes().astype(self._dtype), bounds, self._device)
 
-    def full_pass(self, may_round: bool = False) -> ReadyPass:
-        """With `may_round`, in single precision where that does no harm."""
+    def full_pass(self, may_round: float = 0.0) -> ReadyPass:
+        """In single precision, if that changes ψ on the probes by no more than the fraction `may_round`."""
         with self._preparing:
-            if may_round not in self._ready:
-                if (passes := self.passes) is None:
-                    self._ready[may_round] = ReadyPass(FullPass(self.amplitude.apply), self.variables)
-                elif may_round:
-                    self._ready[True] = passes.single(self.variables) or self.full_pass()
-                else:
-                    self._ready[False] = passes.own(self.variables)
-            return self._ready[may_round]
+            if (passes := self.passes) is None:
+                return ReadyPass(FullPass(self.amplitude.apply), self.variables)
+            if may_round and "single" not in self._ready:
+                self._ready["single"] = passes.single(self.variables)
+            if may_round and (single := self._ready["single"]) and single.error <= may_round:
+                return single
+            if "own" not in self._ready:
+                self._ready["own"] = passes.own(self.variables)
+            return self._ready["own"]
 
-    @property
-    def rounding(self) -> float:
-        """The relative error of ψ in the full passes that have been taken with `may_round`."""
-        return self._ready[True].error if True in self._ready else 0.0
+    def rounding(self, may_round: float, x: np.ndarray) -> np.ndarray:
+        """For each row of `x`, the relative error of ψ in the full passes that have been taken with `may_round`."""
+        return self.full_pass(may_round).errors(x) if "single" in self._ready else np.zeros(len(x))
 
 
 _last_wave: dict[tuple[Any, ...], Wave] = {}

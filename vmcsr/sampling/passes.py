@@ -14,18 +14,24 @@ from vmcsr.backend.program import shapes_of, stand_ins
 from vmcsr.sampling.full_pass import FullPass, LanePass
 from vmcsr.sampling.ratios import Ratios
 
-# The relative error of ψ up to which single precision is used. A million samples still have ten times the noise.
-LARGEST_ERROR = 1e-4
 # With fewer operations for a configuration, a pass takes less time than listing the configuration does.
 _LEAST_WORK_FOR_SINGLE = 10_000
 
 
 class ReadyPass(NamedTuple):
-    """A full pass, its tables, and the relative error of ψ that single precision adds to it."""
+    """A full pass, its tables, and the relative error of ψ that single precision adds on the probes."""
 
     full_pass: FullPass
     tables: Any
     error: float = 0.0
+
+    def errors(self, x: np.ndarray) -> np.ndarray:
+        """The same for each row of `x`. What is not finite in single precision is taken in double, and has none."""
+        if not self.error or not len(x):
+            return np.zeros(len(x))
+        found, expected = map(np.asarray, _in_both_precisions(self.full_pass, self.tables, x))
+        with np.errstate(all="ignore"):
+            return np.where(np.isfinite(found), abs(np.expm1(found - expected)), 0)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -63,16 +69,15 @@ class Passes:
         return ReadyPass(self._by_xla, variables)
 
     def single(self, variables: Any) -> ReadyPass | None:
-        """In single precision, if that saves time, and is as good as the model's own at these variables."""
+        """In single precision, if that saves time."""
         if not self._is_checked:
             self.own(variables)  # It finds an obstacle, if the program disagrees with XLA.
         own = self._lanes.own
         if self.obstacle or own.work < _LEAST_WORK_FOR_SINGLE or self._lanes.single is None:
             return None
         full_pass = LanePass(self._by_xla.apply, function=self._lanes.single, precise=own)
-        tables, *logarithms = _in_both_precisions(full_pass, variables, self._probes)
-        error = _usual_error(*logarithms)
-        return ReadyPass(full_pass, tables, error) if error <= LARGEST_ERROR else None
+        tables = prepare(full_pass, variables)
+        return ReadyPass(full_pass, tables, _usual_error(*_in_both_precisions(full_pass, tables, self._probes)))
 
     def _agrees_with_xla(self, ready: ReadyPass, variables: Any) -> bool:
         """Tried once. It fails for a model whose value for a sample depends on the others in its batch."""
@@ -97,9 +102,8 @@ def _passes_of(apply: Callable, shapes: Any, probes: tuple[Any, ...], bounds: Bo
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _in_both_precisions(full_pass: LanePass, variables: Any, x: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
-    tables = full_pass.prepare(variables)
-    return tables, full_pass.function(tables[0], x), full_pass.precise(tables[1], x)
+def _in_both_precisions(full_pass: LanePass, tables: Any, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return full_pass.function(tables[0], x), full_pass.precise(tables[1], x)
 
 
 def _usual_error(found: Any, expected: Any) -> float:

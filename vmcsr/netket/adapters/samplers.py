@@ -52,7 +52,7 @@ def advance_chains(
     *,
     chain_length: int,
     n_discard: int = 0,
-    may_round: bool = False,
+    may_round: float = 0.0,
 ) -> Advance:
     """Advance this rank's chains, with global indices ``chains``, from ``configurations`` (C, n_sites).
 

@@ -11,7 +11,7 @@ import netket as nk
 import numpy as np
 
 from vmcsr.netket.adapters.models import amplitude_of
-from vmcsr.netket.devices import device_of, rounding
+from vmcsr.netket.devices import device_of, harmless_error, rounding
 from vmcsr.netket.insides import private
 from vmcsr.netket.state.blurred import blurred, log_weights
 from vmcsr.netket.state.estimators import weighted_statistics
@@ -19,7 +19,6 @@ from vmcsr.netket.state.rows import Rows, rows_of
 from vmcsr.optim.safeguard import Reading
 from vmcsr.parallel import Communicator
 from vmcsr.qgt.unique import distinct_samples
-from vmcsr.sampling.passes import LARGEST_ERROR
 
 # Where ψ is this much smaller than next to it, a sample adds nothing to S or F, and its gradient may overflow.
 _LARGEST_DENSITY = 1e16
@@ -51,7 +50,7 @@ def measure(state: Any, H: Any, comm: Communicator, blur: float, step: int, seco
         estimate = (
             partial(_on_blurred_samples, state, H, comm, blur, step) if blur else partial(_on_samples, state, H, comm)
         )
-        found = _in_least_precision(estimate, state, comm) if getattr(state, "precision", "") == "auto" else estimate()
+        found = _in_least_precision(estimate, state, comm) if harmless_error(state) else estimate()
     seconds["sample"] += sampled - start
     seconds["local_energies"] += time.perf_counter() - sampled
     return found
@@ -62,11 +61,13 @@ def _in_least_precision(estimate: Callable[[], Measurement], state: Any, comm: C
     with rounding(state):
         found = estimate()
     energy, _, spread = found.reading(math.inf)
-    if not LARGEST_ERROR * abs(energy) > _ROUNDING_OVER_SPREAD * spread:
+    if not (limit := harmless_error(state)) * abs(energy) > _ROUNDING_OVER_SPREAD * spread:
         return found
-    amplitude = amplitude_of(private.linen_model(state), state.hilbert)
-    error = amplitude.at(state.variables, found.rows.samples.dtype, device_of(state)).rounding
-    return estimate() if comm.any(error * abs(energy) > _ROUNDING_OVER_SPREAD * spread) else found
+    # The error is that at the ends of the chains: the probes are random, so ψ may be far smaller there, and less exact.
+    amplitude, ends = amplitude_of(private.linen_model(state), state.hilbert), np.asarray(state.samples)[:, -1]
+    errors = amplitude.at(state.variables, ends.dtype, device_of(state)).rounding(limit, ends)
+    rough, total = comm.host_sum(np.array([np.sum(errors * abs(energy) > _ROUNDING_OVER_SPREAD * spread), len(ends)]))
+    return estimate() if rough > total / 8 else found
 
 
 def _exact(state: Any, hamiltonian: Any, comm: Communicator) -> Measurement:

@@ -36,7 +36,7 @@ class Chains:
 
     sampler: Any
     comm: Communicator
-    may_round: bool = False  # whether moves may be judged in single precision
+    may_round: float = 0.0  # the relative error that single precision may add to ψ in judging a move
 
     @property
     def divisible(self) -> bool:

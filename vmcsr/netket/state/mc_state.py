@@ -16,7 +16,7 @@ from vmcsr.backend.arithmetic import to_device
 from vmcsr.backend.compilation import keep_compiled_code
 from vmcsr.errors import InputError
 from vmcsr.netket import adapters
-from vmcsr.netket.devices import device_of, require_one_device
+from vmcsr.netket.devices import device_of, harmless_error, require_one_device
 from vmcsr.netket.insides import private, readers
 from vmcsr.netket.insides.streams import side_stream, stream_of, with_stream
 from vmcsr.netket.state import estimators, reweighting
@@ -171,7 +171,7 @@ class MCState(private.BaseState):
     def _weighted_chains(self) -> Chains:
         """The chains as they are drawn, from |ψ|^power."""
         sampler = self.sampler if self.power == 2 else self.sampler.replace(machine_pow=self.power)
-        return Chains(sampler, self.comm, may_round=self.precision == "auto")
+        return Chains(sampler, self.comm, may_round=harmless_error(self))
 
     @property
     def n_samples(self) -> int:
