@@ -72,6 +72,10 @@ class Jacobian(struct.PyTreeNode):
         """To enter while compiled code makes many products."""
         return nullcontext()
 
+    def with_adjoints(self) -> "Jacobian":
+        """For several products in a row, and nothing else. It may hold the inputs of dense layers a second time."""
+        return self
+
     def centred(self) -> "Jacobian":
         """With `mean` filled in. Collective."""
         selectors = jnp.eye(self.plan.parts, dtype=self.mean.dtype)

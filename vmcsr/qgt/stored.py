@@ -12,11 +12,12 @@ from vmcsr.backend.arithmetic import to_precision
 from vmcsr.backend.chunks import map_chunks, sum_chunks
 from vmcsr.backend.device import Device
 from vmcsr.parallel import Communicator
-from vmcsr.qgt.blocks import Block, OuterBlock
+from vmcsr.qgt.blocks import Block, OuterBlock, is_dense_layer
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.structure.plan import Plan
 
 _ROW_CHUNK_BYTES = 2**22
+_SLOW_TO_TRANSPOSE = 2**17  # entries, which no longer fit in a core's cache
 
 
 class StoredJacobian(Jacobian):
@@ -34,12 +35,25 @@ class StoredJacobian(Jacobian):
     def raw_adjoint_times(self, w: jax.Array) -> jax.Array:
         return jnp.concatenate([block.adjoint_times(w) for block in self.blocks])
 
+    def with_adjoints(self) -> Jacobian:
+        return self.replace(
+            blocks=tuple(
+                b.replace(adjoint=_adjoint(b)) if is_dense_layer(b) and b.a.size >= _SLOW_TO_TRANSPOSE else b
+                for b in self.blocks
+            )
+        )
+
     def sum_over_rows(self, function: Callable[[jax.Array], Any], at_least: int) -> Any:
         def of_chunk(blocks: Sequence[Block], p: jax.Array) -> Any:
             return function(self.centre_rows(jnp.concatenate([b.rows() for b in blocks], axis=2), p))
 
         size = max(at_least, _ROW_CHUNK_BYTES // (self.mean.size * self.mean.dtype.itemsize))
         return sum_chunks(of_chunk, self.blocks, self.weights, size, skip_padding=True)
+
+
+@jax.jit
+def _adjoint(block: OuterBlock) -> jax.Array | None:
+    return block.with_adjoint().adjoint
 
 
 @jax.jit

@@ -100,7 +100,8 @@ class DirectSolver(Solver):
             if system.jacobian.comm.any(not pivot > (0 if task.is_regularised else 100 * len(b) * task.eps)):
                 continue
             inverse, maxiter = Partial(self.apply, factor), min(task.maxiter, _MOST_REFINEMENTS)
-            x, info = task.report(self.name, conjugate_gradients(system, inverse, b, x0, task.tol, maxiter))
+            ready = system.replace(jacobian=system.jacobian.with_adjoints())
+            x, info = task.report(self.name, conjugate_gradients(ready, inverse, b, x0, task.tol, maxiter))
             if task.is_done(info):
                 return x, info
         return None
