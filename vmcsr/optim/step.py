@@ -94,7 +94,7 @@ class Step:
         damping = terms.signal_filter(X, e, data.n_samples, self.request.snr)
 
         sizes = sizes_of(system, tensor.method)
-        task = Task(self.request, sizes, now.shift, state.experience, step, d_previous, damping)
+        task = Task(self.request, sizes, now.shift, state.experience, step, d_previous, damping, force=(e, F))
         d, info = solve(task, system, b)  # (X†X + D) d = b
         d = d if frozen is None else jnp.where(frozen, 0, d)
         if not np.isfinite(d).all():

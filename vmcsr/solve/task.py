@@ -46,6 +46,7 @@ class Task:
 
     step, warm_start: for a series of solves. Only CG gains by starting from the last solution.
     damping: for `snr`. From X and the eigenvectors of S + D, it gives a factor for each eigenmode.
+    force: e and F = X†e, if the right-hand side is F or not far from it.
     """
 
     request: Request
@@ -55,6 +56,7 @@ class Task:
     step: int = 0
     warm_start: jax.Array | None = None
     damping: Callable | None = None
+    force: tuple[Any, jax.Array] | None = None
 
     def __post_init__(self) -> None:
         self.is_regularised = self.shift > 0 or self.sizes.scaled

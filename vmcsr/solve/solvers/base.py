@@ -71,6 +71,10 @@ class DirectSolver(Solver):
         """About (X†X + D)⁻¹ r. It runs inside `jit`."""
         raise NotImplementedError
 
+    def first_guess(self, factor: Any, system: System, b: jax.Array, most: int) -> tuple[jax.Array | None, int]:
+        """A start for CG, if the solver has a cheaper way to refine, and how many refinements it took. Collective."""
+        return None, 0
+
     def usual_refinements(self) -> int:
         """More than these show that single precision is about to fail, so the next steps use double."""
         return 15
@@ -101,7 +105,9 @@ class DirectSolver(Solver):
                 continue
             inverse, maxiter = Partial(self.apply, factor), min(task.maxiter, _MOST_REFINEMENTS)
             ready = system.replace(jacobian=system.jacobian.with_adjoints())
-            x, info = task.report(self.name, conjugate_gradients(ready, inverse, b, x0, task.tol, maxiter))
+            start, spent = self.first_guess(factor, ready, b, maxiter) if x0 is None else (x0, 0)
+            found = conjugate_gradients(ready, inverse, b, start, task.tol, maxiter - spent)
+            x, info = task.report(self.name, found._replace(iterations=spent + found.iterations))
             if task.is_done(info):
                 return x, info
         return None

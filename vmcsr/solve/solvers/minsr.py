@@ -2,7 +2,8 @@
 
     (X†X + D)⁻¹ = D⁻¹ − D⁻¹ X† (I + X D⁻¹ X†)⁻¹ X D⁻¹
 
-For D = λ and b = X†e this is X†(XX† + λ)⁻¹ e.
+For D = λ and b = X†e this is X†(XX† + λ)⁻¹ e. The identity magnifies rounding by ‖S‖ / λ, which that form does not.
+So where e is known, the answer is first refined in sample space, with half the products for each refinement.
 """
 
 from contextlib import nullcontext
@@ -11,9 +12,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from vmcsr.errors import InputError
 from vmcsr.qgt.gram import Gram, from_all_ranks, gram_kernel, own_rows, split_blocks
+from vmcsr.solve.iteration import squared_norm
 from vmcsr.solve.panels import Factor, factorise, panel_edges
 from vmcsr.solve.solvers.base import DirectSolver
 from vmcsr.solve.system import System
@@ -21,6 +24,8 @@ from vmcsr.solve.task import Task
 
 # With so many columns for each row, the factorisation is under a tenth of the arithmetic.
 _WIDE = 4
+# The residual ρ in sample space leaves X†ρ in parameter space, which is about as large relative to its start.
+_MARGIN = 0.3
 
 
 class MinSR(DirectSolver):
@@ -57,6 +62,20 @@ class MinSR(DirectSolver):
         y = factor.solve(from_all_ranks(jacobian, jacobian.comm.gather(projected)))
         return inverse * (r - jacobian.comm.sum(jacobian.adjoint_times(own_rows(jacobian, y))))
 
+    def first_guess(self, factor: Factor, system: System, b: jax.Array, most: int) -> tuple[jax.Array | None, int]:
+        if self.task.force is None or not most:
+            return None, 0
+        e, F = self.task.force
+        x, y, rho = _before_refining(system, e, b, F)
+        sizes = [squared_norm(np.asarray(rho)) ** 0.5]  # ρ has been gathered, so all ranks decide alike.
+        while len(sizes) <= most:
+            better, y, rho = _refine(factor, system, e, x, y, rho)
+            sizes.append(squared_norm(np.asarray(rho)) ** 0.5)
+            x = better if sizes[-1] < sizes[-2] else x
+            if not _MARGIN * self.task.tol * sizes[0] < sizes[-1] < 0.3 * sizes[-2]:
+                break
+        return x, len(sizes) - 1
+
     def bytes(self) -> float:
         sizes = self.sizes
         # The rows of one wide block are formed at a time, and copied about twice.
@@ -83,3 +102,26 @@ def _factorise(system: System, precision: Any, row_precision: Any) -> Factor:
     column_weights = system.inverse_regulariser() if system.is_scaled else None
     gram = Gram(jacobian, column_weights, precision, row_precision, edges)
     return factorise(gram.panel, jnp.full(gram.size, 1.0 if system.is_scaled else system.regulariser), jacobian.comm)
+
+
+def _residual(system: System, e: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+    """ρ over the rows of all ranks, with b − (X†X + D) x = X†ρ."""
+    jacobian = system.jacobian
+    rho = e - jacobian.times(x) - (y if system.is_scaled else system.regulariser * y)
+    return from_all_ranks(jacobian, jacobian.comm.gather(rho))
+
+
+@jax.jit
+def _before_refining(system: System, e: jax.Array, b: jax.Array, F: jax.Array) -> tuple[jax.Array, ...]:
+    x, y = system.inverse_regulariser() * (b - F), jnp.zeros_like(e)
+    return x, y, _residual(system, e, x, y)
+
+
+@jax.jit
+def _refine(
+    factor: Factor, system: System, e: jax.Array, x: jax.Array, y: jax.Array, rho: jax.Array
+) -> tuple[jax.Array, ...]:
+    """x stays D⁻¹(b − F) + X†y, with D⁻¹ before X† too if D is not a number. `e` and `y` are this rank's rows."""
+    jacobian, change = system.jacobian, own_rows(system.jacobian, factor.solve(rho))
+    x += (system.inverse_regulariser() if system.is_scaled else 1) * jacobian.comm.sum(jacobian.adjoint_times(change))
+    return x, y + change, _residual(system, e, x, y + change)
