@@ -13,11 +13,11 @@ from benchmarks.workers import in_new_process
 WORKLOADS = ["tfi", "j1j2", "mlp", "cnn", "vit", "transformer", "attention", "resnet", "gcnn", "slater"]
 # Each is a module with a function main(names, rounds).
 SECTIONS = [
-    *("steps", "precision", "methods", "shortcuts", "ranks", "auto", "quantax", "memory"),
+    *("steps", "precision", "methods", "shortcuts", "ranks", "auto", "quantax", "memory", "start"),
     *("projection", "results", "control", "accuracy", "suite"),
 ]
 # These only start other processes. The rest get one of their own.
-_STARTERS = ("steps", "methods", "ranks", "quantax", "memory", "results")
+_STARTERS = ("steps", "methods", "ranks", "quantax", "memory", "start", "results")
 
 
 def main() -> None:
