@@ -7,6 +7,7 @@ import pytest
 
 import vmcsr
 from tests import reference as ref
+from vmcsr.solve.solvers import SOLVERS
 
 SAMPLES = ref.spins(40)
 
@@ -92,6 +93,24 @@ def test_a_shift_below_single_precision_falls_back_to_double(solver):
         x, info = S.solve(force, solver=solver, tol=1e-9)
     assert (info.solver, info.fallbacks, info.converged) == (solver, ("float64",), True)
     assert ref.error(ref.flat(S @ x, "real"), ref.flat(force, "real")) < 1e-9
+
+
+@pytest.mark.parametrize("solver", ["minsr", "cholesky"])
+def test_a_lost_pivot_is_mended_in_single_precision_and_the_shift_stays_true(monkeypatch, solver):
+    factorise, precisions = SOLVERS[solver].factorise, []
+
+    def lose_a_pivot(self, system, precision):
+        precisions.append(precision)
+        return factorise(self, system.replace(regulariser=system.regulariser - 1.1e-3), precision)
+
+    monkeypatch.setattr(SOLVERS[solver], "factorise", lose_a_pivot)
+    random = np.random.default_rng(0)
+    rows, energies = random.normal(size=(40, 60)) * np.geomspace(1, 1e-3, 60), random.normal(size=40)
+    sr = vmcsr.NaturalGradient(lambda v, x: x @ v["params"], solver=solver, diag_shift=1e-3, tol=1e-8)
+    found, _, info = sr.update(sr.init(np.zeros(60)), np.zeros(60), rows, energies)
+    assert precisions == [np.float32] * 2 and info.converged and not info.fallbacks
+    force = 2 * (rows - rows.mean(axis=0)).T @ energies / 40
+    assert ref.error(found, np.linalg.solve(np.cov(rows.T, bias=True) + 1e-3 * np.eye(60), force)) < 1e-5
 
 
 def test_a_singular_tensor_falls_back_to_the_pseudo_inverse():

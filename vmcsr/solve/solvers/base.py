@@ -9,15 +9,17 @@ from jax.tree_util import Partial
 
 from vmcsr.errors import InputError
 from vmcsr.parallel.resources import one_blas_thread
-from vmcsr.solve.iteration import conjugate_gradients
+from vmcsr.solve.iteration import conjugate_gradients, scaled
 from vmcsr.solve.solvers import SOLVERS
 from vmcsr.solve.system import System
 from vmcsr.solve.task import SolveInfo, Task
 
 Solved = tuple[jax.Array, SolveInfo]
 
-# A factorisation that needs more refinement than this is redone in higher precision.
-_MOST_REFINEMENTS = 30
+# A factor for a shift that is so many times too large needs about a dozen refinements.
+_LIFT = 4
+# A factorisation that needs more refinements than these is redone: with that shift, and in higher precision.
+_BEFORE_LIFT, _MOST_REFINEMENTS = 15, 30
 
 
 class Solver:
@@ -75,18 +77,13 @@ class DirectSolver(Solver):
         """A start for CG, if the solver has a cheaper way to refine, and how many refinements it took. Collective."""
         return None, 0
 
-    def usual_refinements(self) -> int:
-        """More than these show that single precision is about to fail, so the next steps use double."""
-        return 15
-
     def suits_auto(self) -> bool:
         # It forms rows, which someone who holds none has no room for or has chosen against.
         return self.sizes.stored and self.task.is_regularised and self.fits()
 
     def solve(self, system: System, b: jax.Array, x0: jax.Array | None) -> Solved:
         task, found = self.task, self._refined(system, b, x0)
-        struggled = found is None or bool(task.fallbacks) or found[1].iterations > self.usual_refinements()
-        task.experience = task.experience.after_direct(single_failed=struggled)
+        task.experience = task.experience.after_direct(single_failed=found is None or bool(task.fallbacks))
         if found is not None:
             return found
         task.fallbacks.append("pinv" if solver_named("pinv", task).fits() else "cg")
@@ -95,15 +92,19 @@ class DirectSolver(Solver):
     def _refined(self, system: System, b: jax.Array, x0: jax.Array | None) -> Solved | None:
         task, highest = self.task, np.dtype(jnp.result_type(float))
         first = np.dtype(np.float32) if task.is_regularised and not task.experience.skip_single else highest
-        for precision in dict.fromkeys([first, highest]):
+        tries = [(precision, 1, _MOST_REFINEMENTS) for precision in dict.fromkeys([first, highest])]
+        if first != highest and not system.is_scaled:
+            # A second try in single precision costs about as much as one in double, and compiles nothing.
+            tries[:1] = (first, 1, _BEFORE_LIFT), (first, _LIFT, _MOST_REFINEMENTS)
+        for precision, lift, most in tries:
             task.fallbacks += [precision.name] if precision != first else []
             with one_blas_thread():
-                factor = self.factorise(system, precision)
+                factor = self.factorise(system.replace(regulariser=scaled(lift, system.regulariser)), precision)
                 pivot = float(getattr(factor, "smallest_pivot", 1))
             # Without a shift, a pivot at the level of rounding means that S is singular.
             if system.jacobian.comm.any(not pivot > (0 if task.is_regularised else 100 * len(b) * task.eps)):
                 continue
-            inverse, maxiter = Partial(self.apply, factor), min(task.maxiter, _MOST_REFINEMENTS)
+            inverse, maxiter = Partial(self.apply, factor), min(task.maxiter, most)
             ready = system.replace(jacobian=system.jacobian.with_adjoints())
             start, spent = self.first_guess(factor, ready, b, maxiter) if x0 is None else (x0, 0)
             found = conjugate_gradients(ready, inverse, b, start, task.tol, maxiter - spent)

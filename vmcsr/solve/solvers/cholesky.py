@@ -29,10 +29,6 @@ class Cholesky(DirectSolver):
     def apply(factor: Factor, system: System, r: jax.Array) -> jax.Array:
         return factor.solve(r)
 
-    def usual_refinements(self) -> int:
-        # This factor fails soon after refinement slows. Moments round less, and have a kernel in single precision only.
-        return 6 if self.from_moments else 3
-
     def bytes(self) -> float:
         sizes, matrix = self.sizes, self.sizes.word * self.sizes.columns**2
         return 6.5 * matrix + 2 * sizes.jacobian_bytes if self.from_moments else 3 * matrix + sizes.row_chunk_bytes
