@@ -30,8 +30,8 @@ class Processor:
             name, features = numba.config.CPU_NAME, numba.config.CPU_FEATURES  # type: ignore[attr-defined]
         self.name = name or binding.get_host_cpu_name()
         self.features = binding.get_host_cpu_features().flatten() if features is None else features
-        # Of 32 registers that hold a vector each, of 16 that hold half of one, or of ARM's 32 that hold a quarter.
-        self.accumulators = 24 if "+avx512f" in self.features else 6
+        # In whole vectors: AVX2 has 16 registers that hold half of one, and ARM has 32 that hold a quarter.
+        self.registers = 32 if "+avx512f" in self.features else 8
         self._addresses: dict[tuple[Any, ...], int] = {}
         self._engines: list[Any] = []  # keep the code alive
 

@@ -44,7 +44,7 @@ class LaneFunction:
     def __init__(self, program: Program, bounds: Bounds, dtype: Any, processor: Processor | None = None) -> None:
         processor = processor or this_processor()
         self.program, self.dtype = program, np.dtype(dtype)
-        self.lanes, graph = VECTOR_BYTES // self.dtype.itemsize, Graph(dtype, processor.accumulators)
+        self.lanes, graph = VECTOR_BYTES // self.dtype.itemsize, Graph(dtype, processor.registers)
         with jax.core.eval_context():  # the caller may be tracing
             layout = Layout(graph, Translation(program, bounds, graph).outputs)
         if layout.n_vectors * VECTOR_BYTES > _LARGEST_ARENA:

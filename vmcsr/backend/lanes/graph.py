@@ -43,11 +43,11 @@ class Node:
 class Graph:
     """`dtype` is the one real type that holds all numbers, whole numbers and truth values too.
 
-    `accumulators` is the number of vectors of sums that the processor can keep in its registers.
+    `registers` is the number of vectors that the processor can keep in its registers.
     """
 
-    def __init__(self, dtype: Any, accumulators: int) -> None:
-        self.dtype, self.accumulators = np.dtype(dtype), accumulators
+    def __init__(self, dtype: Any, registers: int) -> None:
+        self.dtype, self.registers = np.dtype(dtype), registers
         self.nodes: list[Node] = []
         self.schedule: list[list[Node]] = []
         self.sources: list[tuple[Any, int]] = []  # of the weights, in the order of their ids: an array or a name

@@ -76,7 +76,7 @@ def _contract(a: Real, b: Real) -> Real:
     if a.ids.max() < 0 <= b.ids.max():
         return _swapped(_contract(_swapped(b), _swapped(a)))
     if (key := (a.shape, a.ids.tobytes(), b.ids.tobytes())) not in graph.known:
-        rows, columns = _tile(m, n, graph.accumulators)
+        rows, columns = _tile(m, n, graph.registers, bool(b.ids.max() >= 0))
         left = np.pad(a.ids, ((0, 0), (0, -m % rows), (0, 0)), "edge").reshape(groups, -1, rows, depth)
         right = np.pad(b.ids, ((0, 0), (0, 0), (0, -n % columns)), "edge").reshape(groups, depth, -1, columns)
         reads = [graph.read(left.swapaxes(2, 3), as_vectors=True), graph.read(right.swapaxes(1, 2))]
@@ -87,16 +87,22 @@ def _contract(a: Real, b: Real) -> Real:
 
 
 @functools.cache
-def _tile(m: int, n: int, accumulators: int) -> tuple[int, int]:
-    """The block of sums that stays in registers. For each term it multiplies all pairs of a row and a column."""
+def _tile(m: int, n: int, registers: int, of_vectors: bool) -> tuple[int, int]:
+    """The block of sums that stays in registers. For each term it multiplies all pairs of a row and a column.
+
+    The factors of all rows and of one column need registers too: a single sum that spills halves the speed.
+    """
+    split = 1 if registers >= 32 else 2  # instructions for an operation on a vector
 
     def cost(tile: tuple[int, int]) -> float:
         rows, columns = tile
-        term = max(rows * columns, rows + columns, 8) + 0.3 * (2 * rows + columns)
+        vectors, weights = (rows + columns, 0) if of_vectors else (rows, columns)
+        loads = split * vectors + weights  # Each vector's place is looked up as well.
+        term = max(split * rows * columns, loads, 8) + 0.3 * (loads + vectors)
         return -(-m // rows) * -(-n // columns) * term
 
-    heights = range(1, min(5, accumulators) + 1)
-    return min(((rows, columns) for rows in heights for columns in range(1, accumulators // rows + 1)), key=cost)
+    tiles = [(rows, columns) for rows in range(1, 6) for columns in range(1, 3 * registers // 4 // rows + 1)]
+    return min(((rows, columns) for rows, columns in tiles if rows * (columns + 1) < registers), key=cost)
 
 
 def take(x: Any, first: np.ndarray, offset: Real) -> Any:
