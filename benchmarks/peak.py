@@ -63,7 +63,7 @@ def print_shares(measured: dict[str, tuple[dict[str, float], list[Any]]]) -> Non
         peak = double if name in ("tfi", "j1j2") else single  # The others' passes are in single precision.
         shares = [count * FLOPS_PER_RATIO[name] / seconds[phase] / peak for phase, count in ratios.items()]
 
-        model = trace_model(private.apply_function(state), state.parameters, {}, samples[0])
+        model = trace_model(private.apply_function(state), state.parameters, state.model_state, samples[0])
         last = infos[-1]
         sizes = Sizes(model.plan(last.mode, factored=True), (workload.samples,), "factored", False, Device.here())
         solver = solver_named(last.solver, Task(Request(last.solver, 1e-5, None), sizes, last.diag_shift))
