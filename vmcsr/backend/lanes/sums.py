@@ -97,8 +97,8 @@ def _tile(m: int, n: int, registers: int, of_vectors: bool) -> tuple[int, int]:
     def cost(tile: tuple[int, int]) -> float:
         rows, columns = tile
         vectors, weights = (rows + columns, 0) if of_vectors else (rows, columns)
-        loads = split * vectors + weights  # Each vector's place is looked up as well.
-        term = max(split * rows * columns, loads, 8) + 0.3 * (loads + vectors)
+        loads = split * vectors + weights
+        term = max(split * rows * columns, loads, 8) + 0.3 * (loads + vectors)  # Each vector's place is looked up too.
         return -(-m // rows) * -(-n // columns) * term
 
     tiles = [(rows, columns) for rows in range(1, 6) for columns in range(1, 3 * registers // 4 // rows + 1)]
