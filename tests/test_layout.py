@@ -21,6 +21,7 @@ ORDER = [
     "storage",
     "backend",
     "parallel",
+    "pytrees",
     "schema",
     "lazy",
     "errors",
