@@ -16,9 +16,7 @@ import jax
 
 from benchmarks.scale import CACHE, sized
 from benchmarks.tables import table
-from vmcsr.backend.compilation import use_compilation_cache
-from vmcsr.jobs.build import set_up
-from vmcsr.jobs.run import run_job
+from vmcsr.jobs.run import run_plan
 from vmcsr.jobs.stopping import StopRequest
 from vmcsr.measure.exact import Diagonalised
 from vmcsr.parallel import SERIAL
@@ -68,21 +66,20 @@ def run(name: str, seed: int = 0) -> list[str]:
     folder = CACHE / "defaults" / name
     if not (path := folder / "row.json").exists():
         toy = sized([], ["optimizer.steps=2", "sampling.samples=256"])
-        job, start = SmallJob(system, "").job("measure.exact=false", f"sampling.seed={seed}", *toy), time.process_time()
-        result = run_job(job, folder, SERIAL, StopRequest()).result
-        seconds, exact = time.process_time() - start, Diagonalised(set_up(job).operator).ground.energy
+        start = time.process_time()
+        plan = SmallJob(system, "").plan("measure.exact=false", f"sampling.seed={seed}", *toy)
+        result = run_plan(plan, folder, SERIAL, StopRequest()).result
+        seconds, exact = time.process_time() - start, Diagonalised(plan.hamiltonian.operator()).ground.energy
         error, bar = (result["energy"] - exact) / abs(exact), result["energy_error"] / abs(exact)
         codes = ", ".join(doubt["code"] for doubt in result["warnings"])
-        path.write_text(
-            json.dumps([name, job.tables()["ansatz"]["kind"], f"{error:.1e} ± {bar:.0e}", codes, f"{seconds:.0f}"])
-        )
+        kind = plan.stages[0].tables()["ansatz"]["kind"]
+        path.write_text(json.dumps([name, kind, f"{error:.1e} ± {bar:.0e}", codes, f"{seconds:.0f}"]))
         jax.clear_caches()
         print(path.read_text(), file=sys.stderr, flush=True)
     return json.loads(path.read_text())
 
 
 def main(*_: Any) -> None:
-    use_compilation_cache(prune=False)
     rows = [run(name, seed) for seed in sized([0, 1, 2], []) for name in FRUSTRATED]
     rows = sorted(rows) + list(map(run, sized(list(PROBLEMS), list(PROBLEMS)[:1])))
     table("Jobs with only a [system].", ["problem", "ansatz", "relative error", "warnings", "CPU seconds"], rows)

@@ -17,19 +17,18 @@ import numpy as np
 
 from benchmarks.scale import sized
 from benchmarks.tables import table
-from tests.measure.coverage import OPERATORS, dense, scores, with_all_observables
+from tests.measure.coverage import OPERATORS, dense, in_basis_of_ansatz, scores, with_all_observables
 from vmcsr import VmcsrWarning
-from vmcsr.jobs.excited import measure_overlaps
-from vmcsr.jobs.loading import final_state
-from vmcsr.jobs.reading.jobfile import read_job
-from vmcsr.jobs.result import settled
-from vmcsr.jobs.run import run_job
+from vmcsr.jobs.opening import Opened, final_state
+from vmcsr.jobs.request import read_request
+from vmcsr.jobs.resolve import plan_for
+from vmcsr.jobs.run import run_plan
 from vmcsr.jobs.stopping import StopRequest
 from vmcsr.measure.fidelity import fidelity
 from vmcsr.measure.survey import Survey
-from vmcsr.netket.driver.penalty import LowerState, Penalty
 from vmcsr.parallel import SERIAL
 from vmcsr.storage.run_folder import RunFolder
+from vmcsr.vmc.penalty import LowerState, Penalty
 
 DRAWS, SAMPLES, SQUARES = sized(40, 2), 4096, 512
 _RBM = "ansatz.kind=rbm", "ansatz.alpha=1"
@@ -68,28 +67,28 @@ def scores_of(name: str, folder: Path) -> dict[str, np.ndarray]:
     finished, other_steps = {}, steps // 2 or 2
     for count in sorted([steps, other_steps]):
         overrides = [*settings, "sampling.samples=256", f"optimizer.steps={count}", "measure.exact=false"]
-        run_job(read_job(folder / "job.toml", overrides), folder / "run", SERIAL, StopRequest(None))
+        plan = plan_for(read_request(folder / "job.toml", overrides), folder / "run", SERIAL)
+        run_plan(plan, folder / "run", SERIAL, StopRequest(None))
         finished[count] = final_state(RunFolder(folder / "run"), SERIAL)
-    (setup, state), (_, other) = finished[steps], finished[other_steps]
-    wanted = f"measure.samples={SAMPLES}", f"measure.lanczos={SQUARES}", f"measure.python='{folder}/own.py:build'"
-    keys = read_job(folder / "job.toml", wanted).measure
-    job = with_all_observables(setup.job.changed("measure", samples=SAMPLES, lanczos=SQUARES, code=keys.code))
+    code = read_request(folder / "job.toml", [f"measure.python='{folder}/own.py:build'"]).first.measure.code
+    state = with_all_observables(finished[steps], samples=SAMPLES, lanczos=SQUARES, code=code)
+    other, setup, job = finished[other_steps], state.setup, state.setup.stage
 
-    a, b = (dense(each, setup.operator)[1] for each in (state, other))
+    a, b = (dense(in_basis_of_ansatz(each), setup.operator)[1] for each in (state, other))
     overlap = abs(np.vdot(a, b)) / np.linalg.norm(a) / np.linalg.norm(b)
-    other = settled(other.fork(), SAMPLES)
-    penalty = Penalty([LowerState(other.fork(), np.zeros(state.hilbert.size), 0.0)], setup.operator, state)
+    other = other._replace(chains=other.chains.forked())
+    of_other = other.walk(SAMPLES)
+    lower = LowerState(other._replace(chains=of_other.chains).walk(SAMPLES), np.zeros(setup.space.n_sites), 0.0)
+    penalty = Penalty([lower], setup.problem.elements, job.sampling.samples)
 
-    def with_the_other_state(_: dict[str, Any]) -> Iterator[tuple[str, tuple[float, float]]]:
-        other.reset()
-        found = fidelity(
-            *(Survey(job.hamiltonian, job.sector.symmetries(), s) for s in (settled(state, SAMPLES), other))
-        )
+    def with_the_other_state(state: Opened) -> Iterator[tuple[str, tuple[float, float]]]:
+        draws = state.walk(SAMPLES).draw(), of_other.draw()
+        found = fidelity(*(Survey(job.hamiltonian, job.sector.symmetries(), samples) for samples in draws))
         yield "fidelity", (found["mean"] - overlap**2, found["error"])
-        ((size, error),) = measure_overlaps(penalty, state, SAMPLES)
+        ((size, error),) = penalty.overlaps(state.walk(), SAMPLES)
         yield "overlap", (size - overlap, error)
 
-    return scores(job, state, setup.operator, DRAWS, with_the_other_state)
+    return scores(state, DRAWS, with_the_other_state)
 
 
 def _row(name: str) -> list[str]:

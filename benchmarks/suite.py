@@ -17,8 +17,7 @@ import vmcsr
 from benchmarks.problems import HELD_OUT, TUNING
 from benchmarks.scale import CACHE, sized
 from benchmarks.tables import table
-from vmcsr.backend.compilation import use_compilation_cache
-from vmcsr.jobs.run import run_job
+from vmcsr.jobs.run import run_plan
 from vmcsr.jobs.stopping import StopRequest
 from vmcsr.parallel import SERIAL
 
@@ -41,8 +40,8 @@ class Run(NamedTuple):
 def run(name: str, job: SmallJob, seed: int) -> Run:
     folder = CACHE / "suite" / f"{name}, seed {seed}"
     if not (path := folder / "judged.json").exists():
-        settings = job.job(f"sampling.seed={seed}", "measure.exact=false", *sized([], _TOY))
-        result = run_job(settings, folder, SERIAL, StopRequest()).result
+        plan = job.plan(f"sampling.seed={seed}", "measure.exact=false", *sized([], _TOY))
+        result = run_plan(plan, folder, SERIAL, StopRequest()).result
         error = max(abs(job.error(vmcsr.load(folder), physical=True)), 1e-15)
         path.write_text(json.dumps(Run(error, [doubt["code"] for doubt in result["warnings"]], result["v_score"])))
         print(f"{folder.name}: {path.read_text()}", file=sys.stderr, flush=True)
@@ -54,7 +53,6 @@ def _without_120(system: str) -> str:
 
 
 def main(*_: Any) -> None:
-    use_compilation_cache(prune=False)
     jobs = {
         name: SmallJob(_without_120(system), "kind = 'backflow'" if "hubbard" in system else "kind = 'rbm'", 4096, 128)
         for name, system in PROBLEMS.items()

@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from vmcsr.jobs.job import SETTINGS, KindKey, ModelKey
+from vmcsr.jobs.keys import SETTINGS, KindKey, ModelKey
 from vmcsr.jobs.reading.values import expected_of
 from vmcsr.models.ansatze import ANSATZE
 from vmcsr.models.ansatze.own import OwnAnsatz

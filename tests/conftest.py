@@ -25,13 +25,6 @@ import pytest
 jax.config.update("jax_enable_x64", True)
 
 
-def pytest_collection_modifyitems(items):
-    listed = {f"tests/{line}" for line in Path(__file__).with_name("long.txt").read_text().splitlines()}
-    for item in items:
-        if listed & {item.nodeid, item.nodeid.partition("[")[0], item.nodeid.partition("::")[0]}:
-            item.add_marker(pytest.mark.long)
-
-
 @pytest.fixture
 def kernels_on(monkeypatch):
     """For a test of a kernel itself, which also runs under VMCSR_KERNELS=0."""

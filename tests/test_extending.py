@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import vmcsr
-from tests.jobs.conftest import job_from, run  # noqa: F401
+from tests.jobs.conftest import job_from, plan_from, request_from, run  # noqa: F401
 from tests.jobs.running import read_log
 from tests.solve.toy import Inverse
 from vmcsr.errors import InputError

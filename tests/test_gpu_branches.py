@@ -13,20 +13,28 @@ import pytest
 import vmcsr
 import vmcsr.netket as vnk
 from tests import reference as ref
-from tests.netket.adapters.cases import MODELS, RING, N, log_psi, random_variables, reference_energies
+from tests.netket.adapters.cases import (
+    MODELS,
+    RING,
+    N,
+    evaluator_of,
+    local_energies,
+    log_psi,
+    random_variables,
+    reference_energies,
+    sweep,
+)
 from vmcsr.backend.device import Device
 from vmcsr.backend.kernels import Kernel
 from vmcsr.models import CNN
-from vmcsr.netket import adapters
-from vmcsr.netket.adapters.models import amplitude_of
 from vmcsr.netket.adapters.operators import as_operator
+from vmcsr.netket.adapters.samplers import initial_configurations
 from vmcsr.qgt.fused import can_fuse
 from vmcsr.qgt.moments import suits
 from vmcsr.qgt.structure.plan import trace_model
 from vmcsr.sampling import on_device
 from vmcsr.sampling.blur import energies_and_densities
 from vmcsr.sampling.full_pass import FullPass
-from vmcsr.sampling.local_energy import log_amplitudes
 from vmcsr.solve.build import row_chunk_size
 from vmcsr.solve.tensor import system_of
 
@@ -56,7 +64,11 @@ def leave_the_cpu(monkeypatch):
     jax.config.update("jax_default_matmul_precision", precision)
 
 
-@pytest.mark.parametrize("model", [MODELS["rbm"], MODELS["projected"], Convolution()], ids=lambda m: type(m).__name__)
+@pytest.mark.parametrize(
+    "model",
+    [pytest.param(MODELS["rbm"], marks=pytest.mark.slow), MODELS["projected"], Convolution()],
+    ids=lambda m: type(m).__name__,
+)
 def test_local_energies_equal_the_definition(leave_the_cpu, model):
     leave_the_cpu()
     variables = random_variables(model)
@@ -65,7 +77,7 @@ def test_local_energies_equal_the_definition(leave_the_cpu, model):
     listed = nk.operator.PauliStringsJax(SPINS, ["XYZIII", "IIIZZI"], [1, 0.5])
     for operator, device in ((tabulated, None), (listed, Device.here(chunk_size=7))):
         expected = reference_energies(operator, model, variables, x)
-        np.testing.assert_allclose(adapters.local_energies(operator, model, variables, x, device), expected, atol=1e-10)
+        np.testing.assert_allclose(local_energies(operator, model, variables, x, device), expected, atol=1e-10)
 
 
 def test_the_cnn_takes_its_ratios_in_jax(leave_the_cpu):
@@ -75,20 +87,21 @@ def test_the_cnn_takes_its_ratios_in_jax(leave_the_cpu):
     operator, x = nk.operator.IsingJax(hilbert, nk.graph.Chain(26), h=0.7), ref.spins(5, 26).astype(np.int8)
     variables = random_variables(model, 26)
     expected = reference_energies(operator, model, variables, x)
-    np.testing.assert_allclose(adapters.local_energies(operator, model, variables, x), expected, atol=1e-10)
+    np.testing.assert_allclose(local_energies(operator, model, variables, x), expected, atol=1e-10)
 
 
 @pytest.mark.filterwarnings(r"ignore:\s*WARNING. Initializing")
+@pytest.mark.slow
 def test_moves_in_slots_keep_fermion_signs_and_the_density_of_the_blur(leave_the_cpu):
     modes, model = nk.hilbert.SpinOrbitalFermions(3, s=0.5), MODELS["network"]
     terms, weights = ["0^ 4", "4^ 0", "5^ 3", "0^ 0 3^ 3", "2^ 4^ 1 3", "1^"], [1.0, 1.0, 0.3j, 4.0, 0.7, 0.2]
     x, variables = np.asarray(modes.all_states()), random_variables(model)
     operator = nk.operator.FermionOperator2ndJax(modes, terms, weights, constant=0.2)
     leave_the_cpu()
-    listed = as_operator(operator, x)
+    listed = as_operator(operator)
     listed = listed._replace(connect=replace(listed.connect, on_host=None))
     found = energies_and_densities(
-        listed, amplitude_of(model, modes), variables, x, 0.1, 1.5, Device.here(None, 7), True
+        listed, evaluator_of(model, modes, variables, Device.here(None, 7), True), x, 0.1, 1.5
     )
 
     targets, elements = map(np.asarray, operator.get_conn_padded(x))
@@ -108,7 +121,7 @@ def test_chunks_follow_the_work_and_the_memory_of_the_device(leave_the_cpu, monk
     variables, operator = random_variables(model), nk.operator.IsingJax(SPINS, RING, h=1.0)
 
     def chunk(samples, **options):
-        adapters.local_energies(operator, model, variables, samples, Device.here(**options), unique=False)
+        local_energies(operator, model, variables, samples, Device.here(**options), unique=False)
         return chunks[-1]
 
     assert chunk(x) > 2048 >= chunk(x, memory_gb=1e-3)
@@ -135,23 +148,25 @@ class Wide(nn.Module):
 def test_single_precision_is_close_and_gives_way_where_it_overflows(leave_the_cpu):
     leave_the_cpu()
     x, variables = np.asarray(SPINS.all_states()), random_variables(Wide())
-    amplitude, expected = amplitude_of(Wide(), SPINS), log_psi(Wide(), variables, x)
-    errors = abs(log_amplitudes(amplitude, variables, x, replace(Device.here(), may_round=1e-4)) - expected)
+    evaluator, expected = evaluator_of(Wide(), SPINS, variables), log_psi(Wide(), variables, x)
+    errors = abs(evaluator.rounded(1e-4).log_psi(x) - expected)
     assert 1e-9 < errors.max() < 1e-5 and errors[x.sum(axis=1) == N] < 1e-13
-    assert type(amplitude.at(variables, x.dtype, Device.here()).full_pass(1e-10).full_pass) is FullPass
+    assert type(evaluator.rounded(1e-10).full_pass().full_pass) is FullPass
 
 
 def test_products_are_not_rounded_unless_the_user_asks(leave_the_cpu):
     a = np.random.default_rng(0).normal(size=(256, 256)).astype(np.float32)
     leave_the_cpu()
+    evaluator_of(MODELS["rbm"], SPINS, random_variables(MODELS["rbm"]))
     assert "HIGHEST" in str(jax.make_jaxpr(jnp.matmul)(a, a))
     assert abs(jnp.matmul(a, a) - a.astype(float) @ a).max() < 1e-3  # 2e-2 with 10 bits
     jax.config.update("jax_default_matmul_precision", "tensorfloat32")
-    Device.here()
+    evaluator_of(MODELS["rbm"], SPINS, random_variables(MODELS["rbm"]))
     assert jax.default_matmul_precision.value == "tensorfloat32"
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="it reads the events of the CPU's profiler")
+@pytest.mark.slow
 def test_the_calls_and_transfers_of_a_step_do_not_grow_with_its_chunks(leave_the_cpu, tmp_path, capfd, monkeypatch):
     monkeypatch.setenv("VMCSR_KERNELS", "0")
     leave_the_cpu()
@@ -183,22 +198,15 @@ def test_the_calls_and_transfers_of_a_step_do_not_grow_with_its_chunks(leave_the
 
 def test_chains_take_the_paths_that_they_take_on_a_cpu(leave_the_cpu):
     sampler, model, chains = nk.sampler.MetropolisLocal(SPINS), MODELS["rbm"], np.arange(9)
-    arguments = (
-        sampler,
-        model,
-        random_variables(model),
-        adapters.initial_configurations(sampler, chains, 1),
-        chains,
-        7,
-        0,
-    )
-    by_kernel = adapters.advance_chains(*arguments, chain_length=12)
+    arguments = (sampler, model, random_variables(model), initial_configurations(sampler, chains, 1), chains, 7)
+    by_kernel = sweep(*arguments, length=12)
     leave_the_cpu()
-    in_jax = adapters.advance_chains(*arguments, chain_length=12)
+    in_jax = sweep(*arguments, length=12)
     assert in_jax.accepted.all()
     np.testing.assert_array_equal(in_jax.samples, by_kernel.samples)
 
 
+@pytest.mark.slow
 def test_solves_that_have_kernels_on_a_cpu_equal_the_formula(leave_the_cpu, kernels_on):
     model, samples = nk.models.RBM(alpha=2), ref.spins(9001, sites=16)
     params = random_variables(model, 16, scale=0.1)["params"]

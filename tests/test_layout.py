@@ -1,9 +1,11 @@
 """The rules of docs/code.md: who may import whom."""
 
 import ast
+import functools
 import re
+import sys
 
-from tests.launching import ROOT
+from tests.launching import ROOT, run_ranks
 
 ORDER = [
     "__main__",
@@ -12,13 +14,14 @@ ORDER = [
     "diagnostics",
     "measure",
     "netket",
+    "vmc",
+    "storage",
     "models",
     "physics",
     "sampling",
     "optim",
     "solve",
     "qgt",
-    "storage",
     "backend",
     "parallel",
     "pytrees",
@@ -33,18 +36,21 @@ ONLY_IN = {
 }
 
 
+@functools.cache
 def imports():
     """(file, its layer, the dotted name that it imports)"""
+    found = []
     for path in (ROOT / "vmcsr").rglob("*.py"):
         layer = path.relative_to(ROOT / "vmcsr").parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom) and layer != "__init__":
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from ((path, layer, prefix + alias.name) for alias in node.names)
+                found += [(path, layer, prefix + alias.name) for alias in node.names]
+    return found
 
 
 def test_imports_point_down():
-    found = list(imports())
+    found = imports()
     assert {layer for _, layer, _ in found} == set(ORDER) - {"errors"}
     for path, layer, name in found:
         package, *rest = name.split(".")
@@ -74,3 +80,16 @@ def test_one_file_keeps_kernels_on_disk():
     own_cache = re.compile(r"\bcache=True|enable_caching|numba\.core.*\b(caching|ccallback|compiler)\b")
     files = {path.name for path in (ROOT / "vmcsr").rglob("*.py") if own_cache.search(path.read_text())}
     assert files == {"cache.py"}
+
+
+def test_the_loop_is_imported_without_netket():
+    job = run_ranks(0, [sys.executable, "-c", "import sys, vmcsr.vmc; print(*sys.modules)"])
+    modules = job.stdout.split()
+    assert "vmcsr.vmc.stepping" in modules, job.stderr
+    assert not {"netket", "vmcsr.netket"} & set(modules)
+
+
+def test_no_file_reads_the_call_stack_or_a_context_variable():
+    """How ψ is evaluated, and whose samples a caller gets, must follow from the arguments alone."""
+    hidden = re.compile(r"contextvars|ContextVar|currentframe|_getframe|\bf_back\b|inspect\.stack|getouterframes")
+    assert not [path for path in (ROOT / "vmcsr").rglob("*.py") if hidden.search(path.read_text())]

@@ -13,11 +13,11 @@ if sys.platform == "win32":
     raise ImportError("vmcsr needs the file locks and the signals of Linux. On Windows, install and run it in WSL 2.")
 
 if TYPE_CHECKING:
+    from vmcsr.backend.process import prepare_process
     from vmcsr.diagnostics import check_ansatz
     from vmcsr.errors import InputError, LaunchError, NonFiniteError, VmcsrWarning
     from vmcsr.jobs.loading import load
     from vmcsr.optim import NaturalGradient, StepControl
-    from vmcsr.parallel import prepare_process
     from vmcsr.solve import GeometricTensor, SolveInfo, geometric_tensor
 
 __all__ = [
@@ -42,7 +42,7 @@ _attribute = lazy_attributes(
     **dict.fromkeys(("NaturalGradient", "StepControl"), "vmcsr.optim"),
     check_ansatz="vmcsr.diagnostics",
     load="vmcsr.jobs.loading",
-    prepare_process="vmcsr.parallel",
+    prepare_process="vmcsr.backend.process",
 )
 
 

@@ -7,7 +7,10 @@ from typing import Any
 
 
 class Table(UserDict[str, Any]):
-    """The objects among which a name chooses. An entry is the object, or "module:Name" until it is asked for."""
+    """The objects among which a name chooses, such as the solvers.
+
+    An entry is the object itself, or the text "module:Name", which is imported when the entry is asked for.
+    """
 
     def __getitem__(self, name: str) -> Any:
         entry = self.data[name]
@@ -15,7 +18,10 @@ class Table(UserDict[str, Any]):
 
 
 def lazy_attributes(package: str, **homes: str) -> Callable[[str], Any]:
-    """A package's `__getattr__`, from the module that holds each of its names."""
+    """Return a `__getattr__` for the package named `package`, which imports each attribute at its first use.
+
+    `homes` maps the name of each attribute to the module that holds it.
+    """
 
     def attribute(name: str) -> Any:
         if name not in homes:

@@ -62,6 +62,7 @@ def hits(*arguments):
     return len(compiled.stats.cache_hits)
 
 
+@pytest.mark.slow
 def test_code_belongs_to_the_whole_back_end_and_to_the_hosts_lanes(tmp_path, entries):
     package = shutil.copytree(ROOT / "vmcsr", tmp_path / "vmcsr", ignore=shutil.ignore_patterns("__pycache__"))
     (package / "backend" / "helper.py").write_text(HELPER)

@@ -106,6 +106,7 @@ def test_a_trial_may_begin_while_its_caller_is_traced(declare):
     assert jax.jit(lambda x: x + bool(ON.load(kernel)))(1) == 2
 
 
+@pytest.mark.slow
 def test_switched_off_a_step_loads_no_kernel(monkeypatch):
     monkeypatch.setenv("VMCSR_KERNELS", "0")
     script = """

@@ -17,6 +17,7 @@ from vmcsr.errors import InputError
 NOTE_PID = ["sh", "-c", 'echo $$ > "pid$PMI_RANK"; exec "$@"', "sh"]
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_rank_stops_all_and_the_printed_command_goes_on(tmp_path, run):
     (tmp_path / "my job.toml").write_text(SMALL_JOB.replace("steps = 60", "steps = 1000000"))
     folder, command = tmp_path / "run", [*NOTE_PID, *VMCSR, "run", "my job.toml", "--out", "run"]
@@ -50,6 +51,7 @@ def test_a_signal_to_one_rank_stops_all_and_the_printed_command_goes_on(tmp_path
     assert read_log(folder)[:-2] == before
 
 
+@pytest.mark.slow
 def test_a_signal_before_jax_is_imported_stops_the_job_cleanly(tmp_path):
     os.mkfifo(tmp_path / "job.toml")
     command = [*VMCSR, "run", "job.toml"]
@@ -63,6 +65,7 @@ def test_a_signal_before_jax_is_imported_stops_the_job_cleanly(tmp_path):
     assert "--out runs/001" in out
 
 
+@pytest.mark.slow
 def test_bad_input_on_one_rank_ends_all_with_one_message(tmp_path):
     (tmp_path / "job.toml").write_text('system.python = "own.py:build"')
     code = "import os, netket as nk\ndef build():\n    1 / (1 - int(os.environ['PMI_RANK']))\n"
@@ -71,9 +74,10 @@ def test_bad_input_on_one_rank_ends_all_with_one_message(tmp_path):
     assert vmcsr(2, "run", "none.toml", cwd=tmp_path, status=2).stderr.count("does not exist") == 1
 
 
+@pytest.mark.slow
 def test_a_restart_compiles_nothing_and_a_torn_cache_entry_heals(tmp_path):
     script = (
-        "from vmcsr.backend.compilation import use_compilation_cache; use_compilation_cache(prune=True)\n"
+        "from vmcsr.backend.compilation import keep_compiled_code; keep_compiled_code(prune=True)\n"
         "import jax, numpy; print(jax.jit(lambda x: x @ x)(numpy.arange(3.0)))"
     )
     env = {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "1", "JAX_ENABLE_COMPILATION_CACHE": "1"}
@@ -97,6 +101,7 @@ def test_a_restart_compiles_nothing_and_a_torn_cache_entry_heals(tmp_path):
     assert len(list(tmp_path.glob("vmcsr/jax/*/*-cache"))) > 1, "a script keeps its code too"
 
 
+@pytest.mark.slow
 def test_the_doctor_on_two_ranks():
     report = vmcsr(2, "doctor", backend="mpi4py").stdout
     assert re.search(r"^back end +mpi4py$", report, flags=re.M)

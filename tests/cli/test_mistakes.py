@@ -17,8 +17,8 @@ from vmcsr.cli import main
 from vmcsr.cli.arguments import build_parser
 from vmcsr.cli.run import _command_to_go_on
 from vmcsr.errors import InputError
-from vmcsr.jobs.reading.jobfile import read_job
-from vmcsr.jobs.reading.writing import job_file_of
+from vmcsr.jobs.request import read_request
+from vmcsr.jobs.resolve import resolve
 from vmcsr.physics import terms
 
 STORED = ROOT / "tests" / "released" / "55427a0"
@@ -74,6 +74,7 @@ def test_a_bad_value_in_one_of_many_terms_names_the_term_and_its_line(job_from):
         job_from(RING + TERM.format(1, 1) * 40 + TERM.format(1, '"J"') + TERM.format(1, 1) * 9)
 
 
+@pytest.mark.slow
 def test_plan_and_run_print_the_hamiltonian(run, capsys, caplog):
     assert main(["plan", "job.toml", "--set", "system.J=0.7"]) == 0
     assert "+0.7 σ(i)·σ(j)  on 8 bonds" in capsys.readouterr().out
@@ -81,6 +82,7 @@ def test_plan_and_run_print_the_hamiltonian(run, capsys, caplog):
     assert "+0.7 σ(i)·σ(j)  on 8 bonds" in caplog.text
 
 
+@pytest.mark.slow
 def test_output_that_goes_to_no_terminal_has_lines_and_no_bar(run, capsys):
     run("optimizer.steps=5")
     printed = capsys.readouterr().err
@@ -101,9 +103,9 @@ def test_a_hash_within_a_name_begins_no_comment(job_from, tmp_path):
     assert [Path(path).name for path in (job.ansatz.init, *job.optimizer.orthogonal_to)] == ["a#2", "a#1", "b#2"]
 
 
-def as_chosen(job):
-    Path("chosen.toml").write_text(job_file_of(job.draft.with_choice(job.choice)))
-    return read_job(Path("chosen.toml"))
+def as_chosen(plan):
+    Path("chosen.toml").write_text(plan.chosen.job_file)
+    return resolve(read_request(Path("chosen.toml"))).stages[0]
 
 
 @pytest.mark.parametrize("name", ["a\nb", "a\tb", "a\\b", 'a"b', "a\u00a0b", "50% a: b ", "größe", LATIN])
@@ -111,16 +113,16 @@ def test_chosen_toml_loads_whatever_its_folder_is_called(name):
     Path(name).mkdir()
     Path(name, "b.csv").write_text("0 1\n1 2\n2 3\n")
     Path(name, "j.toml").write_text('system = { model = "heisenberg", bonds = "b.csv" }\nmeasure.fidelity = "other"')
-    job = read_job(Path(name, "j.toml"))
-    again = as_chosen(job)
+    plan = resolve(read_request(Path(name, "j.toml")))
+    job, again = plan.stages[0], as_chosen(plan)
     assert again.hamiltonian.graph.rows == job.hamiltonian.graph.rows and again.measure == job.measure
 
 
-def test_chosen_toml_loads_with_many_terms_and_long_lists(job_from):
+def test_chosen_toml_loads_with_many_terms_and_long_lists(plan_from):
     rows = "[\n" + "".join(f"[{i % 100}, {(i + 1 + i // 100) % 100}],\n" for i in range(800)) + "]"
     text = RING.replace("8", "100") + "".join(TERM.format([[i, (i + 1) % 100]], 0.1 + i) for i in range(100))
-    job = job_from(text + TERM.format(rows, 0.1) + TERM.format("{ cells = [0, 3], every = 2 }", 0.2))
-    assert as_chosen(job).tables() == job.tables()
+    plan = plan_from(text + TERM.format(rows, 0.1) + TERM.format("{ cells = [0, 3], every = 2 }", 0.2))
+    assert as_chosen(plan).tables() == plan.stages[0].tables()
     assert Path("chosen.toml").stat().st_size < 1.2 * Path("job.toml").stat().st_size
 
 
@@ -173,15 +175,15 @@ def test_the_figure_of_a_hundred_runs_is_laid_out():
 # Sizes
 
 
-def test_the_hamiltonian_is_built_once_for_all_stages(job_from, monkeypatch):
+def test_the_hamiltonian_is_built_once_for_all_stages(plan_from, monkeypatch):
     built, build = [], terms.Terms.__init__
     monkeypatch.setattr(terms.Terms, "__init__", lambda *arguments: built.append(build(*arguments)))
     text = RING + TERM.format(3, 0.1) + '[ansatz]\nkind = "rbm"\n[optimizer]\nsteps = 1\n'
     counts = []
     for stages in (0, 30):
         built.clear()
-        job = job_from(text + "[[stage]]\n" * stages)
-        assert len({id(stage.hamiltonian.operator()) for stage in job.stages}) == 1
+        plan = plan_from(text + "[[stage]]\n" * stages)
+        assert len({id(stage.hamiltonian.operator()) for stage in plan.stages}) == 1
         counts.append(len(built))
     assert counts[0] == counts[1]
 

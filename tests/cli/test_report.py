@@ -31,6 +31,7 @@ def long_run(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_long_log_is_counted_in_full_and_held_in_part(long_run):
     tracemalloc.start()
     try:
@@ -46,6 +47,7 @@ def test_a_long_log_is_counted_in_full_and_held_in_part(long_run):
     assert (run.spectra[0], run.spectra[-1]) == ([0, 1], [100_000, 1])
 
 
+@pytest.mark.slow
 def test_the_figure_of_a_long_log_says_that_it_leaves_steps_out(long_run, tmp_path):
     figure.draw([report.read_run(long_run)], tmp_path / "long.svg")
     assert all(text in (tmp_path / "long.svg").read_text() for text in ("one step in 16", "eigenvalue"))

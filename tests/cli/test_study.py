@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from tests.launching import ROOT
 from vmcsr.cli import main
 from vmcsr.cli.summary import describe_result
-from vmcsr.jobs.reading.jobfile import read_job
+from vmcsr.jobs.request import read_request
+from vmcsr.jobs.resolve import resolve
 from vmcsr.storage.run_folder import RunFolder, to_json
 
 JOB = '[system]\nmodel = "heisenberg"\nlattice = "square"\nsize = 4\n[ansatz]\nkind = "rbm"\n'
@@ -27,18 +28,18 @@ def entry(mean, error=0.01):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    """Write a run. Without an energy it is not finished."""
+    """Write a run. Without an energy it is not finished. Its result has format 1, which needs no "q" or "distance"."""
     monkeypatch.chdir(tmp_path)
 
     def write(name, energy, *overrides, text=JOB, error=0.03, **more):
         (tmp_path / "job.toml").write_text(text)
-        job, run = read_job(tmp_path / "job.toml", overrides), RunFolder(tmp_path / name)
+        plan, run = resolve(read_request(tmp_path / "job.toml", overrides)), RunFolder(tmp_path / name)
         run.path.mkdir()
-        run.job_file.write_bytes(to_json({"format": 1, **job.to_record()}))
+        run.job_file.write_bytes(to_json({"format": 3, **plan.to_record()}))
         if energy is not None:
-            result = {"energy": energy, "energy_error": error, "energy_per_site": energy / job.hamiltonian.n_sites}
-            if job.later:
-                result |= {"steps": job.steps, "stages": [{"stage": job.later[-1].stage, "steps": 1}]}
+            result = {"energy": energy, "energy_error": error, "energy_per_site": energy / plan.hamiltonian.n_sites}
+            if len(plan.stages) > 1:
+                result |= {"steps": plan.steps, "stages": [{"stage": plan.stages[-1].number, "steps": 1}]}
             run.result_file.write_bytes(to_json({"format": 1, **result, **more}))
         return name
 
@@ -95,15 +96,15 @@ def study(folder):
 def test_one_table_and_a_csv_with_every_scalar(study, capsys):
     rows = rows_of(*study)
     lines = [re.split("  +", line) for line in capsys.readouterr().out.splitlines()]
-    varied = ["system.J2", "system.total_sz", "ansatz.symmetry", "optimizer.orthogonal_to"]
+    varied = ["system.J2", "system.total_sz", "ansatz.symmetry", "ansatz.dtype", "optimizer.orthogonal_to"]
     assert set(lines[0][1:-5]) == set(varied)
     assert lines[0][-5:] == ["energy", "gap", "dimers.order", "dimers.deep.er", "warnings"]
     assert lines[1][-4:] == ["-8.000 ± 0.030", "-", "0.050 ± 0.010", "2.000 ± 0.010"]
     assert lines[2][-4:] == ["-7.000 ± 0.040", "1.000 ± 0.050", "-", "-"]
     assert [line[-1] for line in lines[7:]] == ["not finished (0 of 300 steps)", "v_score", "", "poor: It is far."]
 
-    released = "steps energy energy_error energy_per_site variance v_score r_hat exact_energy relative_error warnings"
-    assert list(rows["late"])[5:15] == released.split()
+    of_the_energy = ["energy", "energy_error", "energy_per_site", "variance", "v_score", "r_hat", "tau", "samples"]
+    assert list(rows["late"])[6:18] == ["steps", *of_the_energy, "exact_energy", "relative_error", "warnings"]
     assert (rows["g0.5"]["dimers.order"], rows["g0.5"]["dimers.order_error"]) == ("0.05", "0.01")
     assert (rows["t0.25"]["gap_above"], rows["t0.25"]["gap"], rows["t0.25"]["gap_error"]) == ("g0.25", "0.5", "0.05")
     assert rows["late"]["energy"] == rows["late"]["gap"] == rows["t0.5"]["dimers.order"] == ""
@@ -266,7 +267,7 @@ def test_correlations_are_drawn_against_distance_and_a_ring_has_a_curve(folder, 
 def test_a_map_has_the_structure_factor_of_each_tile(folder, drawn, tmp_path, lattice, size, zones, areas):
     keys = f"system.lattice={lattice}", f"system.size={size}"
     (tmp_path / "job.toml").write_text(JOB)
-    cluster = read_job(tmp_path / "job.toml", keys).hamiltonian.lattice
+    cluster = read_request(tmp_path / "job.toml", keys).first.hamiltonian.lattice
     sites, spins = cluster.positions() @ cluster.basis, np.random.default_rng(0).normal(size=cluster.n_sites)
 
     def factor(q):

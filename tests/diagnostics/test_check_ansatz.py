@@ -37,6 +37,7 @@ def having(report, status):
     return {(finding.check, finding.leaf) for finding in report.findings if finding.status == status}
 
 
+@pytest.mark.slow
 def test_a_wrong_custom_vjp_is_caught_and_its_leaf_named(tmp_path):
     right = check_ansatz(network(tanh_with_vjp(1.0)), REAL, X)
     assert right.ok and right.mode == "real"
@@ -63,7 +64,7 @@ def test_a_vjp_that_is_not_the_transpose_of_the_jvp_is_caught():
     assert failed == {(check, "hidden/kernel") for check in ("vjp", "jacobian", "adjoint")}
 
 
-@pytest.mark.parametrize("inside", [jnp.float64, jnp.float32])
+@pytest.mark.parametrize("inside", [pytest.param(jnp.float64, marks=pytest.mark.slow), jnp.float32])
 def test_kinks_and_single_precision_raise_no_alarm_and_hide_no_fault(inside):
     params = jax.tree.map(np.float32, REAL)
     params["hidden"]["kernel"][:, 0] = 0
@@ -75,6 +76,7 @@ def test_kinks_and_single_precision_raise_no_alarm_and_hide_no_fault(inside):
     assert ("jvp", "hidden/kernel") in having(cut, "failed")
 
 
+@pytest.mark.slow
 def test_holomorphy_is_a_fault_only_when_asked_for():
     holomorphic = check_ansatz(network(lambda z: jnp.log(jnp.cosh(z))), COMPLEX, X, mode="holomorphic")
     assert holomorphic.ok, str(holomorphic)
@@ -120,6 +122,7 @@ class NeverCommits(Plaquettes):
         return cache
 
 
+@pytest.mark.slow
 def test_wrong_ratios_are_caught_in_propose_and_in_commit():
     model = Plaquette((6,), shape=2)
     params, own = model.init(jax.random.key(0), X)["params"], model.ratios(6, (-1, 1))
@@ -136,6 +139,7 @@ def test_wrong_ratios_are_caught_in_propose_and_in_commit():
         assert culprit in str(report)
 
 
+@pytest.mark.slow
 def test_the_cnn_passes_every_check(monkeypatch):
     monkeypatch.setattr("vmcsr.models.cnn.ratios._LOCAL_SHARE", 4)  # so that a small lattice has ratios
     model = CNN((3, 2), channels=2, depth=2)

@@ -5,6 +5,9 @@ import sys
 import time
 
 from tests.launching import run_ranks
+from vmcsr.jobs.resolve import plan_for
+from vmcsr.jobs.stopping import StopRequest
+from vmcsr.parallel import SERIAL
 
 VMCSR = [sys.executable, "-m", "vmcsr"]
 
@@ -36,6 +39,14 @@ def vmcsr(ranks, *arguments, status=0, **options):
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def run_request(request, out, stop=None, progress=None):
+    """Do in this process what `vmcsr run` does."""
+    plan = plan_for(request, out, SERIAL)
+    from vmcsr.jobs.run import run_plan
+
+    return run_plan(plan, out, SERIAL, stop or StopRequest(), progress)
 
 
 def read_log(folder):

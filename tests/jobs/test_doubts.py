@@ -5,6 +5,7 @@ import json
 import logging
 import shutil
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -13,10 +14,12 @@ from tests.launching import ROOT
 from vmcsr.errors import VmcsrWarning
 from vmcsr.jobs.doubts import doubts_about_steps
 from vmcsr.measure.lower_state import doubt_about_sector
-from vmcsr.netket.driver import attempts
 from vmcsr.optim.safeguard import Safeguard
 from vmcsr.storage.log import StepLog
 from vmcsr.storage.run_folder import RunFolder
+from vmcsr.vmc import stepping
+
+pytestmark = pytest.mark.slow
 
 OWN = """
 import netket as nk
@@ -123,9 +126,9 @@ def test_a_trial_that_diverges_is_no_divergence_of_the_run(run, caplog, monkeypa
     text = (ROOT / "tests/released/55427a0/search/job.toml").read_text()
     readings = itertools.count()
     monkeypatch.setattr(Safeguard, "has_diverged", lambda self, now: next(readings) == 1)
-    went_back, go_back = [], attempts._go_back
-    monkeypatch.setattr(attempts, "_go_back", lambda driver: went_back.append(go_back(driver)))
+    gone_back = Mock(wraps=stepping.gone_back)
+    monkeypatch.setattr(stepping, "gone_back", gone_back)
     with caplog.at_level(logging.INFO, "vmcsr"):
         result = run(text=text).result
-    assert went_back and "searching 3 sectors" in caplog.text
+    assert gone_back.called and "searching 3 sectors" in caplog.text
     assert "diverged" not in caplog.text and "diverged" not in codes(result)

@@ -37,11 +37,13 @@ def assert_near_and_judged_rightly(run, name, exact, tolerance):
     assert read_log(outcome.folder)[-1].get("heat", 0) == 0
 
 
+@pytest.mark.slow
 def test_an_odd_ring_ends_in_its_ground_state(run):
     """tests/manual/check_problems.py has the larger ones."""
     assert_near_and_judged_rightly(run, "ring of 7", -11.420717, 1e-4)
 
 
+@pytest.mark.slow
 def test_a_collapsed_state_shows_its_true_variance_and_is_reported(run, job_from, capsys):
     text = text_of("triangular 3×4")
     outcome = run(*SHORT, "optimizer.heat=0", "optimizer.blur=0", "optimizer.steps=100", text=text)
@@ -68,6 +70,7 @@ def test_a_run_that_is_too_short_and_a_wrong_reference_are_warned_of(run):
     assert codes(run("measure.exact=-14.0", out="other")) == ["below_exact"]
 
 
+@pytest.mark.slow
 def test_an_rbm_has_an_input_for_each_state_of_unlike_sites(run):
     folder = run("sampling.samples=256", "optimizer.steps=0", text=text_of("Dicke, 3 atoms")).folder
     state = vmcsr.load(folder)

@@ -14,7 +14,8 @@ from tests.launching import ROOT
 from vmcsr.cli.arguments import duration
 from vmcsr.cli.init import template
 from vmcsr.errors import InputError
-from vmcsr.jobs.job import Job, all_keys
+from vmcsr.jobs.keys import all_keys
+from vmcsr.jobs.plan import Stage
 from vmcsr.jobs.reading.tables import as_written, read_tables
 from vmcsr.jobs.reading.text import read_text
 from vmcsr.jobs.reading.toml import parse_toml
@@ -251,7 +252,7 @@ def test_a_job_survives_its_record(job_from):
         '[system]\nmodel = "ising"\nh = 1\nbonds = "b.csv"\n[ansatz]\npython = "m.py:build"',
         files={"b.csv": "1,2,0.5\n2,3,2", "m.py": "def build(hilbert): ..."},
     )
-    assert Job.from_record(json.loads(json.dumps(job.to_record()))) == job
+    assert Stage.from_record(json.loads(json.dumps(job.to_record()))) == job
 
 
 def test_step_control_is_the_default(job_from):

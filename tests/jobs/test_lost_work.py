@@ -7,11 +7,9 @@ import time
 
 import pytest
 
-from tests.jobs.running import SMALL_JOB, read_log, read_result
+from tests.jobs.running import SMALL_JOB, read_log, read_result, run_request
 from vmcsr.errors import InputError
-from vmcsr.jobs.run import run_job
 from vmcsr.jobs.stopping import StopRequest
-from vmcsr.parallel import SERIAL
 from vmcsr.storage import lock
 from vmcsr.storage.run_folder import RunFolder
 
@@ -31,12 +29,12 @@ def kill():
     raise Killed
 
 
-def test_an_extension_that_is_killed_leaves_the_measurements_of_the_state(run, job_from, tmp_path):
+def test_an_extension_that_is_killed_leaves_the_measurements_of_the_state(run, request_from, tmp_path):
     run("optimizer.steps=2")
     folder = RunFolder(tmp_path / "run")
     before = folder.add_to_result({"dimers": {"order": {"mean": 1.0, "error": 0.1}}})
     with pytest.raises(Killed):
-        run_job(job_from(SMALL_JOB), folder.path, SERIAL, StopRequest(), at_step(3, kill))
+        run_request(request_from(SMALL_JOB), folder.path, StopRequest(), at_step(3, kill))
     assert folder.read_result() is None
     assert run("optimizer.steps=2").result["dimers"] == before["dimers"]
     # The same parameters in another stage, or later ones, are another state.
@@ -75,7 +73,7 @@ def test_chosen_toml_follows_the_job_until_the_user_edits_it(run, tmp_path):
     assert chosen.read_text() == edited
 
 
-def test_a_run_follows_its_folder_when_that_is_renamed(run, job_from, tmp_path):
+def test_a_run_follows_its_folder_when_that_is_renamed(run, request_from, tmp_path):
     keys = "optimizer.steps=6", "output.checkpoint_every=2", "stage.1.optimizer.steps=2"
     expected = run(*keys, out="undisturbed").result
 
@@ -83,17 +81,17 @@ def test_a_run_follows_its_folder_when_that_is_renamed(run, job_from, tmp_path):
         (tmp_path / "old").rename(tmp_path / "new")
         (tmp_path / "old").mkdir()  # as for another run
 
-    end = run_job(job_from(SMALL_JOB, *keys), tmp_path / "old", SERIAL, StopRequest(), at_step(2, rename))
+    end = run_request(request_from(SMALL_JOB, *keys), tmp_path / "old", StopRequest(), at_step(2, rename))
     assert end.folder == tmp_path / "new" and not list((tmp_path / "old").iterdir())
     assert read_result(end.folder) == expected and read_log(end.folder) == read_log(tmp_path / "undisturbed")
     assert (end.folder / "lock").read_bytes() == b""
     assert len(list(end.folder.glob("checkpoints/step-*"))) == 2
 
 
-def test_a_run_whose_folder_is_deleted_says_so(job_from, tmp_path):
+def test_a_run_whose_folder_is_deleted_says_so(request_from, tmp_path):
     delete = at_step(1, lambda: shutil.rmtree(tmp_path / "run"))
     with pytest.raises(OSError, match="was deleted, or moved to another file system"):
-        run_job(job_from(SMALL_JOB), tmp_path / "run", SERIAL, StopRequest(), delete)
+        run_request(request_from(SMALL_JOB), tmp_path / "run", StopRequest(), delete)
     assert not lock._held
 
 

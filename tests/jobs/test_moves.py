@@ -11,15 +11,17 @@ from tests.jobs.running import SMALL_JOB, read_result
 from vmcsr.backend.device import Device
 from vmcsr.cli.summary import describe_result
 from vmcsr.errors import InputError, VmcsrWarning
-from vmcsr.jobs import build
-from vmcsr.jobs.build import build_sampler
-from vmcsr.jobs.check import check_hermitian, check_job
+from vmcsr.jobs.build import Setup, set_up
+from vmcsr.jobs.check import check_plan
+from vmcsr.jobs.hermitian import check_hermitian
 from vmcsr.jobs.judgement import diagonalise
-from vmcsr.netket import adapters
-from vmcsr.netket.adapters.models import amplitude_of
-from vmcsr.netket.adapters.spaces import NetKetSpace
+from vmcsr.netket.adapters.models import wave_function_for
+from vmcsr.netket.adapters.samplers import rule_of
+from vmcsr.netket.adapters.spaces import space_of
+from vmcsr.netket.state.chains import start_chains
 from vmcsr.parallel import SERIAL
-from vmcsr.sampling.metropolis import Metropolis, advance
+from vmcsr.sampling.evaluator import Evaluator
+from vmcsr.sampling.metropolis import Metropolis, Sweeps
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::netket.errors.UnoptimisedCustomConstraintRandomStateMethodWarning", r"ignore:\s*WARNING. Initializing"
@@ -153,25 +155,27 @@ def assert_samples_follow(state, probabilities):
     assert ((counts - expected) ** 2 / expected).sum() < len(counts) + 5 * (2 * len(counts)) ** 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "is_fast"),
     [
         ("spinless", True),
-        ("free_heisenberg", True),
+        pytest.param("free_heisenberg", True, marks=pytest.mark.slow),
         ("diagonal", True),
-        ("bosons", True),
+        pytest.param("bosons", True, marks=pytest.mark.slow),
         ("spin_one", True),
         ("ring_exchange", True),
-        ("spins_and_a_mode", False),
-        ("blockade", False),
+        pytest.param("spins_and_a_mode", False, marks=pytest.mark.slow),
+        pytest.param("blockade", False, marks=pytest.mark.slow),
     ],
 )
 def test_chains_sample_the_square_of_psi(problem, name, is_fast):
     job, hamiltonian = problem(name, "sampling.samples=4096", "sampling.chains=4096")
     model = nk.models.RBM(alpha=1, kernel_init=jax.nn.initializers.normal(0.15))
-    sampler, doubt = build_sampler(job, hamiltonian, model)
-    assert adapters.can_sample(sampler) == is_fast
-    assert doubt is None
+    setup = set_up(job, SERIAL)
+    sampler = setup.netket_sampler()
+    assert (rule_of(sampler) is not None) == is_fast
+    assert setup.moves.doubt is None
     assert check_hermitian(hamiltonian).status == "passed"
     state = vnk.MCState(sampler, model, n_samples=4096, seed=1, comm=SERIAL)
     x, weights = np.asarray(state.hilbert.all_states(), float), jax.device_get(state.parameters)
@@ -179,16 +183,18 @@ def test_chains_sample_the_square_of_psi(problem, name, is_fast):
     assert_samples_follow(state, (np.exp(x @ weights["visible_bias"]) * np.cosh(angles).prod(axis=1)) ** 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bosons", "spin_one", "spins_and_a_mode", "blockade"])
 def test_the_states_and_the_exact_energy_are_netkets(problem, name):
     job, hamiltonian = problem(name)
-    assert sorted(NetKetSpace(hamiltonian.hilbert).all_states().tolist()) == sorted(
+    assert sorted(space_of(hamiltonian.hilbert).all_states().tolist()) == sorted(
         hamiltonian.hilbert.all_states().tolist()
     )
     exact = np.linalg.eigvalsh(hamiltonian.to_sparse().toarray())[0]
-    assert diagonalise(job, hamiltonian).ground.energy == pytest.approx(exact)
+    assert diagonalise(job).ground.energy == pytest.approx(exact)
 
 
+@pytest.mark.slow
 def test_chains_move_within_the_parities_that_kitaevs_model_conserves(problem):
     job, hamiltonian = problem("kitaev", "sampling.samples=4096", "sampling.chains=4096")
     energies, vectors = np.linalg.eigh(hamiltonian.to_dense())
@@ -196,7 +202,7 @@ def test_chains_move_within_the_parities_that_kitaevs_model_conserves(problem):
     psi = abs(vectors[:, 0]) + 1e-30
     assert np.sum(psi > 1e-8) <= 128
     model = nk.models.LogStateVector(hamiltonian.hilbert, param_dtype=float)
-    state = vnk.MCState(build_sampler(job, hamiltonian, model)[0], model, n_samples=4096, seed=1, comm=SERIAL)
+    state = vnk.MCState(set_up(job, SERIAL).netket_sampler(), model, n_samples=4096, seed=1, comm=SERIAL)
     state.parameters = {"logstate": np.log(psi)}
     assert_samples_follow(state, psi**2)
 
@@ -208,14 +214,17 @@ def test_the_kernel_follows_the_paths_of_jax(problem, name):
     if name == "projected":
         model = vmcsr.models.SymmetricRBM([np.roll(np.arange(6), k) for k in range(6)], init_scale=0.3)
     start = np.asarray(hilbert.random_state(jax.random.key(0), 8))
-    metropolis = Metropolis(jax.device_get(build_sampler(job, hamiltonian, model)[0].rule.move), 12, 1.5)
-    arguments = metropolis, amplitude_of(model, hilbert), model.init(jax.random.key(1), start), start, np.arange(8)
-    paths = [advance(*arguments, 3, 0, chain_length=40, device=Device("cpu", kernels)) for kernels in (True, False)]
+    metropolis = Metropolis(set_up(job, SERIAL).moves.rule.move, 12, 1.5)
+    arguments = wave_function_for(model, hilbert), model.init(jax.random.key(1), start), start.dtype
+    evaluators = [Evaluator(*arguments, Device("cpu", kernels)) for kernels in (True, False)]
+    paths = [evaluator.sweep(metropolis, start, Sweeps(np.arange(8), 3, 40)) for evaluator in evaluators]
     np.testing.assert_array_equal(paths[0].samples, paths[1].samples)
     assert paths[0].accepted.min() > 20
 
 
-@pytest.mark.parametrize(("name", "exact"), [("hubbard_dimer", 2 - 8**0.5), ("diagonal", -4)])
+@pytest.mark.parametrize(
+    ("name", "exact"), [pytest.param("hubbard_dimer", 2 - 8**0.5, marks=pytest.mark.slow), ("diagonal", -4)]
+)
 @pytest.mark.filterwarnings("ignore:The chains are frozen")
 def test_a_run_reaches_the_ground_state(run, name, exact):
     result = run("optimizer.steps=60", text=own(name), files={"own.py": SYSTEMS}).result
@@ -235,10 +244,10 @@ def test_a_run_reaches_the_ground_state(run, name, exact):
         ("nowhere", "auto", "no configuration obeys"),
     ],
 )
-def test_check_and_run_refuse_moves_that_cannot_work(job_from, run, tmp_path, name, moves, cause):
+def test_check_and_run_refuse_moves_that_cannot_work(plan_from, run, tmp_path, name, moves, cause):
     arguments = f"sampling.moves={moves}", "measure.exact=false"
     with pytest.raises(InputError, match=cause):
-        check_job(job_from(own(name), *arguments, files={"own.py": SYSTEMS}))
+        check_plan(plan_from(own(name), *arguments, files={"own.py": SYSTEMS}))
     with pytest.raises(InputError, match=cause):
         run(*arguments, text=own(name))
     assert not (tmp_path / "run").exists()
@@ -257,19 +266,21 @@ def test_check_and_run_refuse_moves_that_cannot_work(job_from, run, tmp_path, na
     ],
 )
 def test_reach_that_cannot_be_ensured_is_doubted(problem, name, moves, doubt):
-    _, found = build_sampler(*problem(name, f"sampling.moves={moves}"), None)
+    job, _ = problem(name, f"sampling.moves={moves}")
+    found = set_up(job, SERIAL).moves.doubt
     assert doubt in found if doubt else found is None
 
 
-def test_moves_can_be_chosen_for_a_model(job_from):
+def test_moves_can_be_chosen_for_a_model(job_from, plan_from):
     job = job_from(SMALL_JOB, "sampling.moves=exchange")
-    assert len(build_sampler(job, job.hamiltonian.operator(), None)[0].rule.clusters) == 8
+    assert len(set_up(job, SERIAL).netket_sampler().rule.clusters) == 8
     with pytest.raises(InputError, match="leaves the sector"):
-        check_job(job_from(SMALL_JOB, "sampling.moves=flip"))
+        check_plan(plan_from(SMALL_JOB, "sampling.moves=flip"))
 
 
-def test_check_run_and_the_result_tell_of_configurations_out_of_reach(job_from, run):
-    report = check_job(job_from(own("two_islands"), files={"own.py": SYSTEMS}))
+@pytest.mark.slow
+def test_check_run_and_the_result_tell_of_configurations_out_of_reach(plan_from, run):
+    report = check_plan(plan_from(own("two_islands"), files={"own.py": SYSTEMS}))
     assert [finding.status for finding in report.findings if finding.check == "moves"] == ["warning"]
     with pytest.warns(VmcsrWarning, match="in 2 sets"):
         result = read_result(run("optimizer.steps=1", text=own("two_islands")).folder)
@@ -277,18 +288,21 @@ def test_check_run_and_the_result_tell_of_configurations_out_of_reach(job_from, 
     assert "warning          the moves leave the configurations in 2 sets" in describe_result(result)
 
 
+@pytest.mark.slow
 def test_one_small_term_without_its_conjugate_is_refused(run, tmp_path):
     with pytest.raises(InputError, match="not Hermitian"):
         run(text=own("lopsided"), files={"own.py": SYSTEMS})
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_run_that_had_netkets_hamiltonian_sampler_goes_on(run, monkeypatch):
-    def released(job, hamiltonian, model):
-        return nk.sampler.MetropolisHamiltonian(hamiltonian.hilbert, hamiltonian, n_chains=32), None
+    def released(setup):
+        sampler = nk.sampler.MetropolisHamiltonian(setup.space.hilbert, setup.operator, n_chains=32)
+        return start_chains(sampler, setup.model, setup.fresh_variables, 0, SERIAL)
 
     with monkeypatch.context() as patch:
-        patch.setattr(build, "build_sampler", released)
+        patch.setattr(Setup, "fresh_chains", released)
         folder = run("optimizer.steps=1", text=own("bosons"), files={"own.py": SYSTEMS}).folder
-    assert adapters.can_sample(vmcsr.load(folder).sampler)
+    assert rule_of(vmcsr.load(folder).sampler) is not None
     assert run("optimizer.steps=2", text=own("bosons")).step == 2

@@ -20,8 +20,8 @@ SPINS, ELECTRONS = 'model = "heisenberg", lattice =', 'model = "hubbard", U = 4,
         (f"{ELECTRONS} 8, n_up = 25, n_down = 25", ["translation", "full"], [2], "float64"),
     ],
 )
-def test_auto_takes_the_symmetries_that_it_can_afford(job_from, system, symmetries, cell, dtype):
-    first, last = stages = job_from(f"system = {{ {system} }}").stages
+def test_auto_takes_the_symmetries_that_it_can_afford(plan_from, system, symmetries, cell, dtype):
+    first, last = stages = plan_from(f"system = {{ {system} }}").stages
     assert [stage.ansatz.symmetry for stage in stages] == symmetries and first.searches
     assert (last.tables()["ansatz"]["cell"], last.ansatz.dtype) == (cell, dtype)
     assert first.optimizer.heat == 0 and last.optimizer.blur == "auto" and not last.hamiltonian.uses_120()

@@ -5,27 +5,27 @@ import pytest
 import vmcsr
 from tests.jobs.running import SMALL_JOB, read_log
 from vmcsr.cli import figure, report
-from vmcsr.cli.plan import describe_plan
+from vmcsr.cli.plan import describe_forecast
 from vmcsr.cli.profile import Profile
 from vmcsr.errors import InputError
-from vmcsr.jobs import plan
-from vmcsr.jobs.check import check_job
-from vmcsr.jobs.plan import plan_alone
+from vmcsr.jobs import forecast
+from vmcsr.jobs.check import check_plan
+from vmcsr.jobs.forecast import forecast_plan
 from vmcsr.models.ansatze import base
 from vmcsr.physics.hamiltonians.hubbard import Hubbard
 from vmcsr.physics.lattices import Lattice
 
 
-def test_the_plan_counts_layers_and_foretells_the_run(job_from, run):
-    found = plan_alone(job_from(SMALL_JOB, "sampling.unique=false"), 1)
-    assert found.forecast.layers == {"Dense": ("dense", 8 * 16 + 16), "visible_bias": ("dense", 8)}
+def test_the_plan_counts_layers_and_foretells_the_run(plan_from, run):
+    (found,) = forecast_plan(plan_from(SMALL_JOB, "sampling.unique=false"), 1)
+    assert found.solve.layers == {"Dense": ("dense", 8 * 16 + 16), "visible_bias": ("dense", 8)}
     first = read_log(run("optimizer.steps=1", "sampling.unique=false").folder)[0]
-    assert (found.forecast.method, found.forecast.solver) == (first["method"], first["solver"])
-    assert "up to 96 samples each" in describe_plan(plan_alone(job_from(SMALL_JOB), 3))
+    assert (found.solve.method, found.solve.solver) == (first["method"], first["solver"])
+    assert "up to 96 samples each" in describe_forecast(*forecast_plan(plan_from(SMALL_JOB), 3))
 
 
 def test_a_job_that_cannot_fit_is_refused_before_it_allocates(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "usable_memory", lambda: 8e9)
+    monkeypatch.setattr(forecast, "usable_memory", lambda: 8e9)
     for overrides, remedy in [
         (["sampling.samples=1e6", "optimizer.solver=minsr"], "optimizer.solver"),
         (["sampling.samples=1e7", "optimizer.method=dense", "optimizer.solver=cg"], "optimizer.method"),
@@ -37,6 +37,7 @@ def test_a_job_that_cannot_fit_is_refused_before_it_allocates(run, tmp_path, mon
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_profile_and_the_spectrum(run, tmp_path):
     with Profile() as profile:
         folder = run("optimizer.steps=21", "output.spectrum_every=20", "optimizer.learning_rate=1e-9").folder
@@ -64,17 +65,18 @@ def test_the_profile_and_the_spectrum(run, tmp_path):
     ],
     ids=["symmetries", "orbitals"],
 )
-def test_tables_that_cannot_fit_are_refused_before_they_are_built(job_from, monkeypatch, text, cause):
-    job = job_from(f'system = {{ lattice = "square", {text} }}')
+def test_tables_that_cannot_fit_are_refused_before_they_are_built(plan_from, monkeypatch, text, cause):
+    plan = plan_from(f'system = {{ lattice = "square", {text} }}')
     monkeypatch.setattr(base, "usable_memory", lambda: 64e9 if "ising" in text else 1e6)
     monkeypatch.delattr(Lattice, "translations")
     monkeypatch.setattr(Hubbard, "hopping", None)
     with pytest.raises(InputError, match=cause):
-        plan_alone(job, 1)
+        forecast_plan(plan, 1)
 
 
 @pytest.mark.usefixtures("kernels_on")
-def test_plan_and_check_name_what_keeps_a_model_out_of_lanes(job_from, tmp_path):
+@pytest.mark.slow
+def test_plan_and_check_name_what_keeps_a_model_out_of_lanes(plan_from, tmp_path):
     (tmp_path / "own.py").write_text(
         "import flax.linen as nn, jax\n"
         "class Own(nn.Module):\n"
@@ -84,7 +86,7 @@ def test_plan_and_check_name_what_keeps_a_model_out_of_lanes(job_from, tmp_path)
         "def ansatz(hilbert): return Own()\n"
     )
     system = '[system]\nmodel = "heisenberg"\nlattice = "chain"\nsize = 6\n'
-    job = job_from(system + f'[ansatz]\npython = "{tmp_path}/own.py:ansatz"')
-    assert "not in lanes: it uses" in (text := describe_plan(plan_alone(job, 1))) and "digamma" in text
-    assert "digamma" in str(found := check_job(job)) and found.ok
-    assert "in SIMD lanes" in describe_plan(plan_alone(job_from(system + '[ansatz]\nkind = "mlp"'), 1))
+    plan = plan_from(system + f'[ansatz]\npython = "{tmp_path}/own.py:ansatz"')
+    assert "not in lanes: it uses" in (text := describe_forecast(*forecast_plan(plan, 1))) and "digamma" in text
+    assert "digamma" in str(found := check_plan(plan)) and found.ok
+    assert "in SIMD lanes" in describe_forecast(*forecast_plan(plan_from(system + '[ansatz]\nkind = "mlp"'), 1))

@@ -2,23 +2,21 @@
 
 import csv
 import functools
-import json
 import shutil
 import warnings
 
 import netket as nk
 import numpy as np
 import pytest
-from netket.operator.spin import sigmax
 
 import vmcsr
-from tests.jobs.running import SMALL_JOB, read_log, read_result
+from tests.jobs.running import SMALL_JOB, read_log
 from tests.launching import ROOT
 from vmcsr.cli import figure, report
 from vmcsr.errors import InputError, VmcsrWarning
-from vmcsr.jobs.check import check_job
+from vmcsr.jobs.check import check_plan
 
-EXACT = -14.6043736357  # the 8-site Heisenberg ring; test_load_... diagonalises it
+EXACT = -14.6043736357  # the 8-site Heisenberg ring; test_whole_jobs.py diagonalises it
 OWN_JOB = """
 system.python = "own.py:system"
 ansatz.python = "own.py:ansatz"
@@ -41,33 +39,6 @@ class Net(nn.Module):
 def ansatz(hilbert):
     return Net()
 """
-
-
-def test_the_run_folder(run, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "runs" / "007").mkdir(parents=True)
-    folder = run("optimizer.diag_shift={start=1e-2,end=1e-4}", "measure.exact=auto", out=None).folder
-    assert str(folder) == "runs/008"
-
-    result = read_result(folder)
-    assert result["exact_energy"] == pytest.approx(EXACT)
-    assert result["energy"] == pytest.approx(EXACT, rel=1e-3)
-    assert result["relative_error"] == pytest.approx(1 - result["energy"] / EXACT, abs=1e-9)
-    assert result["relative_error_error"] == pytest.approx(result["energy_error"] / -EXACT)
-    assert result["sector"] == {"total_sz": 0, "symmetry": "none", "wave_vector": None, "spin_flip": 0}
-    assert result["warnings"] == []
-    assert result["energy_per_site"] == result["energy"] / 8
-    assert result["v_score"] == pytest.approx(8 * result["variance"] / result["energy"] ** 2)
-    assert 0 < result["energy_error"] < 0.01 and abs(result["r_hat"] - 1) < 0.05
-    assert (result["steps"], result["ranks"], result["format"]) == (60, 1, 3)
-
-    log = [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
-    assert [line["step"] for line in log] == list(range(60))
-    np.testing.assert_allclose([line["diag_shift"] for line in log], np.geomspace(1e-2, 1e-4, 60))
-    assert all(0 < line["acceptance"] <= 1 and line["residual"] <= 1e-5 for line in log)
-    assert set(log[0]["seconds"]) == {"sample", "local_energies", "solve"}
-    assert json.loads((folder / "job.json").read_text())["ansatz"]["dtype"] == "float64"
-    assert json.loads((folder / "versions.json").read_text())["netket"] == nk.__version__
 
 
 def test_stopping_and_extending_give_the_uninterrupted_run(run, tmp_path):
@@ -126,21 +97,6 @@ def test_a_job_that_does_not_fit_is_refused_and_changes_nothing(run, tmp_path):
         run("ansatz.alpha=1024", "system.size=20000")
 
 
-def test_load_gives_the_state_in_the_physical_basis(run):
-    folder = run().folder
-    state = vmcsr.load(folder)
-    hamiltonian = nk.operator.Heisenberg(state.hilbert, nk.graph.Chain(8), sign_rule=False)
-    energies, vectors = np.linalg.eigh(hamiltonian.to_dense())
-    assert energies[0] == pytest.approx(EXACT)
-    assert abs(vectors[:, 0] @ np.asarray(state.to_array())) > 0.999
-    state.n_samples = 4096
-    assert state.expect(sigmax(state.hilbert, 0) @ sigmax(state.hilbert, 1)).mean.real == pytest.approx(
-        EXACT / 24, abs=0.1
-    )
-    with np.load(folder / "parameters.npz") as arrays:
-        np.testing.assert_array_equal(arrays["params/Dense/kernel"], state.parameters["Dense"]["kernel"])
-
-
 def test_a_folder_of_format_1_opens_and_goes_on(run, tmp_path):
     """tests/jobs/format1 was written by version 0.1.0 on two ranks. Never write it again."""
     folder = shutil.copytree(ROOT / "tests/jobs/format1", tmp_path / "run")
@@ -153,6 +109,7 @@ def test_a_folder_of_format_1_opens_and_goes_on(run, tmp_path):
     assert read_log(folder)[:-2] == before
 
 
+@pytest.mark.slow
 def test_the_users_own_system_and_ansatz(run, tmp_path):
     outcome = run(text=OWN_JOB, files={"own.py": OWN_CODE})
     assert outcome.result["exact_energy"] == pytest.approx(-2 * sum((5 + s * 8**0.5) ** 0.5 for s in (1, -1)))
@@ -169,6 +126,7 @@ def test_the_users_own_system_and_ansatz(run, tmp_path):
     [('kind = "jastrow"', 28), ('kind = "plaquette"\nshape = 3\nsymmetry = "translation"', 8)],
     ids=["jastrow", "plaquette"],
 )
+@pytest.mark.slow
 def test_a_small_ansatz_learns(run, ansatz, parameters):
     """tests/manual/check_problems.py has the other kinds, which take long to compile."""
     assert_learns(run, ansatz, parameters)
@@ -210,10 +168,11 @@ def test_report(run, tmp_path, monkeypatch):
         report.read_run(tmp_path)
 
 
-def test_check_finds_a_wrong_derivative_and_a_missing_conjugate(job_from):
-    assert check_job(job_from(OWN_JOB, files={"own.py": OWN_CODE})).ok
+@pytest.mark.slow
+def test_check_finds_a_wrong_derivative_and_a_missing_conjugate(plan_from):
+    assert check_plan(plan_from(OWN_JOB, files={"own.py": OWN_CODE})).ok
     code = "import jax\n" + OWN_CODE.replace("J=-1.0)", "J=-1.0) + nk.operator.spin.sigmap(nk.hilbert.Spin(0.5, 4), 2)")
     code = code.replace("nk.nn.activation.log_cosh(", "(lambda y: y * jax.lax.stop_gradient(y))(")
-    found = check_job(job_from(OWN_JOB, files={"own.py": code}))
+    found = check_plan(plan_from(OWN_JOB, files={"own.py": code}))
     assert "Dense_0/kernel" in found.faulty_leaves
     assert [finding.status for finding in found.findings if finding.check == "hermitian"] == ["failed"]

@@ -1,7 +1,6 @@
 """ansatz.sector = "search". tests/manual/check_search.py has restarts, stages and ranks."""
 
 import json
-from dataclasses import replace
 
 import netket as nk
 import numpy as np
@@ -13,6 +12,7 @@ from vmcsr.errors import InputError
 from vmcsr.jobs.judgement import _doubt_about_search
 from vmcsr.jobs.search import candidates_of, finalists_of
 from vmcsr.measure.exact import Diagonalised
+from vmcsr.physics.sectors import QuantumNumbers
 from vmcsr.storage.trials import standings
 
 RING = """
@@ -40,6 +40,7 @@ def ring_levels():
     return h, [np.linalg.eigvalsh(h + 100 * each.conj().T @ each)[0] for each in away]
 
 
+@pytest.mark.slow
 def test_a_search_finds_the_lowest_sector_and_gives_the_energies_of_the_others(run, job_from, tmp_path, capsys):
     h, levels = ring_levels()
     assert np.argmin(levels) == 1
@@ -59,27 +60,27 @@ def test_a_search_finds_the_lowest_sector_and_gives_the_energies_of_the_others(r
     assert (automatic.searches, automatic.sector.wave_vector) == (False, [1])
 
 
-def test_a_later_stage_keeps_what_was_found_and_searches_what_its_symmetry_adds(job_from):
-    first, second = job_from(SQUARE).stages
+def test_a_later_stage_keeps_what_was_found_and_searches_what_its_symmetry_adds(job_from, plan_from):
+    first, second = plan_from(SQUARE).stages
     assert len(candidates_of(first)) == 6
-    second = second.after(replace(first, found={"wave_vector": [2, 2]}))
-    candidates = candidates_of(second)
-    assert {(*each["wave_vector"], each["irrep"], each["spin_flip"]) for each in candidates} == {
+    corner = QuantumNumbers(wave_vector=(2, 2))
+    candidates = candidates_of(second.in_sector(second.inherited(corner)))
+    assert {(*each.wave_vector, each.irrep, each.spin_flip) for each in candidates} == {
         (2, 2, irrep, parity) for irrep in ("A1", "A2", "B1", "B2", "E") for parity in (1, -1)
     }
-    second = replace(second, found=candidates[3])
-    assert candidates_of(second.after(second)) == [candidates[3]]
-    assert first.after(second).found == {"wave_vector": [2, 2]}
-    assert second.changed("ansatz", wave_vector=(0, 0)).after(second).found == {}
+    found = candidates[3]
+    assert candidates_of(second.in_sector(second.inherited(found))) == [found]
+    assert first.inherited(found) == corner
+    assert second.with_keys("ansatz", wave_vector=(0, 0)).inherited(found) == QuantumNumbers()
     with pytest.raises(InputError, match="is for ground states"):
         job_from(SQUARE, "optimizer.orthogonal_to=other")
 
 
 def test_a_search_that_missed_or_could_not_decide_says_so(job_from):
-    job = replace(job_from(RING), found={"wave_vector": [2]})
+    job = job_from(RING).in_sector(QuantumNumbers(wave_vector=(2,)))
     diagonalised = Diagonalised(job.hamiltonian.operator())
     assert "Set ansatz.wave_vector = [1]" in _doubt_about_search(job, diagonalised, [])
-    assert _doubt_about_search(replace(job, found={"wave_vector": [1]}), diagonalised, []) is None
+    assert _doubt_about_search(job.in_sector(QuantumNumbers(wave_vector=(1,))), diagonalised, []) is None
 
     def doubt(*figures):
         trials = [

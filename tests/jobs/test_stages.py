@@ -12,10 +12,10 @@ from tests.jobs.running import SMALL_JOB, read_log, read_result
 from tests.launching import ROOT
 from vmcsr.cli import main
 from vmcsr.errors import InputError
-from vmcsr.jobs.job import Job
-from vmcsr.jobs.reading.jobfile import read_job
+from vmcsr.jobs.plan import Plan, stages_from
 from vmcsr.models.ansatze.auto import AutoAnsatz
 from vmcsr.parallel.resources import usable_threads
+from vmcsr.storage.records import stage_records
 from vmcsr.storage.run_folder import RunFolder
 
 EXACT = -14.6043736357
@@ -24,33 +24,35 @@ STAGED = f"{NARROW}\n[[stage]]\nansatz.alpha = 2\noptimizer.steps = 4\n[[stage]]
 RING = '[system]\nmodel = "heisenberg"\nlattice = "chain"\nsize = 8\n'
 
 
-def outline(job, *keys):
+def outline(plan, *keys):
     return [
-        (stage.stage, *(stage.tables()[key.split(".")[0]][key.split(".")[1]] for key in keys)) for stage in job.stages
+        (stage.number, *(stage.tables()[key.split(".")[0]][key.split(".")[1]] for key in keys)) for stage in plan.stages
     ]
 
 
-def test_the_top_is_a_stage_if_it_has_steps_and_each_stage_keeps_the_keys_before_it(job_from):
+def test_the_top_is_a_stage_if_it_has_steps_and_each_stage_keeps_the_keys_before_it(plan_from):
     keys = "ansatz.alpha", "optimizer.steps"
-    assert outline(job_from(STAGED), *keys) == [(0, 1, 60), (1, 2, 4), (2, 2, 3)]
-    assert outline(job_from(STAGED.replace("steps = 60", "")), *keys) == [(1, 2, 4), (2, 2, 3)]
-    job = job_from(STAGED, "stage.1.optimizer.steps=9", "stage.3.ansatz.alpha=4")
-    assert outline(job, *keys) == [(0, 1, 60), (1, 2, 9), (2, 2, 3), (3, 4, 3)]
-    assert outline(Job.from_record(json.loads(json.dumps(job.to_record()))), *keys) == outline(job, *keys)
+    assert outline(plan_from(STAGED), *keys) == [(0, 1, 60), (1, 2, 4), (2, 2, 3)]
+    assert outline(plan_from(STAGED.replace("steps = 60", "")), *keys) == [(1, 2, 4), (2, 2, 3)]
+    plan = plan_from(STAGED, "stage.1.optimizer.steps=9", "stage.3.ansatz.alpha=4")
+    assert outline(plan, *keys) == [(0, 1, 60), (1, 2, 9), (2, 2, 3), (3, 4, 3)]
+    assert outline(Plan(stages_from(stage_records(json.loads(json.dumps(plan.to_record()))))), *keys) == outline(
+        plan, *keys
+    )
 
 
-def test_a_trained_state_gets_heat_and_blur_only_if_it_asks(job_from):
+def test_a_trained_state_gets_heat_and_blur_only_if_it_asks(plan_from):
     keys = "optimizer.heat", "optimizer.blur"
-    assert outline(job_from(STAGED), *keys) == [(0, "auto", "auto"), (1, 0, 0), (2, 0, 0)]
-    job = job_from(STAGED, "optimizer.heat=1", "optimizer.blur=0.2", "stage.2.optimizer.heat=auto")
-    assert outline(job, *keys) == [(0, 1, 0.2), (1, 0, 0.2), (2, "auto", 0.2)]
-    assert outline(job_from(SMALL_JOB, "ansatz.init=other"), *keys) == [(0, 0, 0)]
+    assert outline(plan_from(STAGED), *keys) == [(0, "auto", "auto"), (1, 0, 0), (2, 0, 0)]
+    plan = plan_from(STAGED, "optimizer.heat=1", "optimizer.blur=0.2", "stage.2.optimizer.heat=auto")
+    assert outline(plan, *keys) == [(0, 1, 0.2), (1, 0, 0.2), (2, "auto", 0.2)]
+    assert outline(plan_from(SMALL_JOB, "ansatz.init=other"), *keys) == [(0, 0, 0)]
 
 
-def test_all_stages_share_a_sign_rule(job_from):
+def test_all_stages_share_a_sign_rule(plan_from):
     text = RING.replace("chain", "triangular").replace("8", "3") + "total_sz = 0.5\n[ansatz]\nalpha = 1\n[[stage]]\n"
-    assert job_from(text).hamiltonian.uses_120()
-    assert not any(each.hamiltonian.uses_120() for each in job_from(text, "stage.2.ansatz.symmetry=full").stages)
+    assert plan_from(text).hamiltonian.uses_120()
+    assert not any(each.hamiltonian.uses_120() for each in plan_from(text, "stage.2.ansatz.symmetry=full").stages)
 
 
 @pytest.mark.parametrize(
@@ -71,6 +73,7 @@ def test_a_bad_stage_is_refused_before_the_first_step(run, tmp_path, stage, caus
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_run_in_stages_is_the_same_however_it_is_cut_and_extended(run, tmp_path, capsys):
     whole = run(text=STAGED, out="whole")
     log = read_log(whole.folder)
@@ -115,6 +118,7 @@ def test_a_run_in_stages_is_the_same_however_it_is_cut_and_extended(run, tmp_pat
     assert np.array_equal(*(np.load(each / "parameters.npz")["params/Dense/kernel"] for each in (folder, start)))
 
 
+@pytest.mark.slow
 def test_a_released_folder_takes_a_last_stage_that_only_measures(run, tmp_path):
     folder = shutil.copytree(ROOT / "tests/jobs/format1", tmp_path / "run")
     before, psi = read_log(folder), np.asarray(vmcsr.load(folder).to_array())
@@ -137,21 +141,22 @@ CHOSEN = [
 ]
 
 
-def test_the_jobs_own_keys_prevail_over_the_stages_of_auto(job_from, monkeypatch):
+def test_the_jobs_own_keys_prevail_over_the_stages_of_auto(plan_from, monkeypatch):
     monkeypatch.setattr(AutoAnsatz, "stages", lambda *_: CHOSEN)
     keys = "optimizer.steps", "sampling.samples"
-    assert outline(job_from(RING), *keys) == [(0, 3, 512), (1, 2, 1024)]
-    assert outline(job_from(RING, "optimizer.steps=2"), *keys) == [(0, 2, 512)]
-    assert outline(job_from(RING, "optimizer.steps=9", "sampling.samples=256"), *keys) == [(0, 3, 256), (1, 6, 256)]
-    assert outline(job_from(RING, "optimizer.steps=9", "stage.1.optimizer.steps=7"), keys[0]) == [(0, 9), (1, 7)]
-    assert outline(job_from(RING, "optimizer.orthogonal_to=ground"), keys[0]) == [(0, 300)]
+    assert outline(plan_from(RING), *keys) == [(0, 3, 512), (1, 2, 1024)]
+    assert outline(plan_from(RING, "optimizer.steps=2"), *keys) == [(0, 2, 512)]
+    assert outline(plan_from(RING, "optimizer.steps=9", "sampling.samples=256"), *keys) == [(0, 3, 256), (1, 6, 256)]
+    assert outline(plan_from(RING, "optimizer.steps=9", "stage.1.optimizer.steps=7"), keys[0]) == [(0, 9), (1, 7)]
+    assert outline(plan_from(RING, "optimizer.orthogonal_to=ground"), keys[0]) == [(0, 300)]
 
 
-def test_a_run_keeps_what_auto_chose_and_writes_it_as_a_job(run, tmp_path, monkeypatch):
+def test_a_run_keeps_what_auto_chose_and_writes_it_as_a_job(run, job_from, monkeypatch):
+    rbm = job_from(SMALL_JOB).ansatz
     text = SMALL_JOB.replace("alpha = 2", "").replace("steps = 60", "")
-    monkeypatch.setattr(AutoAnsatz, "completed", lambda self, hamiltonian: read_job(tmp_path / "rbm.toml").ansatz)
+    monkeypatch.setattr(AutoAnsatz, "completed", lambda self, hamiltonian: rbm)
     monkeypatch.setattr(AutoAnsatz, "stages", lambda *_: CHOSEN)
-    folder = run(text=text, max_time=1e-9, files={"rbm.toml": SMALL_JOB}).folder
+    folder = run(text=text, max_time=1e-9).folder
     monkeypatch.setattr(AutoAnsatz, "stages", lambda *_: [{"ansatz.alpha": 3}])  # as another version might choose
     result = run(text=text).result
     assert [(each["steps"], each["parameters"]) for each in result["stages"]] == [(3, 80), (2, 152)]

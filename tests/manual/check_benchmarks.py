@@ -16,14 +16,6 @@ OF_JOBS = ["results", "control", "variants", "accuracy", "suite", "defaults"]
     "sections", [[name for name in SECTIONS if name not in OF_JOBS], OF_JOBS], ids=["steps", "jobs"]
 )
 def test_every_benchmark_prints_its_table(sections):
-    assert_tables(*sections)
-
-
-def test_the_main_comparison_prints_its_tables():
-    assert_tables("steps")
-
-
-def assert_tables(*sections):
     done = run_ranks(0, [sys.executable, "-m", "benchmarks", "--quick", *sections], cwd=ROOT, timeout=1200)
     assert done.returncode == 0, f"The end of stderr:\n{done.stderr[-4000:]}\nThe end of stdout:\n{done.stdout[-1000:]}"
     assert len(re.findall(r"--- \|\n\| .*\d", done.stdout)) >= len(sections) and "nan" not in done.stdout

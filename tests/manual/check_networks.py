@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import vmcsr
-from tests.jobs.conftest import job_from, run  # noqa: F401
+from tests.jobs.conftest import request_from, run  # noqa: F401
 
 RING = """
 system = { model = "heisenberg", lattice = "chain", size = 8, J2 = 0.4 }

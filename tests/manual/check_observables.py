@@ -16,6 +16,7 @@ from tests.measure.explicit import Explicit, whole_vector
 from tests.measure.systems import SYSTEMS, check, job_of, observe, rough_state
 from tests.measure.test_lanczos import check_squares, check_stepped
 from vmcsr.jobs.build import set_up
+from vmcsr.parallel import SERIAL
 
 
 def scores(name, draws):
@@ -39,9 +40,9 @@ def test_error_bars_are_honest():
 def test_the_lanczos_step_where_a_determinant_is_singular():
     """Real standing waves vanish on many configurations, where the fast ratios of a determinant have no inverse."""
     job = job_of("hubbard")
-    setup = set_up(job)
+    setup = set_up(job, SERIAL)
     model = nk.models.Slater2nd(setup.operator.hilbert, restricted=False, param_dtype=float)
-    state = vnk.MCState(setup.sampler, model, n_samples=8192, n_discard_per_chain=30, seed=0)
+    state = vnk.MCState(setup.netket_sampler(), model, n_samples=8192, n_discard_per_chain=30, seed=0)
     hopping = np.zeros((6, 6))
     for i, j, _ in job.hamiltonian.graph.bonds():
         hopping[i, j] = hopping[j, i] = -1

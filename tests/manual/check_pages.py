@@ -14,7 +14,7 @@ import pytest
 from benchmarks.__main__ import SECTIONS
 from tests.jobs.running import read_result
 from tests.launching import ROOT, run_ranks
-from vmcsr.jobs.job import all_keys
+from vmcsr.jobs.keys import all_keys
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # .ci/run or a test below runs these, the long ones in a short form; check_benchmarks.py has the last.

@@ -1,17 +1,18 @@
 """Pair-product states in every form and type: pytest tests/manual/check_pairs.py"""
 
 import jax
+import netket as nk
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from tests.jobs.conftest import job_from, run  # noqa: F401
+from tests.jobs.conftest import request_from, run  # noqa: F401
 from tests.jobs.running import read_log, read_result, vmcsr
 from tests.models.pair_cases import assert_kernel_is_module, built, cases
 from vmcsr.backend.device import Device
+from vmcsr.netket.adapters.models import wave_function_for
 from vmcsr.parallel import SERIAL
-from vmcsr.qgt.own_rows import OwnRows
-from vmcsr.sampling.amplitude import Amplitude
+from vmcsr.sampling.evaluator import Evaluator
 from vmcsr.solve.build import TensorBuilder
 
 
@@ -44,11 +45,12 @@ def test_most_images_may_be_singular():
 def test_its_own_rows_give_the_tensor_of_automatic_differentiation(name, dtype, mode):
     _, model, variables, x = built(name, dtype)
     x = x[np.asarray(model.apply(variables, x)).real > -12]
-    amplitude = Amplitude(model.apply, ratios := model.ratios(x.shape[1], (-1, 1)), (-1, 1))
+    wave_function = wave_function_for(model, nk.hilbert.Spin(0.5, x.shape[1]))
     along, products = jax.tree.map(np.cos, variables["params"]), []
-    for rows in None, OwnRows(amplitude, ratios.is_real, 0.0):
-        builder = TensorBuilder(model.apply, "dense", mode, Device.here(), SERIAL, keep_log_psi=False, own_rows=rows)
-        products.append(ravel_pytree(builder.build(variables["params"], {}, x, None, 0.0, 0.0) @ along)[0])
+    for rows in None, Evaluator(wave_function, variables, x.dtype).jacobian():
+        builder = TensorBuilder(model.apply, "dense", mode, Device.here(), SERIAL, keep_log_psi=False)
+        tensor = builder.build(variables["params"], {}, x, None, 0.0, 0.0, rows)
+        products.append(ravel_pytree(tensor @ along)[0])
     assert not np.array_equal(*products)
     np.testing.assert_allclose(*products, atol=1e-6 * abs(products[0]).max())
 

@@ -4,12 +4,11 @@ import os
 
 import pytest
 
-from tests.jobs.conftest import job_from, run  # noqa: F401
+from tests.jobs.conftest import job_from, plan_from, request_from, run  # noqa: F401
 from tests.jobs.running import read_result, vmcsr
 from tests.jobs.test_hard_problems import assert_near_and_judged_rightly
 from tests.jobs.test_run import assert_learns
 from tests.launching import ROOT
-from tests.released.test_promises import FINISHED, QUICK, assert_goes_on, name_of
 
 
 @pytest.mark.parametrize(
@@ -24,11 +23,6 @@ from tests.released.test_promises import FINISHED, QUICK, assert_goes_on, name_o
 )
 def test_it_ends_near_the_exact_energy_and_is_judged_rightly(run, name, exact, tolerance):  # noqa: F811
     assert_near_and_judged_rightly(run, name, exact, tolerance)
-
-
-@pytest.mark.parametrize("stored", [folder for folder in FINISHED if folder not in QUICK], ids=name_of)
-def test_a_stored_folder_goes_on(stored, tmp_path):
-    assert_goes_on(stored, tmp_path)
 
 
 @pytest.mark.parametrize(

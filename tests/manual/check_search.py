@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.jobs.conftest import job_from, run  # noqa: F401
+from tests.jobs.conftest import job_from, plan_from, request_from, run  # noqa: F401
 from tests.jobs.running import read_log, read_result, vmcsr
 from tests.jobs.test_search import RING, ring_levels
 from vmcsr.cli import main

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.jobs.conftest import job_from, run  # noqa: F401
+from tests.jobs.conftest import job_from, plan_from, request_from, run  # noqa: F401
 from tests.physics.test_irreps import assert_candidates_hold_every_level, assert_lies_in_its_sector, text_of
 from vmcsr.errors import InputError
 

@@ -1,1 +1,1 @@
-from tests.jobs.conftest import job_from, run  # noqa: F401
+from tests.jobs.conftest import job_from, plan_from, request_from, run  # noqa: F401

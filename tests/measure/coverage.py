@@ -2,16 +2,20 @@
 
 import collections
 import dataclasses
+import functools
 from types import SimpleNamespace
 
 import numpy as np
-from msgspec.structs import replace
 
 from tests.measure.explicit import Explicit, paired, whole_vector
+from vmcsr.jobs.build import set_up
+from vmcsr.jobs.opening import Opened
 from vmcsr.jobs.result import measure, own_operators
 from vmcsr.measure import OBSERVABLES
-from vmcsr.measure.physical import in_physical_basis
 from vmcsr.measure.scope import lacking
+from vmcsr.netket.adapters.models import wave_function_for
+from vmcsr.parallel import SERIAL
+from vmcsr.vmc.walk import Walk
 
 _ROUNDING = 1e-9
 # A file for measure.python that suits spins, bosons and fermions. One of its operators is not Hermitian.
@@ -31,6 +35,20 @@ def build(hilbert):
     hop, back = up(hilbert, 0) @ down(hilbert, 2), up(hilbert, 2) @ down(hilbert, 0)
     return {"hop": hop, "both_ways": hop + back}
 """
+
+
+def opened(job, model, variables):
+    """Return the state of `job` with another `model` in place of its ansatz, and with fresh chains."""
+    setup = set_up(job, SERIAL)
+    problem = dataclasses.replace(setup.problem, wave_function=wave_function_for(model, setup.space.hilbert))
+    setup = dataclasses.replace(setup, module=model, model=model, problem=problem)
+    return Opened(setup, variables, setup.fresh_chains())
+
+
+def in_basis_of_ansatz(state):
+    """Return what `dense` and `whole_vector` need of an `Opened` state. Its ψ takes no fast path."""
+    log_value = functools.partial(state.setup.problem.wave_function.plain_log_psi, state.variables)
+    return SimpleNamespace(hilbert=state.setup.space.hilbert, log_value=log_value)
 
 
 def dense(state, operator):
@@ -61,9 +79,13 @@ def best_step(psi, H):
     return (slope / constant).real, *energy_and_variance(basis @ lowest, H)
 
 
-def with_all_observables(job):
+def with_all_observables(state, **keys):
+    """Return the `Opened` state with every observable that its system has, and these other `keys`, in [measure]."""
+    job = state.setup.stage
     names = tuple(name for name in OBSERVABLES if not lacking(name, job.hamiltonian))
-    return dataclasses.replace(job, measure=replace(job.measure, observables=names))
+    return state._replace(
+        setup=dataclasses.replace(state.setup, stage=job.with_keys("measure", observables=names, **keys))
+    )
 
 
 def in_error_bars(difference, error):
@@ -77,20 +99,20 @@ def in_error_bars(difference, error):
 class Exact:
     """The exact value of each figure that a job reports of a state."""
 
-    def __init__(self, job, state, operator):
-        self.job, self.hilbert = job, state.hilbert
-        self.x, self.psi, self.H = dense(state, operator)
+    def __init__(self, state):
+        self.job, self.hilbert = state.setup.stage, state.setup.space.hilbert
+        self.x, self.psi, self.H = dense(in_basis_of_ansatz(state), state.setup.operator)
         self.energy, variance = energy_and_variance(self.psi, self.H)
         alpha, energy, after = best_step(self.psi, self.H)
         self.step = {"energy": energy, "variance": after, "alpha": alpha}
         self.extrapolated = energy - after * (self.energy - energy) / (variance - after)
         self.physical = [self.embedded(vector) for vector in (self.psi, self.H @ self.psi)]
-        self.explicit = Explicit(job, self.physical[0])
+        self.explicit = Explicit(self.job, self.physical[0])
         self.of_psi = {}
-        physical = np.exp(np.asarray(in_physical_basis(job.hamiltonian, state).log_value(self.x)))
+        physical = np.exp(np.asarray(state.as_netket_state().log_value(self.x)))
         self.operators = {
             name: np.vdot(physical, each.to_dense() @ physical).real / np.linalg.norm(physical) ** 2
-            for name, each in own_operators(job, state.hilbert).items()
+            for name, each in own_operators(self.job).items()
         }
 
     def embedded(self, vector):
@@ -123,15 +145,16 @@ class Exact:
             yield from paired(f"lanczos.{name}", step[name], self.observable(name, step[name], step["alpha"]))
 
 
-def scores(job, state, operator, draws, more=lambda result: ()):
-    """Measure `draws` times as the job does. Return the deviations in error bars, by the path of the figure.
+def scores(state, draws, more=lambda state: ()):
+    """Measure an `Opened` state `draws` times as its job does. Return each figure's deviations in error bars, by path.
 
-    `more` yields paths and (deviation, error bar) for the figures of a result that `Exact` does not know.
+    `more` yields paths and (deviation, error bar) for further figures of the state in each draw.
     """
-    exact, found = Exact(job, state, operator), collections.defaultdict(list)
+    exact, found = Exact(state), collections.defaultdict(list)
     for _ in range(draws):
-        state.sample(chain_length=64)  # It moves the chains on, and gives the measurement another random stream.
-        result = measure(job, state, operator)[0]
-        for path, (difference, error) in [*exact.deviations(result), *more(result)]:
+        # This moves the chains on, and gives the measurement another random stream.
+        state = state._replace(chains=Walk(state.setup.problem, state.variables, state.chains).draw(length=64).chains)
+        result = measure(state)[0]
+        for path, (difference, error) in [*exact.deviations(result), *more(state)]:
             found[path] += in_error_bars(difference, error)
     return {path: np.array(each) for path, each in found.items() if each}

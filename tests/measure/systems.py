@@ -1,8 +1,5 @@
 """Rough, complex states without any symmetry, on a system of each kind."""
 
-import tempfile
-from pathlib import Path
-
 import vmcsr.netket as vnk  # isort: skip
 import jax
 import netket as nk
@@ -10,10 +7,12 @@ import numpy as np
 
 from tests.measure.explicit import Explicit, assert_agrees, whole_vector
 from vmcsr.jobs.build import set_up
-from vmcsr.jobs.reading.jobfile import read_job
+from vmcsr.jobs.request import parse
+from vmcsr.jobs.resolve import resolve
 from vmcsr.measure import OBSERVABLES
 from vmcsr.measure.scope import lacking
 from vmcsr.measure.survey import Survey
+from vmcsr.parallel import SERIAL
 
 SYSTEMS = {
     "square": 'model = "heisenberg", lattice = "square", size = [4, 3], periodic = [true, false], J2 = 0.5',
@@ -30,15 +29,13 @@ SYSTEMS = {
 
 
 def job_of(name, *overrides):
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "job.toml")).write_text(f"system = {{ {SYSTEMS[name]} }}")
-        return read_job(path, ["sampling.chains=64", *overrides])
+    return resolve(parse(f"system = {{ {SYSTEMS[name]} }}", overrides=["sampling.chains=64", *overrides])).stages[0]
 
 
 def rough_state(job, samples=16384, *, own_ansatz=False):
-    setup, random = set_up(job), np.random.default_rng(0)
+    setup, random = set_up(job, SERIAL), np.random.default_rng(0)
     model = setup.model if own_ansatz else nk.models.RBM(alpha=1, param_dtype=complex)
-    state = vnk.MCState(setup.sampler, model, n_samples=samples, n_discard_per_chain=30, seed=0)
+    state = vnk.MCState(setup.netket_sampler(), model, n_samples=samples, n_discard_per_chain=30, seed=0)
     size = 0.6 / (state.hilbert.size**0.5 * np.std(state.hilbert.local_states))
 
     def draw(leaf):
@@ -49,8 +46,12 @@ def rough_state(job, samples=16384, *, own_ansatz=False):
     return state
 
 
+def survey_of(job, state):
+    return Survey(job.hamiltonian, job.sector.symmetries(), state.drawn(), job.measure.region)
+
+
 def observe(job, state, names=None):
-    survey = Survey(job.hamiltonian, job.sector.symmetries(), state, job.measure.region)
+    survey = survey_of(job, state)
     return {name: OBSERVABLES[name](survey) for name in names or OBSERVABLES if not lacking(name, job.hamiltonian)}
 
 

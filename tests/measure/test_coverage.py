@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import vmcsr.netket as vnk
-from tests.measure.coverage import OPERATORS, dense, scores, with_all_observables
-from vmcsr.jobs.build import set_up
+from tests.measure.coverage import OPERATORS, dense, in_basis_of_ansatz, opened, scores, with_all_observables
 from vmcsr.measure.fidelity import fidelity
 from vmcsr.measure.survey import Survey
+from vmcsr.vmc.walk import Walk
+
+pytestmark = pytest.mark.slow
 
 SITES = 6
 JOB = f"""
@@ -35,17 +36,16 @@ def number_of(x):
 
 @pytest.fixture
 def prepare(job_from):
-    """Return a job, its operator, and the state that `change` makes of the configurations and the ground state."""
+    """Return the state that `change` makes of the configurations and the ground state."""
 
     def prepare(change, *overrides):
-        job, operator, _, sampler, *_ = set_up(job_from(JOB, *overrides, files={"own.py": OPERATORS}))
-        state = vnk.MCState(sampler, Table(), n_samples=1024, seed=0)
-        x, _, H = dense(state, operator)
+        job = job_from(JOB, *overrides, files={"own.py": OPERATORS})
+        state = opened(job, Table(), {"params": {"logs": jnp.zeros(2**SITES, complex)}})
+        x, _, H = dense(in_basis_of_ansatz(state), state.setup.operator)
         logs = np.empty(len(x), complex)
         with np.errstate(divide="ignore"):
             logs[number_of(x)] = np.log(change(x, np.linalg.eigh(H)[1][:, 0]) + 0j)
-        state.parameters = {"logs": jnp.asarray(logs)}
-        return job, state, operator
+        return state._replace(variables={"params": {"logs": jnp.asarray(logs)}})
 
     return prepare
 
@@ -66,8 +66,8 @@ def test_every_figure_where_the_state_lacks_configurations_that_h_leads_to(prepa
         noise = np.exp(0.1 * random.normal(size=len(x)) + 0.1j * random.normal(size=len(x)))
         return ground * noise * np.where(random.random(len(x)) < 0.15, factor, 1)
 
-    job, state, operator = prepare(with_holes)
-    found = scores(with_all_observables(job), state, operator, 16)
+    state = prepare(with_holes)
+    found = scores(with_all_observables(state), 16)
     of_the_step = "energy", "variance", "alpha", "correlations.xx", "dimers.order", "total_spin.squared"
     assert_holds(found, "zero_variance", "operators.hop", "renyi.half", *(f"lanczos.{name}" for name in of_the_step))
 
@@ -80,8 +80,8 @@ def polarised(x, _):
 
 
 def test_every_figure_where_nearly_all_samples_are_one_configuration(prepare):
-    job, state, operator = prepare(polarised, "measure.lanczos=false")
-    found = scores(with_all_observables(job), state, operator, 16)
+    state = prepare(polarised, "measure.lanczos=false")
+    found = scores(with_all_observables(state), 16)
     assert {"magnetisation.z", "total_spin.squared", "operators.both_ways", "renyi.half"} <= found.keys()
     for path, each in found.items():
         # A connected part may rest on two flips together, which the strays of a draw can miss.
@@ -93,7 +93,7 @@ def test_the_energy_and_the_magnetisation_from_few_slow_chains(prepare):
         return np.exp(0.75 * (x[:, 1:] * x[:, :-1]).sum(axis=1) + 0.3j * np.maximum(x.sum(axis=1), 0))
 
     overrides = "sampling.chains=4", "measure.lanczos=false", "measure.observables=magnetisation"
-    assert_holds(scores(*prepare(two_wells, *overrides), 60), "energy", "magnetisation.z")
+    assert_holds(scores(prepare(two_wells, *overrides), 60), "energy", "magnetisation.z")
 
 
 @pytest.mark.parametrize("size", [0.01, 1.0])
@@ -102,13 +102,13 @@ def test_the_fidelity_of_like_and_unlike_states(prepare, size):
         random = np.random.default_rng(2)
         return ground * np.exp(size * (random.normal(size=len(x)) + 1j * random.normal(size=len(x))))
 
-    job, first, operator = prepare(lambda x, ground: ground)
-    second = prepare(changed)[1].fork()
-    a, b = (dense(state, operator)[1] for state in (first, second))
+    first, second = prepare(lambda x, ground: ground), prepare(changed)
+    job = first.setup.stage
+    walks = [Walk(first.setup.problem, first.variables, first.chains), second.walk()]  # The second is forked.
+    a, b = (dense(in_basis_of_ansatz(state), state.setup.operator)[1] for state in (first, second))
     exact, found = abs(np.vdot(a, b)) ** 2 / (np.linalg.norm(a) * np.linalg.norm(b)) ** 2, []
     for _ in range(40):
-        for state in (first, second):
-            state.sample(n_discard_per_chain=32)
-        entry = fidelity(*(Survey(job.hamiltonian, job.sector.symmetries(), state) for state in (first, second)))
+        draws = [walk.draw(length=16, discard=32) for walk in walks]
+        entry = fidelity(*(Survey(job.hamiltonian, job.sector.symmetries(), samples) for samples in draws))
         found.append((entry["mean"] - exact) / entry["error"])
     assert_holds({"fidelity": np.array(found)})

@@ -7,20 +7,27 @@ import pytest
 import vmcsr.netket as vnk
 from tests.measure.coverage import best_step, dense, places
 from tests.measure.explicit import Explicit, assert_agrees, whole_vector
-from tests.measure.systems import job_of, rough_state
+from tests.measure.systems import job_of, rough_state, survey_of
 from vmcsr.measure import OBSERVABLES
 from vmcsr.measure.double_moves import Applied
 from vmcsr.measure.lanczos import lanczos_step
 from vmcsr.measure.scope import lacking
-from vmcsr.measure.survey import Survey
 from vmcsr.models.rbm import native
+from vmcsr.netket.adapters.operators import as_operator
+from vmcsr.netket.adapters.spaces import space_of
+
+pytestmark = pytest.mark.slow
+
+
+def applied_to(state, operator):
+    return Applied(state.evaluator, as_operator(operator), space_of(state.hilbert))
 
 
 def check_squares(state, operator):
     x, psi, H = dense(state, operator)
     (rows,) = np.nonzero(abs(psi) > 1e-6 * abs(psi).max())
     rows, once = rows[:: len(rows) // 40 + 1], H @ psi + 3 * psi
-    found = Applied(state, operator, x).twice(x[rows], -3)
+    found = applied_to(state, operator).twice(x[rows], -3)
     np.testing.assert_allclose(found, (H @ once + 3 * once)[rows] / psi[rows], rtol=1e-8, atol=1e-8)
 
 
@@ -29,9 +36,9 @@ def check_stepped(job, state, count, names=None):
     operator = job.hamiltonian.operator()
     names = names or [name for name in OBSERVABLES if name != "renyi" and not lacking(name, job.hamiltonian)]
     x, psi, H = dense(state, operator)
-    survey = Survey(job.hamiltonian, job.sector.symmetries(), state)
+    survey = survey_of(job, state)
     mean = np.vdot(psi, H @ psi).real / np.vdot(psi, psi).real
-    found = lanczos_step(survey, operator, mean, count, names)["lanczos"]
+    found = lanczos_step(survey, mean, count, names)["lanczos"]
     _, energy, variance = best_step(psi, H)
     assert abs(found["energy"] - energy) < 4.5 * found["energy_error"] < (mean - energy) / 3
     assert found["variance"] == pytest.approx(variance, rel=0.3, abs=1e-9)
@@ -58,7 +65,7 @@ def test_each_double_move_is_priced_once_by_the_fast_ratios(monkeypatch, kernels
     job, priced, of_moves = job_of("square"), [], native._Native.of_moves
     state, operator = rough_state(job), job.hamiltonian.operator()
     x, _, H = dense(state, operator)
-    applied = Applied(state, operator, x)
+    applied = applied_to(state, operator)
     applied.once(x[:1])  # the kernel's trial
     monkeypatch.setattr(native._Native, "of_moves", lambda *all: priced.append(all[2]) or of_moves(*all))
     applied.twice(x[300:301], 0)
@@ -81,7 +88,7 @@ def test_observables_of_the_new_state():
     check_stepped(job, rough_state(job, 8192), 2048)
 
 
-@pytest.mark.parametrize("has_double_moves", [True, False])
+@pytest.mark.parametrize("has_double_moves", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_nodes_of_the_state(job_from, monkeypatch, has_double_moves):
     monkeypatch.setattr(Applied, "_has_double_moves", lambda *_: has_double_moves)
     text = 'system = { model = "heisenberg", lattice = "chain", size = 8 }'
@@ -98,8 +105,8 @@ def test_few_squares_cost_little_precision_and_the_error_bar_is_right():
     energy, found = best_step(*dense(state, operator)[1:])[1], []
     for _ in range(40):
         state.reset()
-        survey = Survey(job.hamiltonian, job.sector.symmetries(), state)
-        steps = [lanczos_step(survey, operator, energy, count)["lanczos"] for count in (512, 4096)]
+        survey = survey_of(job, state)
+        steps = [lanczos_step(survey, energy, count)["lanczos"] for count in (512, 4096)]
         found.append([(step["energy"] - energy, step["energy_error"]) for step in steps])
     (off, error), (_, least) = np.transpose(found, (1, 2, 0))
     assert 0.7 < np.sqrt(np.mean((off / error) ** 2)) < 1.4
@@ -112,7 +119,7 @@ def test_an_eigenstate_stays(job_from):
     state.parameters = {"Dense": {name: 0 * each for name, each in state.parameters["Dense"].items()}} | {
         "visible_bias": 1e-14 * np.arange(6.0) + 0j
     }
-    survey = Survey(job.hamiltonian, job.sector.symmetries(), state)
-    found = lanczos_step(survey, job.hamiltonian.operator(), -6.0, 64, ["total_spin"])["lanczos"]
+    survey = survey_of(job, state)
+    found = lanczos_step(survey, -6.0, 64, ["total_spin"])["lanczos"]
     assert (found["energy"], found["alpha"]) == (pytest.approx(-6), 0)
     assert found["total_spin"]["spin"]["mean"] == pytest.approx(3)

@@ -34,6 +34,7 @@ def assert_within_errors(entry, exact, mean="mean", error="error"):
     assert np.max(entry[error]) < 0.05
 
 
+@pytest.mark.slow
 def test_observables_and_the_lanczos_step_of_a_rough_state(run):
     outcome = run(
         "optimizer.steps=4",
@@ -90,9 +91,10 @@ def test_a_sector_is_named_in_the_physical_basis(job_from, k, parity, sign_rule)
     projector = sum(np.exp(2j * np.pi * k * r / N) * np.linalg.matrix_power(shift, r) for r in range(N)) / N
     projector = projector @ (np.eye(2**N) + parity * np.eye(2**N)[::-1]) / 2 * (np.bitwise_count(numbers) == N // 2)
     exact = np.linalg.eigvalsh(projector @ heisenberg(N, RING).toarray() @ projector)[0]
-    assert diagonalise(job, job.hamiltonian.operator()).lowest(job.sector).energy == pytest.approx(exact)
+    assert diagonalise(job).lowest(job.sector).energy == pytest.approx(exact)
 
 
+@pytest.mark.slow
 def test_the_hubbard_model_equals_jordan_wigner(job_from):
     text = 'system = { model = "hubbard", bonds = "b.csv", t = 0.5, U = 3, n_up = 2, n_down = 1 }'
     job = job_from(text, files={"b.csv": "0 1 1\n1 2 1\n0 2 -2\n2 3 1\n"})

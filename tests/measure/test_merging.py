@@ -2,7 +2,10 @@
 
 import pytest
 
+from tests.launching import ROOT
+from vmcsr.storage.migrate import upgraded_findings
 from vmcsr.storage.results import merged
+from vmcsr.storage.run_folder import RunFolder
 
 
 def result(samples=100, measured=None, **entries):
@@ -16,7 +19,8 @@ def figure(error):
 def step(alpha, samples, squares, *observables):
     counts = {"lanczos": samples} | ({"lanczos.squares": squares} if squares else {})
     entry = {"energy": -2.0, "alpha": alpha} | {name: {"zz": figure(alpha)} for name in observables}
-    return result(measured=counts, lanczos=entry, zero_variance={"energy": -alpha})
+    stored = result(measured=counts, lanczos=entry, zero_variance={"energy": -alpha})
+    return stored if squares else upgraded_findings(stored, RunFolder(ROOT / "tests/jobs/format1").read_job())
 
 
 def codes(result):

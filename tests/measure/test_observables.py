@@ -3,19 +3,30 @@
 import numpy as np
 import pytest
 
+from tests.measure.coverage import opened
 from tests.measure.explicit import Explicit, whole_vector
-from tests.measure.systems import check, job_of, observe, rough_state
+from tests.measure.systems import check, job_of, observe, rough_state, survey_of
 from vmcsr.errors import InputError
 from vmcsr.measure import survey
 from vmcsr.measure.fidelity import fidelity
 from vmcsr.measure.geometry import Orbits
 from vmcsr.measure.jackknife import Groups, estimate
-from vmcsr.measure.physical import in_physical_basis
 from vmcsr.parallel import SERIAL
 from vmcsr.physics.lattices import Lattice
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.parametrize("name", ["spin 1, twisted", "ising", "bosons", "spinless", "tj"])
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("spin 1, twisted", marks=pytest.mark.slow),
+        "ising",
+        pytest.param("bosons", marks=pytest.mark.slow),
+        pytest.param("spinless", marks=pytest.mark.slow),
+        "tj",
+    ],
+)
 def test_all_that_a_system_has(name):
     """tests/manual/check_observables.py has the other systems."""
     job = job_of(name)
@@ -63,9 +74,9 @@ def test_the_gauge_and_the_fidelity_between_gauges():
     jobs = job_of("spin 1, twisted"), job_of("spin 1, twisted", "system.twist=0.1", "system.sign_rule=true")
     states = rough_state(jobs[0]), rough_state(jobs[1], 8192).fork()
     a, b = (whole_vector(job.hamiltonian, state) for job, state in zip(jobs, states, strict=True))
-    physical = in_physical_basis(jobs[0].hamiltonian, states[0])
+    physical = opened(jobs[0], states[0].model, states[0].variables).as_netket_state()
     np.testing.assert_allclose(whole_vector(jobs[0].hamiltonian, physical, is_physical=True), a, atol=1e-12)
-    first, second = (survey.Survey(j.hamiltonian, j.sector.symmetries(), s) for j, s in zip(jobs, states, strict=True))
+    first, second = map(survey_of, jobs, states)
     found = fidelity(first, second)
     assert abs(found["mean"] - abs(np.vdot(a, b)) ** 2) < 4 * found["error"] < 0.05 < found["mean"] < 0.95
     assert fidelity(first, first) == {"mean": pytest.approx(1), "error": pytest.approx(0, abs=1e-6)}

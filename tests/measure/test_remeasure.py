@@ -1,5 +1,6 @@
 """`vmcsr measure`, and what a result keeps."""
 
+import dataclasses
 import json
 import shutil
 import warnings
@@ -14,9 +15,9 @@ from tests.launching import ROOT
 from tests.measure.explicit import Explicit, assert_agrees, whole_vector
 from vmcsr.cli import main
 from vmcsr.errors import VmcsrWarning
-from vmcsr.jobs.job import Job
-from vmcsr.jobs.loading import final_state
+from vmcsr.jobs.opening import final_state
 from vmcsr.jobs.result import measure as final_measurement
+from vmcsr.jobs.stored import stored_stage
 from vmcsr.parallel import SERIAL
 from vmcsr.storage.doubts import largest_error
 from vmcsr.storage.migrate import FORMAT
@@ -36,9 +37,10 @@ def measure(folder, *overrides):
 
 
 def vector_of(folder):
-    return whole_vector(Job.stored_in(RunFolder(folder)).hamiltonian, vmcsr.load(folder), is_physical=True)
+    return whole_vector(stored_stage(RunFolder(folder)).hamiltonian, vmcsr.load(folder), is_physical=True)
 
 
+@pytest.mark.slow
 def test_all_is_added_to_a_released_run_on_two_ranks_and_survives_another_run(folder):
     before, output = read_result(folder), command(2, "measure", folder).stdout
     after = read_result(folder)
@@ -46,7 +48,7 @@ def test_all_is_added_to_a_released_run_on_two_ranks_and_survives_another_run(fo
     assert output.count("dimers.order") == 1
     names = after.keys() - before.keys() - {"measured"}
     assert names == {"magnetisation", "correlations", "structure_factor", "dimers", "total_spin", "renyi"}
-    assert_agrees(Explicit(Job.stored_in(RunFolder(folder)), vector_of(folder)).compare(after, names), 0.5)
+    assert_agrees(Explicit(stored_stage(RunFolder(folder)), vector_of(folder)).compare(after, names), 0.5)
 
     finer = measure(folder, "samples=4096", "observables=dimers", "region=[1, 2]")
     assert finer["samples"] == finer["measured"]["dimers"] == 4096
@@ -77,10 +79,10 @@ def test_a_wanted_error_bar_is_reached_or_said_to_be_missed(folder, run):
 
 def test_the_final_measurement_returns_a_missed_error_bar_and_grows_only_as_far_as_it_fits(folder, monkeypatch):
     monkeypatch.setattr("vmcsr.jobs.measure_memory.usable_memory", lambda: 0.9e9 + 1e6)
-    setup, state = final_state(RunFolder(folder), SERIAL)
-    job = setup.job.changed("measure", samples=512, error=1e-9)
+    state = final_state(RunFolder(folder), SERIAL)
+    job = state.setup.stage.with_keys("measure", samples=512, error=1e-9)
     with warnings.catch_warnings(action="error", category=VmcsrWarning):  # The summary of the run prints it.
-        result, _ = final_measurement(job, state, setup.operator)
+        result, _ = final_measurement(state._replace(setup=dataclasses.replace(state.setup, stage=job)))
     (doubt,) = result["warnings"]
     assert doubt["code"] == "measure_error" and f"{result['samples']} samples give" in doubt["message"]
     assert 512 < result["samples"] <= 1e6 / 200
@@ -102,10 +104,11 @@ def test_a_lanczos_step_of_an_earlier_release_is_doubted_until_it_is_replaced(fo
     step = {"energy": -99.0, "energy_error": 1e-6, "variance": 0.1, "alpha": 0.2}
     earlier = read_result(folder) | {"lanczos": step, "measured": {"lanczos": 4096}}
     (folder / "result.json").write_text(json.dumps(earlier))
-    with pytest.warns(VmcsrWarning, match="from an earlier vmcsr"):
-        assert measure(folder, "observables=magnetisation")["lanczos"] == step
+    with pytest.warns(VmcsrWarning, match="from an earlier vmcsr") as printed:
+        kept = measure(folder, "observables=magnetisation")["lanczos"]
+    assert kept == step | {"doubt": str(printed[0].message)}
     after = measure(folder, "lanczos=32")
-    assert after["lanczos"]["energy"] > -20 and after["warnings"] == []
+    assert after["lanczos"]["energy"] > -20 and after["warnings"] == [] and "doubt" not in after["lanczos"]
     assert (after["measured"]["lanczos"], after["measured"]["lanczos.squares"]) == (4096, 1024)
 
 

@@ -75,8 +75,8 @@ def assert_kernel_is_module(name, dtype, *, single=False, change=lambda params: 
     inner, model, variables, x = built(name, dtype)
     variables = {"params": change(variables["params"])}
     states, n_blocks = ((0, 1), len(inner.counts)) if inner.fermions else ((-1, 1), 1)
-    ratios, n = model.ratios(x.shape[1], states), x.shape[1] // n_blocks
-    native = ratios.native(ratios.prepare(variables), states, x.dtype, Device("cpu", kernels=True))
+    kernel, n = model.cpu_kernel(x.shape[1], states), x.shape[1] // n_blocks
+    native = kernel.at(variables, Device("cpu", kernels=True))
     native, tolerance = (native.in_single(), 2e-3) if single else (native, 1e-6)
 
     flat, unravel = ravel_pytree(variables)
@@ -86,7 +86,7 @@ def assert_kernel_is_module(name, dtype, *, single=False, change=lambda params: 
         flat, direction
     )
     log_psi, slopes = np.asarray(log_psi), np.asarray(slopes)
-    terms = np.asarray(jax.jit(lambda x: inner.apply(variables, model.images().of(x)))(x)).real
+    terms = np.asarray(jax.jit(lambda x: inner.apply(variables, model.symmetry().images(x)))(x)).real
     is_sound = log_psi[:6].real > np.maximum(terms.max(axis=1) - 8, -25)  # A symmetry can make ψ vanish.
     assert is_sound.sum() >= 3
     np.testing.assert_allclose(np.exp(native.log_psi(x) - log_psi[:6])[is_sound], 1, atol=tolerance)

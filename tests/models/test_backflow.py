@@ -7,6 +7,7 @@ from vmcsr.errors import InputError
 from vmcsr.models import Backflow
 
 
+@pytest.mark.slow
 def test_without_backflow_it_is_a_product_of_slater_determinants():
     states = np.asarray(nk.hilbert.SpinOrbitalFermions(4, s=1 / 2, n_fermions_per_spin=(2, 3)).all_states())
     model = Backflow((2, 3), features=(5,))

@@ -69,6 +69,7 @@ for _ in range(40):
 """
 
 
+@pytest.mark.slow
 def test_a_users_model_with_two_determinants_does_not_hang_on_two_threads():
     job = run_ranks(0, [sys.executable, "-c", TWO_DETERMINANTS], env={"PJRT_NPROC": "2"}, timeout=120)
     assert job.returncode == 0, job.stderr

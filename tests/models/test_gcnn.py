@@ -11,8 +11,10 @@ from tests.models.test_ansatze import dense, gelu
 from tests.models.test_growth import grow, infidelity
 from vmcsr.errors import InputError
 from vmcsr.jobs.build import set_up
-from vmcsr.jobs.reading.jobfile import read_job
+from vmcsr.jobs.request import read_request
+from vmcsr.jobs.resolve import resolve
 from vmcsr.models import CNN, GCNN
+from vmcsr.parallel import SERIAL
 
 TERM = {"exp": np.exp, "sinh": lambda z: np.sinh(z) + 1}
 SQUARE = nk.graph.Square(3).space_group()  # 72 elements, which do not commute
@@ -90,7 +92,7 @@ def test_a_layer_is_netkets_group_convolution():
 
 def built(tmp_path, system, keys=""):
     (path := tmp_path / "job.toml").write_text(f'system = {{ {system} }}\nansatz = {{ kind = "gcnn"{keys} }}')
-    return set_up(read_job(path)).model
+    return set_up(resolve(read_request(path)).stages[0], SERIAL).model
 
 
 @pytest.mark.parametrize(
@@ -118,6 +120,7 @@ def test_with_more_symmetries_a_gcnn_starts_as_the_projection_of_the_earlier_one
     assert infidelity(expected, log_psi(variables)) < 1e-6 * infidelity(expected, np.log(alone))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "before", "after", "cause"),
     [
@@ -149,6 +152,7 @@ def test_bad_settings_are_refused(build, message):
         build()
 
 
+@pytest.mark.slow
 def test_a_job_of_fermions_is_refused(tmp_path):
     system = f"python = '{ROOT}/benchmarks/problems/own.py:spinless_ring'"
     with pytest.raises(InputError, match="no signs of fermions"):

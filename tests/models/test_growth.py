@@ -6,8 +6,10 @@ import pytest
 
 from vmcsr.errors import InputError
 from vmcsr.jobs.build import set_up
-from vmcsr.jobs.reading.jobfile import read_job
+from vmcsr.jobs.request import read_request
+from vmcsr.jobs.resolve import resolve
 from vmcsr.models.ansatze.growth import cast
+from vmcsr.parallel import SERIAL
 from vmcsr.storage.leaves import from_arrays, to_arrays
 
 RING = 'system = { model = "heisenberg", lattice = "chain", size = 8 }\n'
@@ -21,8 +23,9 @@ def grow(tmp_path, kind, before, after):
         (path := tmp_path / "job.toml").write_text(
             (FERMIONS if kind == "backflow" else RING) + f'ansatz = {{ kind = "{kind}", {keys} }}'
         )
-        job, operator, model, *_ = set_up(read_job(path))
-        x = np.asarray(operator.hilbert.all_states())[::3]
+        (job,) = resolve(read_request(path)).stages
+        model = set_up(job, SERIAL).model
+        x = np.asarray(job.hamiltonian.hilbert().all_states())[::3]
         shapes = jax.eval_shape(model.init, jax.random.key(0), x[:1])
 
         def draw(leaf):
@@ -64,7 +67,7 @@ def test_a_projected_rbm_starts_as_the_projection_of_a_plain_one(tmp_path):
     _, log_psi, variables = grow(tmp_path, "rbm", "alpha = 1", 'alpha = 1, symmetry = "translation"')
     rng = np.random.default_rng(1)
     b, w, a = (0.3 * rng.normal(size=(2, *shape))[0] for shape in ((8,), (8, 8), (8,)))
-    x = np.asarray(read_job(tmp_path / "job.toml").hamiltonian.hilbert().all_states())[::3]
+    x = np.asarray(resolve(read_request(tmp_path / "job.toml")).hamiltonian.hilbert().all_states())[::3]
     images = np.stack([np.roll(x, shift, axis=1) for shift in range(8)])
     expected = np.log((np.exp(images @ a) * np.cosh(images @ w + b).prod(axis=2)).sum(axis=0))
     assert infidelity(expected, log_psi(variables)) < 1e-12

@@ -2,8 +2,10 @@ import jax
 import numpy as np
 import pytest
 
-from tests.jobs.conftest import job_from, run  # noqa: F401
+from tests.jobs.conftest import job_from, plan_from, request_from, run  # noqa: F401
 from vmcsr.errors import InputError
+
+pytestmark = pytest.mark.slow
 
 ANSATZ = 'ansatz = { kind = "local_backflow", features = [3], shells = 2 }\n'
 

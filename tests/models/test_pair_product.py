@@ -6,8 +6,11 @@ from tests.models.examples import random_variables
 from tests.models.pair_cases import assert_kernel_is_module, built, ring
 from vmcsr.errors import InputError
 from vmcsr.models import PairProduct
-from vmcsr.models.images import images_of
+from vmcsr.models.images import factors_of, log_sum
 from vmcsr.models.pfaffian import log_pfaffian
+from vmcsr.physics.symmetry import Symmetry
+
+pytestmark = pytest.mark.slow
 
 
 def pfaffian(a):
@@ -61,13 +64,15 @@ def test_it_is_the_state_of_paired_fermions_times_its_factors():
 @pytest.mark.parametrize("name", ["tied", "tied electrons"])
 def test_images_that_its_ties_make_equal_are_computed_once(name):
     model, projected, variables, x = built(name, float)
-    every = images_of(projected, fermions=model.fermions)
-    expected = jax.jit(lambda x: every.log_psi(model.apply(variables, every.of(x)), x))(x)
+    every = Symmetry.of(projected.permutations, projected.characters, projected.spin_flip, model.fermions)
+    expected = jax.jit(lambda x: log_sum(model.apply(variables, every.images(x)), factors_of(every, x, complex, None)))(
+        x
+    )
     np.testing.assert_allclose(np.exp(jax.jit(projected.apply)(variables, x) - expected), 1, rtol=1e-9)
-    assert len(every.signs) == 6 * len(projected.images().signs)
+    assert len(every) == 6 * len(projected.symmetry())
 
 
-@pytest.mark.parametrize("name", ["tied", "unpaired"])
+@pytest.mark.parametrize("name", [pytest.param("tied", marks=pytest.mark.slow), "unpaired"])
 def test_the_kernel_is_the_module(name):
     """tests/manual/check_pairs.py has the other forms and types."""
     assert_kernel_is_module(name, float)

@@ -10,11 +10,11 @@ import pytest
 from tests.models.examples import random_variables
 from vmcsr.errors import InputError
 from vmcsr.models import MLP, Projected, SymmetricRBM
-from vmcsr.models.images import Images
 from vmcsr.models.projected_ratios import ImageRatios
 from vmcsr.models.rbm.ratios import RBMRatios
 from vmcsr.netket.adapters import models as adapters
-from vmcsr.netket.adapters.models import amplitude_of
+from vmcsr.netket.adapters.models import wave_function_for
+from vmcsr.physics.symmetry import Symmetry
 
 SHIFTS = (np.arange(6) + np.arange(6)[:, None]) % 6
 
@@ -33,9 +33,10 @@ def test_it_sums_the_images_of_a_module_with_the_modules_own_variables(k, spin_f
 
 def test_bosons_cannot_be_flipped():
     with pytest.raises(InputError, match="Use spin_flip=0"):
-        amplitude_of(Projected(MLP((4,)), SHIFTS, spin_flip=1), nk.hilbert.Fock(2, 6))
+        wave_function_for(Projected(MLP((4,)), SHIFTS, spin_flip=1), nk.hilbert.Fock(2, 6))
 
 
+@pytest.mark.slow
 def test_fermions_are_moved_as_by_the_unitary_of_the_modes():
     """That takes the determinant of some orbitals to the determinant of the moved orbitals."""
     hilbert, rng = nk.hilbert.SpinOrbitalFermions(3, s=1 / 2, n_fermions_per_spin=(2, 2)), np.random.default_rng(0)
@@ -55,14 +56,14 @@ class Wave(nn.Module):
     declares: str
 
     def __call__(self, x):
-        images = self.group()
-        return jnp.log(jnp.exp(images.of(x) @ np.sin(np.arange(6.0) ** 2)) @ images.coefficients.conj() + 0j)
+        group = self.group()
+        return jnp.log(jnp.exp(group.images(x) @ np.sin(np.arange(6.0) ** 2)) @ group.coefficients.conj() + 0j)
 
     @nn.nowrap
     def group(self):
         if self.declares == "shifts":
-            return Images(SHIFTS[::2], np.ones(3), np.exp(2j * np.pi * np.arange(3) / 3))
-        return Images([SHIFTS[0], SHIFTS[0, ::-1]], [1, -1], [1, -1])
+            return Symmetry(SHIFTS[::2], np.ones(3), np.exp(2j * np.pi * np.arange(3) / 3))
+        return Symmetry([SHIFTS[0], SHIFTS[0, ::-1]], [1, -1], [1, -1])
 
     @nn.nowrap
     def invariances(self, n):
@@ -79,23 +80,25 @@ def test_terms_that_a_models_own_symmetries_make_equal_are_computed_once(declare
     rng, group = np.random.default_rng(0), np.vstack([SHIFTS, SHIFTS[:, ::-1]])
     arguments, x = (group, rng.normal(size=(12, 2)) @ [1, 1j], -1), rng.choice([-1, 1], (5, 6))
     few, every = Projected(Wave(declares), *arguments), Projected(Undeclared(declares), *arguments)
-    assert (len(few.images().signs), len(every.images().signs)) == (count, 24)
+    assert (len(few.symmetry()), len(every.symmetry())) == (count, 24)
     np.testing.assert_allclose(*(np.exp(jax.jit(model.apply)({}, x)) for model in (few, every)), atol=1e-12)
 
 
 def test_a_sector_that_the_models_own_symmetry_excludes_is_refused():
     waves = np.exp(2j * np.pi * np.outer(range(2), range(6)) / 6)
-    assert len(Projected(Wave("shifts"), SHIFTS, waves[1]).images().signs) == 2
+    assert len(Projected(Wave("shifts"), SHIFTS, waves[1]).symmetry()) == 2
     with pytest.raises(InputError, match="leaves nothing"):
         Projected(Wave("shifts"), SHIFTS, waves[0])
 
 
 def walk(model, hilbert, variables=None):
     """Exchanges within each half of the modes: their ratios, some committed, must be those of full passes."""
-    rng, ratios = np.random.default_rng(0), amplitude_of(model, hilbert).ratios
+    rng, wave_function = np.random.default_rng(0), wave_function_for(model, hilbert)
+    ratios = wave_function.ratios
     x, half = np.asarray(hilbert.random_state(jax.random.key(0), 8)), hilbert.size // 2
     variables, apply = variables or random_variables(model, x), jax.jit(model.apply)
-    tables, propose, commit = jax.jit(ratios.prepare)(variables), jax.jit(ratios.propose), jax.jit(ratios.commit)
+    tables = jax.jit(ratios.prepare)(wave_function.arguments(variables))
+    propose, commit = jax.jit(ratios.propose), jax.jit(ratios.commit)
     cache, seen = jax.jit(ratios.cache)(tables, x), 0
     for step in range(24):
         rows = np.arange(8) if step % 4 else rng.integers(8, size=8)
@@ -127,6 +130,7 @@ def test_it_keeps_the_ratios_of_a_model(inner, kind):
     assert isinstance(walk(model, nk.hilbert.Spin(0.5, 6)), kind)
 
 
+@pytest.mark.slow
 def test_ratios_have_the_signs_of_fermions_and_survive_images_without_amplitude(monkeypatch):
     monkeypatch.setattr(adapters, "MOST_FERMIONS_FOR_WHOLE_DETERMINANTS", 0)
     hilbert, rng = nk.hilbert.SpinOrbitalFermions(6, s=1 / 2, n_fermions_per_spin=(3, 3)), np.random.default_rng(1)

@@ -20,7 +20,7 @@ import numpy as np
 import pytest
 from mpi4py import MPI
 
-from tests.netket.foreign import OWN_WAYS, WAYS, Centred, installed
+from tests.netket.foreign import WAYS, Centred, installed
 from tests.netket.systems import (
     COMPLEX_RBM,
     GRAPH,
@@ -32,14 +32,15 @@ from tests.netket.systems import (
     all_samples,
     assert_close,
     assert_same_stats,
+    evidence_of,
     flat,
     make_driver,
     make_state,
     replay,
 )
 from vmcsr.errors import InputError, NonFiniteError, VmcsrWarning
-from vmcsr.netket.evidence import gather_evidence
 from vmcsr.netket.insides import patches, private
+from vmcsr.netket.state import mc_state
 from vmcsr.optim import StepControl
 from vmcsr.parallel import get_communicator
 from vmcsr.storage import checkpoints as store
@@ -76,15 +77,67 @@ def announced(action):
 
 def estimates_cover_all_ranks(folder):
     state = make_state()
-    assert state.samples.shape == (len(COMM.share(8)), 12, 6)
+    assert state.local_samples.shape == (len(COMM.share(8)), 12, 6)
     assert np.array_equal(all_samples(state), alone().samples)
     reference = replay(state)
     expected, gradient = reference.expect_and_grad(ISING)
     assert_same_stats(state.expect(ISING), expected)
     assert_close(state.expect_and_grad(ISING)[1], gradient)
-    own = state.local_estimators(ISING)
-    assert own.shape == state.samples.shape[:2]
-    assert_same_stats(own.to_stats(), expected)
+    values = state.local_estimators(ISING)
+    assert values.shape == (8, 12)
+    assert_same_stats(values.to_stats(), expected)
+    assert np.array_equal(state.local_values(ISING), values.data[np.asarray(COMM.share(8))])
+
+
+def samples_are_those_of_all_ranks_for_every_caller(folder):
+    read = installed(folder / str(RANK), "read = lambda state: state.samples")["read"]
+    for caller in (lambda state: state.samples, read, vnk.MCState.sample):
+        state = make_state()
+        seen = caller(state)
+        parts = MPI.COMM_WORLD.allgather(np.asarray(state.local_samples))
+        assert min(map(len, parts)) >= 8 // SIZE
+        assert np.array_equal(seen, np.concatenate(parts))
+
+
+@contextlib.contextmanager
+def refused_for_being_alone():
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(InputError, match=r"covers all ranks.*local"):
+        patch.setattr(mc_state, "SECONDS_TO_MEET", 0.2)
+        yield
+
+
+def a_read_on_one_rank_alone_raises_and_harms_no_later_one(folder):
+    state, single = make_state(), alone()
+    reads = [lambda: state.samples, state.sample, lambda: state.local_estimators(ISING)]
+
+    def read_on(rank, read):
+        if rank == RANK:
+            with refused_for_being_alone():
+                read()
+
+    def read_on_all_and_forget():
+        assert np.array_equal(state.samples, single.samples)
+        read_on_rank_zero = state.samples if RANK == 0 else single.samples  # It has them now, and needs nobody.
+        assert np.array_equal(read_on_rank_zero, single.samples)
+        state.reset(), single.reset()
+
+    # The others wait in a barrier of the user's own. The ranks take turns, so each finds what another has left open.
+    for rank, read in zip((0, SIZE - 1, 0), reads, strict=True):
+        read_on(rank, read)
+        MPI.COMM_WORLD.Barrier()
+    read_on_all_and_forget()
+
+    read_on(SIZE - 1, reads[0])
+    assert_same_stats(state.expect(ISING), single.expect(ISING))
+    read_on_all_and_forget()
+
+    source = "class Log:\n  def __call__(self, step, data, state): state.samples\n  def flush(self, state): pass"
+    with refused_for_being_alone():
+        make_driver(make_state()).run(1, out=installed(folder / str(RANK), source)["Log"](), **QUIET)
+    read_on_all_and_forget()
+
+    # This check comes last, so that the processes have to exit with a read that nobody has answered.
+    read_on(0, reads[0])
 
 
 def steps_equal_those_of_one_rank(folder):
@@ -101,8 +154,8 @@ def blurred_and_heated_steps_and_their_verdict_equal_those_of_one_rank(folder):
     for state in make_state(COMPLEX_RBM), alone(COMPLEX_RBM):
         driver = vnk.VMC_SR(frustrated, StepControl(100), variational_state=state, solver="cholesky", tol=1e-11)
         driver.run(3, **QUIET)
-        assert driver.precautions.blur and driver.precautions.heat.first
-        ends.append((state.parameters, gather_evidence(state, frustrated, state.comm).variance))
+        assert driver.settings.blur and driver.run_state.heat.first
+        ends.append((state.parameters, evidence_of(state, frustrated).variance))
     assert_close(*ends, 1e-7)
 
 
@@ -146,20 +199,14 @@ def code_written_for_netket_sees_all_chains(folder):
         assert np.array_equal(way(make_state(), folder), everything), name
         with pytest.raises(InputError, match="power to 2"):
             way(make_state(power=1), folder)
-    for name, way in OWN_WAYS.items():
-        assert np.array_equal(way(make_state(), folder), everything[np.asarray(COMM.share(8))]), name
 
     state = make_state()
     first = np.asarray(everything[..., 0])
-    assert_close(state.local_estimators(Centred(SPINS)).data, (first - first.mean())[COMM.share(8)])
+    assert_close(state.local_estimators(Centred(SPINS)).data, first - first.mean())
     variance = nk.observable.VarianceObservable(ISING)
-    own = state.local_estimators(variance)
-    assert len(own.data) == len(state.samples)
-    assert_same_stats(own.to_stats(), replay(state).local_estimators(variance).to_stats())
-
-    source = "class Log:\n  def __call__(self, step, data, state): state.samples\n  def flush(self, state): pass"
-    with pytest.raises(InputError, match="logger runs on rank 0 alone"):
-        make_driver(state).run(1, out=installed(folder, source)["Log"](), **QUIET)
+    values = state.local_estimators(variance)
+    assert len(values.data) == len(state.samples) == 8
+    assert_same_stats(values.to_stats(), replay(state).local_estimators(variance).to_stats())
 
 
 def infidelity_equals_one_rank(folder):
@@ -223,7 +270,7 @@ def streams_differ_and_parameters_agree_without_a_seed(folder):
 def chains_are_added_for_ranks(folder):
     sampler = nk.sampler.MetropolisLocal(SPINS, n_chains=1)
     state, said = announced(lambda: make_state(sampler=sampler, n_samples=95))
-    assert (state.n_chains, state.n_samples, len(state.samples)) == (SIZE, 96, 1)
+    assert (state.n_chains, state.n_samples, len(state.local_samples)) == (SIZE, 96, 1)
     assert f"from 1 to {SIZE}" in said
     assert "from 95 to 96" in said
 
@@ -231,7 +278,7 @@ def chains_are_added_for_ranks(folder):
 def chains_per_rank_are_per_rank(folder):
     sampler = nk.sampler.MetropolisLocal(SPINS, n_chains_per_rank=8)
     state = make_state(sampler=sampler.replace(sweep_size=6))
-    assert (len(state.samples), state.n_chains, alone(sampler=sampler).n_chains) == (8, 8 * SIZE, 8)
+    assert (len(state.local_samples), state.n_chains, alone(sampler=sampler).n_chains) == (8, 8 * SIZE, 8)
     state.sampler = state.sampler
     assert state.n_chains == 8 * SIZE
 
@@ -288,9 +335,13 @@ def our_driver_needs_no_patch(folder):
 
 
 def one_rank_with_a_nan_stops_all(folder):
+    class Broken(vnk.MCState):
+        def local_estimators(self, op):
+            return nk.stats.LocalEstimators(super().local_estimators(op).data * (np.nan if LAST else 1))
+
     state = make_state()
-    driver, before, honest = make_driver(state), flat(state.parameters), state.local_estimators
-    state.local_estimators = lambda op: nk.stats.LocalEstimators(honest(op).data * (np.nan if LAST else 1))
+    state.__class__ = Broken
+    driver, before = make_driver(state), flat(state.parameters)
     with pytest.raises(NonFiniteError, match="of the local energies"):
         driver.run(3, **QUIET)
     assert np.array_equal(flat(state.parameters), before)

@@ -1,4 +1,4 @@
-"""Ways in which code written for NetKet comes to read a state's samples. Each returns what that code has seen."""
+"""Ways in which code comes to read a state's samples. Each returns what that code has seen."""
 
 import vmcsr.netket as vnk  # isort: skip
 
@@ -63,18 +63,6 @@ def by_a_preconditioner(state, folder):
     return seen[0]
 
 
-WAYS = {
-    "a rule": lambda state, _: state.expect(Seen(SPINS)),
-    "a rule, called directly": lambda state, _: nk.vqs.expect(state, Seen(SPINS), None),
-    "a driver": lambda state, _: Driver(ISING, SGD, variational_state=state).compute_loss_and_update()[1],
-    "a preconditioner": by_a_preconditioner,
-    "a package": lambda state, folder: installed(folder, "read = lambda state: state.samples")["read"](state),
-    "a package that draws": lambda state, folder: installed(folder, "draw = lambda state: state.sample()")["draw"](
-        state
-    ),
-}
-
-
 def by_a_callback(state, folder):
     seen = []
     driver = nk.driver.VMC(ISING, SGD, variational_state=state)
@@ -92,8 +80,15 @@ def by_a_subclass_of_the_state(state, folder):
     return state.samples
 
 
-# These know of ranks and of the power.
-OWN_WAYS = {
+WAYS = {
+    "a rule": lambda state, _: state.expect(Seen(SPINS)),
+    "a rule, called directly": lambda state, _: nk.vqs.expect(state, Seen(SPINS), None),
+    "a driver": lambda state, _: Driver(ISING, SGD, variational_state=state).compute_loss_and_update()[1],
+    "a preconditioner": by_a_preconditioner,
+    "a package": lambda state, folder: installed(folder, "read = lambda state: state.samples")["read"](state),
+    "a package that draws": lambda state, folder: installed(folder, "draw = lambda state: state.sample()")["draw"](
+        state
+    ),
     "a script": lambda state, _: read(state),
     "a script, through a decorator": lambda state, _: nk.utils.timing.timed(read)(state),
     "a callback": by_a_callback,

@@ -10,6 +10,9 @@ import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
 
+from vmcsr.netket.state.problems import problem_of
+from vmcsr.vmc.evidence import gather_evidence
+
 GRAPH = nk.graph.Chain(6)
 SPINS = nk.hilbert.Spin(0.5, 6)
 ISING = nk.operator.IsingJax(SPINS, GRAPH, h=1.0)
@@ -56,7 +59,11 @@ def replay(state, **arguments):
 
 
 def all_samples(state):
-    return jnp.asarray(np.concatenate(state.comm.host_gather(np.asarray(state.samples))))
+    return jnp.asarray(np.concatenate(state.comm.host_gather(np.asarray(state.local_samples))))
+
+
+def evidence_of(state, hamiltonian):
+    return gather_evidence(problem_of(state, hamiltonian, state.comm), state.drawn())
 
 
 def flat(tree):

@@ -91,15 +91,18 @@ def test_after_a_crash_the_log_file_has_each_step_once(tmp_path, uninterrupted):
 @pytest.mark.parametrize(
     "sampler",
     [
-        nk.sampler.ExactSampler(SPINS),
-        nk.sampler.MetropolisSamplerNumpy(
-            SPINS,
-            nk.sampler.rules.CustomRuleNumpy(
-                sum(nk.operator.spin.sigmax(SPINS, site) for site in range(6)).to_numba_operator()
+        pytest.param(nk.sampler.ExactSampler(SPINS), marks=pytest.mark.slow),
+        pytest.param(
+            nk.sampler.MetropolisSamplerNumpy(
+                SPINS,
+                nk.sampler.rules.CustomRuleNumpy(
+                    sum(nk.operator.spin.sigmax(SPINS, site) for site in range(6)).to_numba_operator()
+                ),
+                n_chains=8,
             ),
-            n_chains=8,
+            marks=pytest.mark.slow,
         ),
-        nk.sampler.ParallelTemperingLocal(SPINS, n_replicas=2, n_chains=8),
+        pytest.param(nk.sampler.ParallelTemperingLocal(SPINS, n_replicas=2, n_chains=8), marks=pytest.mark.slow),
         nk.sampler.MetropolisLocal(SPINS, n_chains=8, reset_chains=True),
     ],
     ids=["exact", "numpy", "tempering", "reset chains"],
@@ -113,7 +116,7 @@ def test_any_sampler_resumes_exactly(tmp_path, sampler):
 
 def test_checkpoints_follow_the_steps_and_the_clock(tmp_path, monkeypatch):
     written, write = [], store.write_checkpoint
-    monkeypatch.setattr(store, "write_checkpoint", lambda *given: (written.append(given[1]), write(*given)))
+    monkeypatch.setattr("vmcsr.vmc.loop.write_checkpoint", lambda *given: (written.append(given[1]), write(*given)))
     run(driver_for(), 7, checkpoint=tmp_path / "steps", checkpoint_every=3)
     run(driver_for(), 3, checkpoint=tmp_path / "clock", checkpoint_seconds=0)
     run(driver_for(), 3, checkpoint=tmp_path / "stopped at once", stop=lambda: True)
@@ -130,6 +133,7 @@ def test_the_last_finite_step_is_saved(tmp_path):
     assert np.array_equal(flat(again.state.parameters), flat(driver.state.parameters))
 
 
+@pytest.mark.slow
 def test_another_calculation_is_refused_by_name(tmp_path):
     run(driver_for(), 1, checkpoint=tmp_path)
     sector = nk.hilbert.Spin(0.5, 6, total_sz=0)

@@ -12,12 +12,21 @@ import pytest
 
 import vmcsr
 import vmcsr.netket as vnk
-from tests.netket.systems import COMPLEX_RBM, GRAPH, ISING, REAL_RBM, SPINS, assert_close, flat, make_driver, make_state
-from vmcsr.netket import fingerprint
-from vmcsr.netket.evidence import gather_evidence
-from vmcsr.parallel import SERIAL
+from tests.netket.systems import (
+    COMPLEX_RBM,
+    GRAPH,
+    ISING,
+    REAL_RBM,
+    SPINS,
+    assert_close,
+    evidence_of,
+    flat,
+    make_driver,
+    make_state,
+)
 from vmcsr.storage import checkpoints as store
 from vmcsr.storage.leaves import to_arrays
+from vmcsr.vmc import fingerprint
 
 QUIET = {"show_progress": False}
 # Its bonds are unequal and its off-diagonal elements positive.
@@ -48,6 +57,7 @@ def exact_moments(state, hamiltonian):
 
 
 @pytest.mark.parametrize("power", [2, 1.3])
+@pytest.mark.slow
 def test_a_blurred_and_heated_step_is_that_of_the_free_energy(power):
     state = make_state(COMPLEX_RBM, **MANY, power=power, unique="auto")
     driver = vnk.VMC_SR(
@@ -70,12 +80,13 @@ def test_a_blurred_and_heated_step_is_that_of_the_free_energy(power):
 def test_the_variance_counts_what_the_samples_cannot_see(depth):
     field = sum(nk.operator.spin.sigmax(SPINS, i) for i in range(6))
     state = make_state(Collapsed(depth), **MANY, n_discard_per_chain=50)
-    found = gather_evidence(state, field, SERIAL)
+    found = evidence_of(state, field)
     assert found.seen_variance < 1e-20
     assert (found.energy, found.variance) == pytest.approx((5.0, 1.0), rel=0.05)
     assert found.error == pytest.approx(65536**-0.5, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_few_lost_configurations_are_in_the_variance_and_the_error_bar():
     space, graph = nk.hilbert.Spin(0.5, 8, total_sz=0), nk.graph.Chain(8)
     ring = nk.operator.Heisenberg(space, graph, sign_rule=True)
@@ -90,7 +101,7 @@ def test_a_few_lost_configurations_are_in_the_variance_and_the_error_bar():
 
     state = make_state(Table(), nk.sampler.MetropolisExchange(space, graph=graph, n_chains=128), n_samples=16384)
     state.unique, state.n_discard_per_chain = "auto", 50
-    found, (energy, variance) = gather_evidence(state, ring, SERIAL), exact_moments(state, ring)
+    found, (energy, variance) = evidence_of(state, ring), exact_moments(state, ring)
     assert found.seen_variance < variance / 10
     assert found.variance == pytest.approx(variance, rel=0.3)
     assert abs(found.energy - energy) < 3 * found.error
@@ -98,14 +109,15 @@ def test_a_few_lost_configurations_are_in_the_variance_and_the_error_bar():
 
 def test_heat_and_blur_are_on_only_under_step_control_and_where_psi_needs_signs():
     def precautions(hamiltonian, model, optimizer=None):
-        found = vnk.VMC_SR(hamiltonian, optimizer, variational_state=make_state(model)).precautions
-        return bool(found.first_temperature), bool(found.blur)
+        found = vnk.VMC_SR(hamiltonian, optimizer, variational_state=make_state(model)).settings
+        return bool(found.heat), bool(found.blur)
 
     assert precautions(FRUSTRATED, COMPLEX_RBM) == (True, True)
     assert precautions(FRUSTRATED, COMPLEX_RBM, optax.sgd(0.01)) == (False, False)
     assert precautions(FRUSTRATED, REAL_RBM) == precautions(ISING, COMPLEX_RBM) == (False, False)
 
 
+@pytest.mark.slow
 def test_the_heat_follows_the_unit_of_energy_ends_in_mid_run_and_is_resumed_exactly(tmp_path):
     def driver(unit=1.0):
         return vnk.VMC_SR(unit * FRUSTRATED, variational_state=make_state(COMPLEX_RBM))
@@ -124,6 +136,7 @@ def test_the_heat_follows_the_unit_of_energy_ends_in_mid_run_and_is_resumed_exac
     assert not log["info"]["heat"].values.any()
 
 
+@pytest.mark.slow
 def test_a_script_is_warned_of_a_poor_state_and_not_of_a_good_one():
     with pytest.warns(vmcsr.VmcsrWarning) as seen:
         (poor := make_driver(make_state(), optimizer=optax.sgd(1e-9))).run(20, **QUIET)
@@ -136,6 +149,7 @@ def test_a_script_is_warned_of_a_poor_state_and_not_of_a_good_one():
 
 
 @pytest.mark.parametrize("factor", [30.0, 1e306])
+@pytest.mark.slow
 def test_a_run_that_diverges_goes_back_and_on_also_after_a_restart(factor, tmp_path, caplog):
     def driver():
         return vnk.VMC_SR(ISING, variational_state=make_state(n_samples=512))
@@ -146,7 +160,9 @@ def test_a_run_that_diverges_goes_back_and_on_also_after_a_restart(factor, tmp_p
     second.restore(tmp_path)
     second.state.parameters = jax.tree.map(lambda leaf: factor * (leaf + 0.1), second.state.parameters)
     content["variables"] = to_arrays(second.state.variables)
-    content["amplitudes"] = fingerprint.model_fingerprint(second.state, content["probes"])
+    content["amplitudes"] = fingerprint.of_amplitudes(
+        second.problem.wave_function, second.state.variables, content["probes"]
+    )
     store.write_checkpoint(tmp_path, 40, content)  # as if step 39 had gone wrong
     (log,) = (second := driver()).run(150, nk.logging.RuntimeLog(), checkpoint=tmp_path, **QUIET)
     assert log["info"]["retries"].values[0] == 1 and "last sound state" in caplog.text
@@ -163,6 +179,7 @@ def test_parameters_that_the_user_sets_are_not_undone():
     assert not log["info"]["retries"].values.any() and driver.energy.mean > -6.5
 
 
+@pytest.mark.slow
 def test_a_given_rate_that_diverges_is_cut_down():
     control = vmcsr.StepControl(learning_rate=3.0)
     driver = vnk.VMC_SR(ISING, control, variational_state=make_state(n_samples=512), diag_shift=1e-3)
@@ -171,6 +188,7 @@ def test_a_given_rate_that_diverges_is_cut_down():
     assert exact_moments(driver.state, ISING)[0] == pytest.approx(nk.exact.lanczos_ed(ISING)[0], rel=3e-2)
 
 
+@pytest.mark.slow
 def test_step_control_does_not_stall_where_psi_is_far_from_linear_in_its_parameters():
     boson, spin, space = nk.operator.boson, nk.operator.spin, nk.hilbert.Fock(4) * nk.hilbert.Spin(0.5, 3)
     field = boson.create(space, 0) + boson.destroy(space, 0)

@@ -17,6 +17,7 @@ def controlled(**arguments):
     return vnk.VMC_SR(ISING, None, variational_state=make_state(), **arguments)
 
 
+@pytest.mark.slow
 def test_with_nothing_to_tune_it_converges_stops_and_stays_stopped(tmp_path):
     driver = controlled(converged=1e-2)
     driver.run(1000, checkpoint=tmp_path, **QUIET)
@@ -55,15 +56,16 @@ def test_with_an_optax_optimizer_only_the_shift_adapts():
     assert_close(before - flat(driver.state.parameters), 0.05 * flat(driver.solver_memory.previous))
 
 
+@pytest.mark.slow
 def test_samples_of_another_power_give_the_averages_of_psi_squared():
     state = make_state(sampler=nk.sampler.MetropolisLocal(SPINS, n_chains=128, sweep_size=7), n_samples=65536, power=1)
     state.parameters = jax.tree.map(lambda leaf: 1.5 * leaf, state.parameters)
     exact = nk.vqs.FullSumState(SPINS, state.model, variables=state.variables)
     (ours, gradient), (theirs, expected) = state.expect_and_grad(ISING), exact.expect_and_grad(ISING)
-    unweighted = state.local_estimators(ISING).data.mean()
+    unweighted = state.local_values(ISING).mean()
     assert abs(ours.mean - theirs.mean) < 4 * ours.error_of_mean < abs(unweighted - theirs.mean)
     assert float(ours.variance) == pytest.approx(float(theirs.variance), rel=0.05)
-    assert state.local_estimators(ISING).to_stats().mean == ours.mean
+    assert state.expect(ISING).mean == ours.mean
     assert_close(gradient, expected, 0.05)
     assert_close(vnk.QGT(state).to_dense(), vnk.QGT(exact).to_dense(), 0.05)
     assert_close(*(make_driver(each, diag_shift=0.1).compute_loss_and_update()[1] for each in (state, exact)), 0.1)

@@ -65,6 +65,7 @@ def test_unique_samples_change_nothing():
     assert_follows_netket(make_state(unique=True), {}, {})
 
 
+@pytest.mark.slow
 def test_model_state_is_used_and_is_not_compiled_in():
     state = make_state(Normalised())
     assert_follows_netket(state, {}, {}, steps=1)
@@ -206,6 +207,7 @@ def test_a_step_that_stays_non_finite_is_never_applied(arguments, diagnosis):
     assert np.array_equal(flat(state.parameters), before)
 
 
+@pytest.mark.slow
 def test_continuous_space():
     class Gaussian(nn.Module):
         @nn.compact
@@ -230,6 +232,7 @@ def test_the_names_of_netkets_driver_are_there():
     assert log["Energy_ema"]["Mean"][-1] == pytest.approx(np.average(log["Energy"]["Mean"], weights=weights))
 
 
+@pytest.mark.slow
 def test_a_steady_state_is_sent_to_the_driver_that_finds_it():
     space, spin = nk.hilbert.Spin(0.5, 2), nk.operator.spin
     liouvillian = nk.operator.LocalLiouvillian(spin.sigmax(space, 0), [spin.sigmam(space, 0)])

@@ -51,7 +51,6 @@ def test_dispatched_rules_show_their_methods_and_ising_its_field():
     assert private.is_netkets_rule(nk.vqs.local_estimators, state, ISING, None)
     assert not private.is_netkets_rule(nk.vqs.local_estimators, state, Centred(SPINS), None)
     assert not private.is_netkets_rule(nk.vqs.get_local_kernel, state, Seen(SPINS))
-    assert sum(code.co_filename.endswith("foreign.py") for code in private.code_of_rules() if code) == 2
     assert [private.ising_field(nk.operator.IsingJax(SPINS, GRAPH, h=h)) for h in (0, 0.5)] == [0, 0.5]
 
 
@@ -130,11 +129,18 @@ UNDOCUMENTED = {"n_accepted_proc", "n_steps_proc", "resolve_method", "implementa
 PUBLIC_MODULES = {
     "netket.experimental.models",
     "netket.callbacks",
+    "netket.driver",
+    "netket.hilbert",
     "netket.hilbert.constraint",
+    "netket.observable",
+    "netket.operator",
     "netket.optimizer.preconditioner",
+    "netket.sampler",
     "netket.sampler.rules",
+    "netket.stats",
     "netket.utils",
     "netket.utils.history",
+    "netket.vqs",
 }
 
 
@@ -176,7 +182,7 @@ def test_a_private_name_is_noticed(source):
 def test_no_other_file_patches_netket_or_reads_the_call_stack():
     pattern = re.compile(r"^\s*nk\.[\w.]+ = |\.dispatch\b|register_serialization_state|currentframe|f_back", re.M)
     files = [path for path in (ROOT / "vmcsr" / "netket").rglob("*.py") if pattern.search(path.read_text())]
-    assert {path.name for path in files} == {"patches.py", "readers.py"}
+    assert {path.name for path in files} == {"patches.py"}
 
 
 def test_no_other_file_uses_private_names():

@@ -12,15 +12,12 @@ from flax import nnx
 from jax.flatten_util import ravel_pytree
 
 import vmcsr.netket as vnk
-from tests.netket.adapters.cases import log_psi, random_variables, reference_energies
-from vmcsr.backend.device import Device
+from tests.netket.adapters.cases import evaluator_of, local_energies, log_psi, random_variables, reference_energies
 from vmcsr.errors import InputError
-from vmcsr.jobs.forward_pass import obstacle_to_lanes
-from vmcsr.netket import adapters
-from vmcsr.netket.adapters.models import amplitude_of
-from vmcsr.netket.devices import harmless_error
+from vmcsr.netket.adapters.models import wave_function_for
 from vmcsr.qgt import gram
 from vmcsr.qgt.structure import plan
+from vmcsr.vmc.problem import harmless_error
 
 pytestmark = pytest.mark.usefixtures("kernels_on")
 
@@ -42,9 +39,9 @@ class Wide(nn.Module):
         return self.after(jnp.tanh(nn.Dense(128, param_dtype=float)(h)).mean(axis=-1) * 8, x)
 
 
-def wave_of(model):
+def evaluator_and_variables(model):
     variables = random_variables(model, N)
-    return amplitude_of(model, SPINS).at(variables, X.dtype, Device.here()), variables
+    return evaluator_of(model, SPINS, variables, dtype=X.dtype), variables
 
 
 def state_of(model, **options):
@@ -61,6 +58,7 @@ def step_energy_error(state, H=H):
     return abs(driver.energy.mean - expected.mean()) / expected.std()
 
 
+@pytest.mark.slow
 def test_a_step_rounds_only_if_it_may_and_a_measurement_never_does():
     state = state_of(Wide())
     assert 1e-11 < step_energy_error(state) < 1e-5
@@ -72,9 +70,9 @@ def test_a_step_rounds_only_if_it_may_and_a_measurement_never_does():
 
 
 def test_single_precision_is_given_up_where_terms_cancel():
-    wave, _ = wave_of(Wide(lambda value, x: (value + 1e5 * x[..., 0]) - 1e5 * x[..., 0]))
-    assert not wave.passes.obstacle
-    assert wave.full_pass(may_round=1e-3) is wave.full_pass()
+    evaluator, _ = evaluator_and_variables(Wide(lambda value, x: (value + 1e5 * x[..., 0]) - 1e5 * x[..., 0]))
+    assert not evaluator.passes.obstacle
+    assert evaluator.rounded(1e-3).full_pass() is evaluator.full_pass()
 
 
 def cancelling(value, x):
@@ -83,13 +81,14 @@ def cancelling(value, x):
 
 
 def test_the_error_that_is_borne_goes_with_the_noise_of_the_samples():
-    (wave, _), state = wave_of(Wide(cancelling)), state_of(Wide(cancelling))
-    assert 1e-4 < wave.full_pass(harmless_error(state)).error < 1e-3
+    (evaluator, _), state = evaluator_and_variables(Wide(cancelling)), state_of(Wide(cancelling))
+    assert 1e-4 < evaluator.rounded(harmless_error(state.precision, state.n_samples)).full_pass().error < 1e-3
     state.n_samples = 10**6
-    assert wave.full_pass(harmless_error(state)) is wave.full_pass()
+    assert evaluator.rounded(harmless_error(state.precision, state.n_samples)).full_pass() is evaluator.full_pass()
 
 
 @pytest.mark.parametrize("where_sampled", [True, False])
+@pytest.mark.slow
 def test_local_energies_are_redone_in_double_if_the_samples_are_rough_beside_their_spread(where_sampled):
     """The chains keep to σ₀ = 1, which half of the probes have. A constant in H leaves little spread beside E."""
 
@@ -104,8 +103,8 @@ def test_local_energies_are_redone_in_double_if_the_samples_are_rough_beside_the
 
 def test_what_overflows_in_single_precision_is_taken_in_double():
     model = Wide(lambda value, x: jnp.log(jnp.exp(value + 200 * (x[..., :4].sum(axis=-1) == 4))))
-    wave, variables = wave_of(model)
-    full_pass, tables, _ = wave.full_pass(may_round=1e-3)
+    evaluator, variables = evaluator_and_variables(model)
+    full_pass, tables, _ = evaluator.rounded(1e-3).full_pass()
     expected = log_psi(model, variables, X)
     assert full_pass.precise is not None and expected.max() > 190
     np.testing.assert_allclose(jax.jit(full_pass.cache)(tables, X), expected, atol=1e-4)
@@ -113,9 +112,9 @@ def test_what_overflows_in_single_precision_is_taken_in_double():
 
 def test_an_unknown_operation_is_named_and_runs_in_xla():
     model = Wide(lambda value, x: jax.scipy.special.digamma(20 + value))
-    wave, variables = wave_of(model)
-    assert "digamma" in wave.passes.obstacle
-    found = adapters.local_energies(H, model, variables, X)
+    evaluator, variables = evaluator_and_variables(model)
+    assert "digamma" in evaluator.passes.obstacle
+    found = local_energies(H, model, variables, X)
     np.testing.assert_allclose(found, reference_energies(H, model, variables, X), atol=1e-11)
 
 
@@ -137,13 +136,13 @@ class InEquinox(eqx.Module):
         return jax.vmap(self.layers)(x.astype(float))
 
 
-@pytest.mark.parametrize("kind", [InNnx, InEquinox])
+@pytest.mark.parametrize("kind", [pytest.param(InNnx, marks=pytest.mark.slow), InEquinox])
 def test_other_frameworks_run_in_lanes(kind):
     state = vnk.MCState(nk.sampler.MetropolisExchange(SPINS, graph=RING), kind(), n_samples=32, seed=0)
     x = np.asarray(state.samples).reshape(-1, N)
     targets, elements = H.get_conn_padded(x)
     ratios = np.exp(kind()(targets.reshape(-1, N)).reshape(elements.shape) - kind()(x)[:, None])
-    assert not obstacle_to_lanes(state)
+    assert not state.evaluator.passes.obstacle
     np.testing.assert_allclose(state.expect(H).mean, np.sum(elements * ratios) / len(x), atol=1e-11)
 
 
@@ -157,7 +156,7 @@ def test_a_chain_does_not_depend_on_its_lane_or_its_neighbours():
 def slater_ratios(monkeypatch):
     """Which only larger systems get."""
     monkeypatch.setattr("vmcsr.netket.adapters.models.MOST_FERMIONS_FOR_WHOLE_DETERMINANTS", 0)
-    amplitude_of.cache_clear()
+    wave_function_for.cache_clear()
 
 
 @pytest.mark.usefixtures("slater_ratios")
@@ -169,10 +168,11 @@ def slater_ratios(monkeypatch):
         ({"n_fermions": 5}, {"generalized": True, "param_dtype": complex}),
     ],
 )
+@pytest.mark.slow
 def test_slater_ratios_follow_hops_and_fall_back_for_other_moves(counts, options):
     hilbert = nk.hilbert.SpinOrbitalFermions(5, s=1 / 2, **counts)
     model, rng = nk.models.Slater2nd(hilbert, restricted=False, **options), np.random.default_rng(0)
-    ratios, x = amplitude_of(model, hilbert).ratios, np.asarray(hilbert.all_states())[::7]
+    ratios, x = wave_function_for(model, hilbert).ratios, np.asarray(hilbert.all_states())[::7]
     variables, rows = model.init(jax.random.key(0), x), np.arange(len(x))
     cache, propose, commit = jax.jit(ratios.cache)(variables, x), jax.jit(ratios.propose), jax.jit(ratios.commit)
     for step in range(9):
@@ -197,6 +197,7 @@ def test_chains_leave_a_vanishing_determinant():
     assert not np.asarray(state.samples)[..., :2].all(axis=-1).any()
 
 
+@pytest.mark.slow
 def test_gradients_in_lanes_and_the_gram_kernel_give_netket_s_direction(monkeypatch):
     monkeypatch.setattr(plan, "_LEAST_BYTES_FOR_LANES", 0)
     monkeypatch.setattr(gram, "_LEAST_WORK", 0)

@@ -52,7 +52,7 @@ def test_operator_equals_netkets(model, mode):
 def test_vmc_takes_netkets_step(preconditioner):
     state = make_state()
     reference, start = replay(state), flat(state.parameters)
-    state.sample = lambda samples=state.samples: setattr(state, "_samples", samples)
+    state.sample_locally = lambda samples=state.samples: setattr(state, "_samples", samples)
     netket = nk.optimizer.SR(Dense, cholesky, diag_shift=0.01, diag_scale=0.02)
     for each, sr in (
         (state, preconditioner(diag_shift=lambda _: 0.01, diag_scale=0.02)),
@@ -74,6 +74,7 @@ def test_tdvp_equals_netkets(holomorphic):
     assert_close(*ends, 1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_sampled", [True, False])
 def test_a_state_without_a_phase_is_refused_in_real_time_and_evolves_in_imaginary_time(is_sampled):
     def evolved(model, time):

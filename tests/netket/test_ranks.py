@@ -9,6 +9,7 @@ SCRIPT = Path(__file__).with_name("checks_on_ranks.py")
 # These depend on the back end or on uneven shares, and run on 3 ranks (mpi4py) as well as on 2 (mpi4jax).
 ON_BOTH = [
     "estimates_cover_all_ranks",
+    "samples_are_those_of_all_ranks_for_every_caller",
     "steps_equal_those_of_one_rank",
     "blurred_and_heated_steps_and_their_verdict_equal_those_of_one_rank",
     "preconditioners_cover_all_ranks",
@@ -19,6 +20,7 @@ ON_BOTH = [
     "ranks_that_differ_are_found",
     "a_failed_write_ends_all_ranks",
 ]
+LAST = "a_read_on_one_rank_alone_raises_and_harms_no_later_one"
 CHECKS = {
     "mpi4py": [
         *ON_BOTH,
@@ -29,6 +31,7 @@ CHECKS = {
         "a_state_saved_by_one_rank_gives_distinct_streams",
         "a_stop_on_one_rank_resumes_exactly",
         "checkpoints_pass_between_numbers_of_ranks",
+        LAST,
     ],
     "mpi4jax": [
         *ON_BOTH,
@@ -40,12 +43,14 @@ CHECKS = {
         "tdvp_equals_one_rank",
         "tdvp_on_ranks_that_differ_is_refused",
         "streams_differ_and_parameters_agree_without_a_seed",
+        LAST,
     ],
 }
 RANKS = {"mpi4py": 3, "mpi4jax": 2}
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.slow
 def test_checks_on_several_ranks(tmp_path, backend):
     command = [sys.executable, SCRIPT, tmp_path, *CHECKS[backend]]
     job = run_ranks(RANKS[backend], command, backend=backend, timeout=600)
@@ -66,6 +71,7 @@ print(f"energy {float(driver.energy.mean)!r}\\n", end="")
 """
 
 
+@pytest.mark.slow
 def test_netket_may_be_imported_first():
     job = run_ranks(2, [sys.executable, "-c", NETKET_FIRST], backend="mpi4py")
     energies = [line for line in job.stdout.splitlines() if line.startswith("energy")]
@@ -85,6 +91,7 @@ for use in (lambda: vnk.MCState(sampler, model), lambda: vnk.QGT(nk.vqs.FullSumS
 """
 
 
+@pytest.mark.slow
 def test_a_state_sharded_over_devices_is_refused():
     job = run_ranks(0, [sys.executable, "-c", SHARDED], env={"JAX_NUM_CPU_DEVICES": "2"})
     assert job.returncode == 0, job.stderr

@@ -1,5 +1,5 @@
+import copy
 import logging
-import types
 
 import flax
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import vmcsr.netket as vnk
-from tests.netket.foreign import OWN_WAYS, WAYS, Centred
+from tests.netket.foreign import WAYS, Centred
 from tests.netket.systems import (
     COMPLEX_RBM,
     GRAPH,
@@ -25,8 +25,7 @@ from tests.netket.systems import (
     replay,
 )
 from vmcsr.errors import InputError, VmcsrWarning
-from vmcsr.netket.state.movement import Movement
-from vmcsr.parallel import SERIAL
+from vmcsr.vmc.movement import Movement
 
 
 @pytest.mark.parametrize(("model", "chunk_size"), [(REAL_RBM, None), (COMPLEX_RBM, 64)])
@@ -80,6 +79,19 @@ def test_a_fork_has_its_own_stream_and_leaves_the_state_alone():
     assert (state.fork(n_samples=160).n_samples, state.n_samples) == (160, 96)
 
 
+def test_a_deep_copy_of_a_state_that_has_sampled_goes_on_by_itself():
+    state, twin = make_state(), make_state()
+    energy = state.expect(ISING)
+    copied = copy.deepcopy(state)
+    assert np.array_equal(copied.samples, twin.samples)
+    assert_same_stats(copied.expect(ISING), energy)
+    following = twin.sample()
+    assert np.array_equal(copied.sample(), following)
+    copied.parameters = jax.tree.map(jnp.zeros_like, copied.parameters)
+    assert_same_stats(state.expect(ISING), energy)
+    assert np.array_equal(state.sample(), following)
+
+
 def test_serialization_repeats_the_samples_and_is_netkets_format():
     state = make_state()
     samples = state.samples
@@ -131,23 +143,25 @@ def test_bad_arguments_are_named(arguments):
 
 
 def test_the_energy_of_a_diverged_run_is_no_collapse():
-    state = types.SimpleNamespace(samples=np.ones((2, 2, 3)), sampler_state=None)
     for mean in (1e200, complex(1.7e308, 1.7e308)):
-        movement = Movement()
-        movement.check(state, types.SimpleNamespace(mean=mean, variance=np.inf), SERIAL)
-        assert not movement.frozen
+        assert not Movement(is_seen_to_move=False).is_frozen(complex(mean), np.inf)
+    assert Movement(is_seen_to_move=False).is_frozen(1e200, 0.0)
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_code_written_for_netket_is_refused_samples_that_need_weights(way, tmp_path):
+def test_every_caller_is_refused_samples_that_need_weights(way, tmp_path):
     assert np.array_equal(WAYS[way](make_state(), tmp_path), make_state().samples)
     with pytest.raises(InputError, match="power to 2"):
         WAYS[way](make_state(power=1), tmp_path)
 
 
-@pytest.mark.parametrize("way", OWN_WAYS)
-def test_the_users_program_reads_samples_that_need_weights(way, tmp_path):
-    assert np.array_equal(OWN_WAYS[way](make_state(power=1), tmp_path), make_state(power=1).samples)
+def test_samples_that_need_weights_are_read_by_their_local_names():
+    state, stock_power = make_state(power=1), make_state(sampler=make_state().sampler.replace(machine_pow=1))
+    assert np.array_equal(state.local_samples, stock_power.samples)
+    assert_close(state.local_values(ISING), replay(state).local_estimators(ISING).data)
+    assert np.array_equal(state.sample_locally(), stock_power.sample())
+    with pytest.raises(InputError, match=r"power to 2.*local_values"):
+        state.local_estimators(ISING)
 
 
 def test_a_rule_for_local_estimators_is_not_reweighted_afterwards():
@@ -161,23 +175,26 @@ def test_log_prob_is_that_of_the_last_draw(power):
         return power * np.asarray(state.log_value(state.sampler_state.σ)).real
 
     state, twin = make_state(power=power), make_state(power=power)
-    state.sample(), twin.sample()
+    state.sample_locally(), twin.sample_locally()
     state.parameters = jax.tree.map(lambda leaf: 2 * leaf, state.parameters)
     for each in (state.fork(), state):
         np.testing.assert_allclose(each.sampler_state.log_prob, right(twin), rtol=1e-12)
-    state.sample()
+    state.sample_locally()
     np.testing.assert_allclose(state.sampler_state.log_prob, right(state), rtol=1e-12)
 
 
 def test_no_step_pays_for_log_prob(monkeypatch):
     driver = make_driver(make_state())
-    monkeypatch.setattr("vmcsr.netket.state.chains.log_amplitudes", lambda *_: 1 / 0)
+    monkeypatch.setattr("vmcsr.sampling.evaluator.Evaluator.log_psi", lambda *_: 1 / 0)
     driver.run(2, show_progress=False)
     with pytest.raises(ZeroDivisionError):
         _ = driver.state.sampler_state
 
 
-@pytest.mark.parametrize("own_rule", [False, True], ids=["fast sampler", "NetKet's sampler"])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "own_rule", [pytest.param(False, marks=pytest.mark.slow), True], ids=["fast sampler", "NetKet's sampler"]
+)
 def test_a_model_that_squeezes_works_on_batches_of_one(own_rule):
     rule = nk.sampler.rules.LocalRule()
     rule = nk.sampler.rules.MultipleRules([rule], [1.0]) if own_rule else rule

@@ -29,6 +29,7 @@ def optimise(steps, unit=1.0, **options):
         params = jax.tree.map(jnp.subtract, params, step)
 
 
+@pytest.mark.slow
 def test_steps_stay_in_the_trust_region_anneal_and_find_the_ground_state():
     history = list(optimise(150, step_control=vmcsr.StepControl(steps=150)))
     lengths = []

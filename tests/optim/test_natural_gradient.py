@@ -37,6 +37,7 @@ def test_spring_momentum_with_a_scheduled_shift(name, solver, scale):
         assert info.diag_shift == pytest.approx(float(schedule(step)))
 
 
+@pytest.mark.slow
 def test_complex_parameters_and_real_pairs_give_the_same_update():
     case = ref.case("holomorphic")
 
@@ -106,9 +107,6 @@ def test_a_saved_state_goes_on_alike():
     restored = state_from_arrays(sr.init(case.params), state_to_arrays(state), keep_caches=True)
     results = [sr.update(s, case.params, *step_data(1))[:2] for s in (state, restored)]
     jax.tree.map(np.testing.assert_array_equal, *results)
-    released = {**state_to_arrays(state), "cache/rest_single": np.array(7)}
-    assert released.keys() == state_to_arrays(state).keys() >= {"cache/rest_sketch", "cache/rest_warm"}
-    assert state_from_arrays(state, released, keep_caches=True).experience.skip_single == 7
     with pytest.raises(vmcsr.InputError, match="other parameters"):
         state_from_arrays(sr.init({"w": jnp.ones(2)}), state_to_arrays(state), keep_caches=False)
 

@@ -79,6 +79,7 @@ def test_too_low_a_thread_level_is_warned_of():
     assert done.stderr.count("from the main thread only") == 1
 
 
+@pytest.mark.slow
 def test_ranks_agree_though_each_rounds_its_sums_differently():
     done = run_ranks(2, [sys.executable, Path(__file__).with_name("rounding_on_ranks.py")], backend="mpi4py")
     assert done.stdout.count("checked") == 2, done.stderr

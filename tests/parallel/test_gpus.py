@@ -23,7 +23,7 @@ def host(monkeypatch):
 def test_a_process_alone_takes_the_first_of_several(host):
     for given, taken in ({}, "0"), ({VISIBLE: "3,1"}, "3"), ({VISIBLE: ""}, ""), ({"NETKET_SHARDING": "0"}, None):
         variables = host(range(4), **given)
-        world.prepare_process()
+        world.take_share_of_host()
         assert variables.get(VISIBLE) == taken
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from tests.launching import BACKENDS, ROOT, run_ranks
 
+pytestmark = pytest.mark.slow
+
 # Like one built against a newer jaxlib: it imports, and registers a handler that XLA refuses when JAX starts.
 TOO_NEW = """
 import ctypes, jax

@@ -6,12 +6,15 @@ import pytest
 
 from tests.models.examples import random_variables
 from vmcsr.errors import InputError
-from vmcsr.jobs.build import build_model, with_dtype
+from vmcsr.jobs.build import set_up
 from vmcsr.measure.exact import Diagonalised
 from vmcsr.measure.lower_state import doubt_about_sector
-from vmcsr.netket.adapters.elements import matrix_of
+from vmcsr.netket.adapters.operators import as_operator
 from vmcsr.netket.adapters.spaces import NetKetSpace
+from vmcsr.parallel import SERIAL
+from vmcsr.physics.candidates import Candidates
 from vmcsr.physics.irreps import irreps
+from vmcsr.sampling.elements import matrix_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::netket.errors.InitializePeriodicLatticeOnSmallLatticeWarning")
 
@@ -24,7 +27,9 @@ def text_of(keys):
 def dense(hamiltonian):
     """All configurations, and H on them in the basis of the ansatz."""
     space = NetKetSpace(hamiltonian.hilbert())
-    return (states := np.asarray(space.all_states())), matrix_of(hamiltonian.operator(), space, states).toarray()
+    return (states := np.asarray(space.all_states())), matrix_of(
+        as_operator(hamiltonian.operator()), space, states
+    ).toarray()
 
 
 def acting(states, permutation, *, fermions, sign=1):
@@ -40,7 +45,8 @@ def acting(states, permutation, *, fermions, sign=1):
 
 
 def projector(sector, states):
-    (permutations, characters, parity), fermions = sector.projection(), sector.hamiltonian.is_fermionic
+    permutations, characters, parity = sector.projection().arguments()
+    fermions = sector.hamiltonian.is_fermionic
     total = sum(
         np.conj(c) * acting(states, p, fermions=fermions) for p, c in zip(permutations, characters, strict=True)
     )
@@ -54,15 +60,16 @@ def projector(sector, states):
 def assert_candidates_hold_every_level(job):
     states, matrix = dense(job.hamiltonian)
     diagonalised, found = Diagonalised(job.hamiltonian.operator()), []
-    for keys in job.sector.candidates():
-        (sector := job.sector.with_keys(**keys)).check()
+    for numbers in Candidates(job.sector).numbers:
+        sector = job.sector.with_numbers(numbers)
+        sector.check()
         onto = projector(sector, states)
         np.testing.assert_allclose(onto @ onto, onto.conj().T, atol=1e-10)
         np.testing.assert_allclose(onto @ matrix, matrix @ onto, atol=1e-10)
         weights, vectors = np.linalg.eigh(onto)
         basis = vectors[:, weights > 0.5]
         found.append(np.linalg.eigvalsh(basis.conj().T @ matrix @ basis))
-        assert diagonalised.lowest(sector).energy == pytest.approx(found[-1][0], abs=1e-9), keys
+        assert diagonalised.lowest(sector).energy == pytest.approx(found[-1][0], abs=1e-9), numbers
     distances = abs(np.linalg.eigvalsh(matrix)[:, None] - np.concatenate(found))
     assert distances.min(axis=1).max() < 1e-9
     assert distances.shape[1] < len(states) or job.hamiltonian.twist  # Degenerate partners are left out.
@@ -74,8 +81,8 @@ def assert_candidates_hold_every_level(job):
         "heisenberg; chain; size = 6; J2 = 0.3",
         "heisenberg; triangular; size = [3, 3]; total_sz = 0.5",
         "heisenberg; honeycomb; size = [2, 2]; J2 = 0.2",
-        "hubbard; square; size = [2, 2]; U = 4; n_up = 2; n_down = 2",
-        "tv; square; size = [3, 3]; V = 1; particles = 2",
+        pytest.param("hubbard; square; size = [2, 2]; U = 4; n_up = 2; n_down = 2", marks=pytest.mark.slow),
+        pytest.param("tv; square; size = [3, 3]; V = 1; particles = 2", marks=pytest.mark.slow),
     ],
 )
 def test_the_candidates_hold_every_level(job_from, keys):
@@ -84,8 +91,7 @@ def test_the_candidates_hold_every_level(job_from, keys):
 
 def test_the_candidates_are_those_that_the_keys_leave_open(job_from):
     def candidates(*keys):
-        found = job_from(text_of("heisenberg; square; size = [4, 4]"), *keys).sector.candidates()
-        return [tuple(entry[name] for name in ("wave_vector", "irrep", "spin_flip")) for entry in found]
+        return Candidates(job_from(text_of("heisenberg; square; size = [4, 4]"), *keys).sector).numbers
 
     stars = [(0, 0), (1, 0), (2, 0), (1, 1), (2, 1), (2, 2)]
     assert candidates("ansatz.symmetry=translation") == [(k, None, 0) for k in stars]
@@ -124,7 +130,7 @@ def test_the_point_groups_have_mullikens_names(job_from, lattice, size, names):
 def test_a_name_has_the_characters_of_its_orbital(job_from, name, orbital):
     job = job_from(text_of("ising; square; size = [5, 5]; h = 1"), "ansatz.symmetry=full", f"ansatz.irrep={name}")
     values = orbital(*((job.hamiltonian.lattice.positions().T + 2) % 5 - 2))
-    permutations, characters, _ = job.sector.projection()
+    permutations, characters, _ = job.sector.projection().arguments()
     at_origin = permutations[:, 0] == 0
     assert at_origin.sum() == 8
     np.testing.assert_allclose(values[permutations[at_origin]], np.outer(characters[at_origin], values), atol=1e-12)
@@ -145,12 +151,55 @@ def test_the_default_sector_of_fermions_holds_the_ground_state(job_from, keys):
     states, matrix = dense(job.hamiltonian)
     ground = np.linalg.eigh(matrix)[1][:, 0]
     np.testing.assert_allclose(projector(job.sector, states) @ ground, ground, atol=1e-9)
-    assert len(job.sector.projection().characters) >= 4 and doubt_about_sector(job.sector, None) is None
+    assert len(job.sector.projection().arguments()[1]) >= 4 and doubt_about_sector(job.sector, None) is None
+
+
+def first_holds_the_ground_state(job):
+    states, matrix = dense(job.hamiltonian)
+    first = job.sector.with_numbers(Candidates(job.sector).numbers[0])
+    energies, vectors = np.linalg.eigh(matrix)
+    level = vectors[:, energies < energies[0] + 1e-9]
+    return np.linalg.norm(projector(first, states) @ level) > 0.99
+
+
+@pytest.mark.parametrize("sign_rule", ["auto", "false"])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "heisenberg; chain; size = 6",
+        "heisenberg; chain; size = 8; total_sz = 1",
+        "heisenberg; chain; size = 8; J2 = -0.5",
+        "heisenberg; chain; size = 4; spin = 1; D = 0.3",
+        "heisenberg; square; size = [2, 3]; periodic = false",
+        "ising; chain; size = 5; h = -1",
+        "bose_hubbard; chain; size = 4; U = 2; t = -1; particles = 3",
+    ],
+)
+def test_a_first_candidate_that_is_proven_holds_the_ground_state(job_from, keys, sign_rule):
+    job = job_from(text_of(keys), "ansatz.symmetry=full", f"system.sign_rule={sign_rule}")
+    assert Candidates(job.sector).first_is_proven and first_holds_the_ground_state(job)
+
+
+@pytest.mark.parametrize(
+    ("keys", "ansatz", "holds"),
+    [
+        ("heisenberg; chain; size = 8; J2 = 0.6", [], False),
+        ("heisenberg; chain; size = 8; J2 = 0.2", [], True),
+        ("heisenberg; chain; size = 6", ["wave_vector=1"], False),
+        ("heisenberg; chain; size = 6", ["spin_flip=1"], False),
+        ("hubbard; chain; size = 4; U = 4; n_up = 1; n_down = 1", [], True),
+    ],
+    ids=["frustrated", "weakly frustrated", "chosen wave vector", "chosen parity", "fermions"],
+)
+def test_without_marshalls_theorem_the_first_candidate_is_a_guess(job_from, keys, ansatz, holds):
+    job = job_from(text_of(keys), "ansatz.symmetry=full", *(f"ansatz.{key}" for key in ansatz))
+    assert not Candidates(job.sector).first_is_proven
+    assert first_holds_the_ground_state(job) == holds
 
 
 def assert_lies_in_its_sector(job):
-    operator, (states, _) = job.hamiltonian.operator(), dense(job.hamiltonian)
-    model = build_model(with_dtype(job, operator)[0], operator.hilbert)
+    states, _ = dense(job.hamiltonian)
+    model = set_up(job, SERIAL).model
     log_psi = np.asarray(jax.jit(model.apply)(random_variables(model, states[:2]), states))
     psi = np.exp(log_psi - log_psi.real.max())
     assert log_psi.real.max() > -20

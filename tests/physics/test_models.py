@@ -12,23 +12,32 @@ from scipy.sparse.linalg import eigsh
 from tests.physics.textbook import assert_matrix, bonds, exchange, hopping, particles, plus_conjugate, spins
 from vmcsr.errors import InputError
 from vmcsr.jobs.build import set_up
-from vmcsr.jobs.job import Job
+from vmcsr.jobs.plan import Plan, Stage
+from vmcsr.jobs.resolve import resolve
+from vmcsr.jobs.stored import StoredRun
 from vmcsr.measure.lower_state import doubt_about_sector
-from vmcsr.netket.adapters.elements import matrix_of
+from vmcsr.netket.adapters.operators import as_operator
 from vmcsr.netket.adapters.spaces import NetKetSpace
+from vmcsr.parallel import SERIAL
 from vmcsr.physics.lattices import Lattice
+from vmcsr.sampling.elements import matrix_of
+from vmcsr.storage.migrate import upgraded_job
 from vmcsr.storage.run_folder import RunFolder
 
 TILTED = [[2, 1], [-1, 2]]
 
 
 @pytest.fixture
-def job_of(job_from):
-    """From the keys of [system], apart by semicolons. The job has been through its record."""
+def job_of(request_from):
+    """Give the first stage for the keys of [system], apart by semicolons. It has been through its record.
 
-    def read(keys, *overrides, **files):
-        job = job_from("[system]\n" + keys.replace("; ", "\n"), *overrides, files=files)
-        assert Job.from_record(job.to_record()).to_record() == job.to_record()
+    With `after`, the job goes on with a run of that plan.
+    """
+
+    def read(keys, *overrides, after=None, **files):
+        request = request_from("[system]\n" + keys.replace("; ", "\n"), *overrides, files=files)
+        job = resolve(request, after and StoredRun(after, {}, (), 0)).stages[0]
+        assert Stage.from_record(job.to_record()).to_record() == job.to_record()
         return job
 
     return read
@@ -89,6 +98,7 @@ def test_kitaev(job_of):
     assert_matrix(job_of(keys).hamiltonian, space, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["hubbard", "tj"])
 def test_electrons(job_of, model):
     space, c = particles(10)
@@ -116,7 +126,7 @@ def test_electrons(job_of, model):
     assert len(job_of(keys).sector.symmetries()) == (5 if model == "tj" else 1)
 
 
-@pytest.mark.parametrize("twist", [[0, 0.5], [0.15, 0.4]])
+@pytest.mark.parametrize("twist", [pytest.param([0, 0.5], marks=pytest.mark.slow), [0.15, 0.4]])
 def test_spinless_fermions_and_bosons(job_of, twist):
     axes, keys = [[3, 0], [1, 3]], f"lattice = triangular; cluster = [[3, 0], [1, 3]]; particles = 3; twist = {twist}"
     space, c = particles(9)
@@ -150,12 +160,12 @@ def test_spinless_fermions_and_bosons(job_of, twist):
 def test_the_default_sector_has_the_symmetries_of_all_terms_and_the_ground_state(job_of, keys, s, order, parity):
     ring = "".join(f"{i} {(i + 1) % 6} {1 + i % 2}\n" for i in range(6))
     job = job_of(f"model = heisenberg; {keys}", "ansatz.symmetry=full", **{"b.csv": ring})
-    hamiltonian, (permutations, characters, spin_flip) = job.hamiltonian, job.sector.projection()
+    hamiltonian, (permutations, characters, spin_flip) = job.hamiltonian, job.sector.projection().arguments()
     assert (len(permutations), job.sector.spin_flip) == (order, parity)
     states = np.array(list(itertools.product(np.arange(2 * s, -2 * s - 1, -2), repeat=hamiltonian.n_sites)), np.int8)
     states = states[states.sum(axis=1) == 0]
     codes = -(3.0 ** np.arange(hamiltonian.n_sites)[::-1])
-    matrix = matrix_of(hamiltonian.operator(), NetKetSpace(hamiltonian.hilbert()), states)
+    matrix = matrix_of(as_operator(hamiltonian.operator()), NetKetSpace(hamiltonian.hilbert()), states)
     psi = eigsh(matrix, 1, which="SA", v0=np.cos(states @ codes))[1][:, 0]
     np.testing.assert_allclose(
         psi[np.searchsorted(states @ codes, states[:, permutations] @ codes)], np.outer(psi, characters), atol=1e-9
@@ -182,12 +192,12 @@ def test_an_operator_of_ones_own_keeps_its_symmetries(job_of):
         return job_of(keys, *overrides, **{"own.py": OWN})
 
     job = own("python = own.py:spins; lattice = chain; size = 6", "ansatz.symmetry=full", "ansatz.spin_flip=-1")
-    assert job.sector.projection().permutations[:, 0].tolist() == [0, 1, 2, 3, 4, 5] and job.sector.spin_flip == -1
+    assert job.sector.projection().arguments()[0][:, 0].tolist() == [0, 1, 2, 3, 4, 5] and job.sector.spin_flip == -1
     assert len(own("python = own.py:fermions; lattice = chain; size = 6").sector.symmetries()) == 12
     with pytest.raises(InputError, match="row 0 is no symmetry"):
-        set_up(own("python = own.py:spins; permutations = [[1, 2, 3, 4, 5, 0]]"))
+        own("python = own.py:spins; permutations = [[1, 2, 3, 4, 5, 0]]")
     with pytest.raises(InputError, match="has 8 sites"):
-        set_up(own("python = own.py:spins; lattice = chain; size = 8"))
+        own("python = own.py:spins; lattice = chain; size = 8")
 
 
 def test_new_lattices(job_of):
@@ -220,7 +230,7 @@ def test_new_lattices(job_of):
 def test_a_field_chooses_the_magnetisation(job_of):
     space, S = spins(8)
     ground = np.linalg.eigh((4 * exchange(S, bonds("chain", [[8]])) - 4 * sum(z for *_, z in S)).toarray())[1][:, 0]
-    job = set_up(job_of("model = heisenberg; lattice = chain; size = 8; hz = 2")).job
+    job = job_of("model = heisenberg; lattice = chain; size = 8; hz = 2")
     assert job.tables()["system"]["total_sz"] == space.states[abs(ground).argmax()].sum() / 2 == 1
     assert doubt_about_sector(job.sector, None) is None
     large = job_of("model = heisenberg; lattice = square; size = 8; hz = -2")  # It saturates at 8.
@@ -230,30 +240,35 @@ def test_a_field_chooses_the_magnetisation(job_of):
 def test_a_run_keeps_its_sign_rule(job_of):
     keys = "model = heisenberg; lattice = triangular; size = 3; total_sz = 0.5"
     new = job_of(keys, "ansatz.kind=rbm")
-    released = Job.from_record({name: table for name, table in new.to_record().items() if name != "defaults"})
+    record = {name: table for name, table in new.to_record().items() if name != "defaults"}
+    released = Stage.from_record(upgraded_job(record))
     assert new.hamiltonian.uses_120()
-    assert not released.hamiltonian.gauge().any() and not new.like(released).hamiltonian.gauge().any()
+    assert not released.hamiltonian.gauge().any()
+    assert not job_of(keys, "ansatz.kind=rbm", after=Plan((released,))).hamiltonian.gauge().any()
     assert not job_of(keys, "ansatz.symmetry=full").hamiltonian.uses_120()
     rules = [job_of(keys, "system.lattice=kagome", f"system.sign_rule={rule}").hamiltonian for rule in ("auto", "true")]
     assert [hamiltonian.uses_120() for hamiltonian in rules] == [False, True]
 
 
-def test_auto_takes_pairs_where_there_are_signs_unless_an_earlier_run_has_another_ansatz(job_of, tmp_path):
+def test_auto_takes_pairs_where_there_are_signs_unless_an_earlier_run_has_another_ansatz(job_of, plan_from, tmp_path):
     def kind(job):
         return job.tables()["ansatz"]["kind"], job.ansatz.dtype
 
     frustrated, earlier = f"{RING}; J2 = 0.4", job_of(RING, "ansatz.dtype=float64")
-    assert kind(job_of(RING)) == kind(job_of(frustrated, "ansatz.alpha=2")) == ("rbm", None)
+    assert kind(job_of(RING)) == ("rbm", "float64")
+    assert kind(job_of(frustrated, "ansatz.alpha=2")) == ("rbm", "complex128")
     assert kind(job_of(frustrated)) == ("pair", "complex128")
-    assert kind(job_of(frustrated).like(earlier)) == ("rbm", "float64")
-    assert kind(job_of(frustrated).like(job_of(f"model = hubbard; U = 1; {ELECTRONS}"))) == ("pair", "complex128")
+    assert kind(job_of(frustrated, after=Plan((earlier,)))) == ("rbm", "float64")
+    electrons = plan_from(f"[system]; model = hubbard; U = 1; {ELECTRONS}".replace("; ", "\n"))
+    assert kind(job_of(frustrated, after=electrons)) == ("pair", "complex128")
     RunFolder(tmp_path).write_job(earlier.to_record())
-    assert kind(job_of(frustrated, "ansatz.init='.'")) == ("rbm", None)
+    assert kind(job_of(frustrated, "ansatz.init='.'")) == ("rbm", "complex128")
 
 
 def test_a_projected_state_of_spin_one_has_the_symmetries_of_its_sector(job_of):
     keys = "ansatz.symmetry=translation", "ansatz.wave_vector=1", "ansatz.spin_flip=-1"
-    job, _, model, *_ = set_up(job_of("model = heisenberg; lattice = chain; size = 4; spin = 1", *keys))
+    job = job_of("model = heisenberg; lattice = chain; size = 4; spin = 1", *keys)
+    model = set_up(job, SERIAL).model
     x = np.array([[2, 0, -2, 0], [2, 0, 0, -2], [2, 2, -2, -2]])
     x = np.concatenate([x, np.roll(x, -1, axis=1), -x])
     log_psi = jax.jit(lambda x: model.init_with_output(jax.random.key(0), x)[0])(x)

@@ -12,7 +12,7 @@ ONE_BOSON = "model = bose_hubbard; particles = 1; "
 
 def wave_of_one_particle(job):
     """ψ(r) in the job's sector, from a random one. There is no sign rule, so the ansatz's basis is the physical one."""
-    permutations, characters, _ = job.sector.projection()
+    permutations, characters, _ = job.sector.projection().arguments()
     phi = np.random.default_rng(0).normal(size=(job.hamiltonian.n_sites, 2)) @ [1, 1j]
     return sum(
         np.conj(each) * np.eye(len(phi))[:, image] @ phi for image, each in zip(permutations, characters, strict=True)
@@ -36,6 +36,7 @@ def test_one_particle_is_the_wave_exp_iqr(job_of, shape, k, more):  # noqa: F811
     np.testing.assert_allclose(lattice.wave(job.sector.wave_vector, np.eye(len(k))), lattice.wave(k, np.eye(len(k))))
 
 
+@pytest.mark.slow
 def test_the_characters_are_those_of_netket(job_of):  # noqa: F811
     graph, hilbert = nk.graph.Chain(5), nk.hilbert.Fock(1, 5, n_particles=1)
     representation = nk.symmetry.canonical_representation(hilbert, graph.translation_group())

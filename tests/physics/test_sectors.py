@@ -11,16 +11,18 @@ import pytest
 import vmcsr
 from tests.jobs.running import SMALL_JOB, VMCSR, read_result
 from tests.launching import ROOT, run_ranks
-from tests.physics.test_system import basis, neighbours, system
-from vmcsr.cli.plan import describe_plan
+from tests.physics.test_irreps import dense
+from tests.physics.test_system import basis, heisenberg, neighbours, system
+from vmcsr.cli.plan import describe_forecast
 from vmcsr.cli.summary import describe_result, with_error
 from vmcsr.errors import InputError, VmcsrWarning
-from vmcsr.jobs.build import build_model, with_dtype
+from vmcsr.jobs.build import set_up
+from vmcsr.jobs.forecast import forecast_plan
 from vmcsr.jobs.judgement import compare_with_exact, diagonalise
-from vmcsr.jobs.plan import plan_alone
 from vmcsr.jobs.result import own_operators
 from vmcsr.measure.lower_state import doubt_about_sector
 from vmcsr.measure.sector_name import name_sector
+from vmcsr.parallel import SERIAL
 
 pytestmark = pytest.mark.filterwarnings("ignore::netket.errors.InitializePeriodicLatticeOnSmallLatticeWarning")
 
@@ -34,7 +36,7 @@ def examine(job_from):
     def figures(name, size, *overrides):
         job = job_from(system(name, size, model="heisenberg"), *overrides)
         hamiltonian = job.hamiltonian.operator()
-        diagonalised = diagonalise(job, hamiltonian)
+        diagonalised = diagonalise(job)
         found = compare_with_exact(job, diagonalised, 1.0, 0.1) | {
             "sector": name_sector(job.sector, hamiltonian.hilbert)
         }
@@ -105,6 +107,39 @@ def test_a_lower_state_outside_a_default_sector_is_found(examine, name, size, ke
     assert found["exact_energy"] == pytest.approx(outside, abs=1e-4) and doubt is None
 
 
+@pytest.mark.parametrize(("size", "total_sz"), [(8, 0), (8, 1), pytest.param(12, 0, marks=pytest.mark.slow)])
+def test_a_ring_with_j2_alone_gets_marshalls_rule(examine, job_from, size, total_sz):
+    """It falls apart into two rings of half the length, and each of those is bipartite."""
+    keys = "system.J=0", "system.J2=1", f"system.total_sz={total_sz}", "ansatz.symmetry=full"
+    job = job_from(system("chain", size, model="heisenberg"), *keys)
+    rotated = job.hamiltonian.gauge() == np.pi
+    assert np.all(rotated != np.roll(rotated, 2))
+    assert np.triu(dense(job.hamiltonian)[1], 1).max() < 1e-12 and job.ansatz.dtype == "float64"
+    found, doubt = examine("chain", size, *keys)
+    assert found["exact_energy"] == pytest.approx(np.linalg.eigvalsh(ring_with_j2_alone(size, total_sz)[0])[0])
+    assert doubt is None and "lower_energy" not in found
+
+
+@pytest.mark.parametrize("k", [0, 1, 2, 4])
+def test_a_ring_with_j2_alone_takes_a_wave_vector_without_the_rule(examine, k):
+    keys = "system.J=0", "system.J2=1", "ansatz.symmetry=translation", f"ansatz.wave_vector={k}"
+    found, _ = examine("chain", 8, *keys, "system.sign_rule=false")
+    matrix, shift = ring_with_j2_alone(8, 0)
+    off = shift - np.exp(2j * np.pi * k / 8) * np.eye(len(shift))
+    assert found["exact_energy"] == pytest.approx(np.linalg.eigvalsh(matrix + 100 * off.conj().T @ off)[0])
+    assert found["sector"]["wave_vector"] == [k]
+    with pytest.raises(InputError, match=r"system\.sign_rule = false"):
+        examine("chain", 8, *keys)
+
+
+def ring_with_j2_alone(n, total_sz):
+    """Return H and the shift by one site, as matrices on the configurations with this magnetisation."""
+    states = np.flatnonzero(np.bitwise_count(np.arange(2**n)) == n // 2 - total_sz)
+    matrix = heisenberg(n, [(i, (i + 2) % n, 1) for i in range(n)])[states][:, states].toarray()
+    shifted = states >> 1 | (states & 1) << (n - 1)
+    return matrix, 1.0 * (shifted[:, None] == states)
+
+
 def test_a_chosen_sector_is_doubted_only_for_what_it_leaves_to_the_defaults(examine):
     found, doubt = examine("chain", 8, "ansatz.symmetry=translation", "ansatz.wave_vector=4")
     assert found["lower_energy"] == pytest.approx(ground_energy("chain", [8])) and doubt is None
@@ -142,10 +177,7 @@ def test_rules_find_what_diagonalisation_does(examine, exact):
 def test_the_name_of_a_sector_is_that_of_the_physical_state(job_from, keys):
     job = job_from(system("chain", 6, model="heisenberg"), *keys)
     hamiltonian = job.hamiltonian.operator()
-    model, spins = (
-        build_model(with_dtype(job, hamiltonian)[0], hamiltonian.hilbert),
-        basis(hamiltonian.hilbert),
-    )
+    model, spins = set_up(job, SERIAL).model, basis(hamiltonian.hilbert)
     x = np.stack([spins, np.roll(spins, -1, axis=1), -spins]).reshape(-1, 6)
     log_psi = jax.jit(lambda x: model.init_with_output(jax.random.key(0), x)[0])(x)
     psi, shifted, flipped = (np.exp(log_psi) * np.where(job.hamiltonian.gauge(), x, 1).prod(axis=1)).reshape(3, -1)
@@ -157,12 +189,12 @@ def test_the_name_of_a_sector_is_that_of_the_physical_state(job_from, keys):
         np.testing.assert_allclose(flipped, name["spin_flip"] * psi, atol=1e-9)
 
 
-def test_plan_names_the_sector_and_refuses_an_empty_one(job_from):
+def test_plan_names_the_sector_and_refuses_an_empty_one(plan_from):
     text = system("chain", 6, model="heisenberg")
-    plan = describe_plan(plan_alone(job_from(text, "ansatz.symmetry=full"), 1))
+    plan = describe_forecast(*forecast_plan(plan_from(text, "ansatz.symmetry=full"), 1))
     assert 'total_sz = 0, symmetry = "full", wave_vector = [3], irrep = "A", spin_flip = -1' in plan
     with pytest.raises(InputError, match="holds no state"):
-        plan_alone(job_from(text, "system.size=4", "ansatz.symmetry=full", "ansatz.wave_vector=1"), 1)
+        forecast_plan(plan_from(text, "system.size=4", "ansatz.symmetry=full", "ansatz.wave_vector=1"), 1)
 
 
 def flip_parity(folder):
@@ -172,12 +204,14 @@ def flip_parity(folder):
     return round((np.vdot(psi, flipped) / np.vdot(psi, psi)).real, 9)
 
 
+@pytest.mark.slow
 def test_a_folder_keeps_the_default_sector_that_it_was_started_in(run, tmp_path):
     folder = shutil.copytree(STORED, tmp_path / "old")
     text = (folder / "job.toml").read_text()
     done = run_ranks(2, [*VMCSR, "run", folder / "job.toml", "--out", folder, "--set", "optimizer.steps=5"])
     assert done.returncode == 0, done.stderr
-    assert "spin_flip = 1. The run keeps this default" in done.stdout + done.stderr
+    printed = " ".join((done.stdout + done.stderr).split())
+    assert '"spin_flip": 1}, which may not hold the ground state. The run keeps it' in printed
     assert done.stdout.count("relative error") == 1 and "5/5" in done.stderr
     result = run("optimizer.steps=6", text=text, out="old").result
     assert (result["exact_energy"], result["lower_energy"]) == pytest.approx((-5, -9))
@@ -196,7 +230,7 @@ def test_a_folder_keeps_the_default_sector_that_it_was_started_in(run, tmp_path)
 @pytest.mark.parametrize(
     ("keys", "scaled"),
     [
-        ('model = "heisenberg", lattice = "chain", size = 12', {"J": 1}),
+        pytest.param('model = "heisenberg", lattice = "chain", size = 12', {"J": 1}, marks=pytest.mark.slow),
         ('model = "ising", lattice = "chain", size = 4', {"J": 1, "h": 2}),
         ('model = "ising", bonds = "b.csv"', {"J": 1, "h": 2}),
         ('model = "hubbard", lattice = "chain", size = 3, n_up = 1, n_down = 2', {"t": 1, "U": 4}),
@@ -209,11 +243,12 @@ def test_the_unit_of_energy_does_not_matter(job_from, keys, scaled):
         job = job_from(f"system = {{ {keys}, {couplings} }}", files={"b.csv": "0 1 1\n1 2 0.5\n2 3 2\n"})
         hamiltonian = job.hamiltonian.operator()
         elements = hamiltonian.get_conn_padded(hamiltonian.hilbert.all_states())[1]
-        return diagonalise(job, hamiltonian).ground.energy / unit, float(abs(elements).sum()) / unit
+        return diagonalise(job).ground.energy / unit, float(abs(elements).sum()) / unit
 
     assert in_units_of(1e-12) == pytest.approx(in_units_of(1.0), rel=1e-10)
 
 
+@pytest.mark.slow
 def test_a_users_small_operators_keep_their_elements(job_from):
     code = (
         "import netket as nk\n"
@@ -221,9 +256,8 @@ def test_a_users_small_operators_keep_their_elements(job_from):
         "system = lambda: measure(nk.hilbert.Spin(0.5, 2))['x']"
     )
     job = job_from('system.python = "own.py:system"\nmeasure.python = "own.py:measure"', files={"own.py": code})
-    hamiltonian = job.hamiltonian.operator()
-    assert diagonalise(job, hamiltonian).ground.energy / 1e-12 == pytest.approx(-1)
-    assert own_operators(job, hamiltonian.hilbert)["x"].to_dense().sum() / 1e-12 == pytest.approx(4)
+    assert diagonalise(job).ground.energy / 1e-12 == pytest.approx(-1)
+    assert own_operators(job)["x"].to_dense().sum() / 1e-12 == pytest.approx(4)
     assert with_error(-1.46043e-11, 2.1e-15) == "(-1.46043 ± 0.00021)e-11"
     # NetKet drops this product before any job sees it.
     code += "\nsystem = lambda: 1e-12 * nk.operator.spin.sigmax(nk.hilbert.Spin(0.5, 2), 0)"
@@ -239,7 +273,7 @@ def test_a_users_small_operators_keep_their_elements(job_from):
 def test_there_is_no_ratio_to_an_exact_energy_of_zero(job_from, text):
     code = "import netket as nk\nsystem = lambda: 9 - sum(nk.operator.spin.sigmax(space, i) for i in range(9))\n"
     job = job_from(text, "measure.exact=auto", files={"own.py": code + "space = nk.hilbert.Spin(0.5, 9)"})
-    found = compare_with_exact(job, diagonalise(job, job.hamiltonian.operator()), 1e-3, 1e-3)
+    found = compare_with_exact(job, diagonalise(job), 1e-3, 1e-3)
     assert found["exact_energy"] == 0 and np.isnan([found["relative_error"], found["relative_error_error"]]).all()
 
 

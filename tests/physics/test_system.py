@@ -9,7 +9,9 @@ import pytest
 import scipy.sparse as sparse
 
 from vmcsr.errors import InputError
-from vmcsr.jobs.build import build_sampler, with_dtype
+from vmcsr.jobs.build import set_up
+from vmcsr.jobs.fitting import doubt_about_signs
+from vmcsr.parallel import SERIAL
 from vmcsr.physics.lattices import Lattice
 
 pytestmark = pytest.mark.filterwarnings("ignore::netket.errors.InitializePeriodicLatticeOnSmallLatticeWarning")
@@ -107,6 +109,7 @@ def test_the_space_group_is_a_group_of_symmetries(name, size, periodic, order):
         assert set(map(tuple, np.sort(element[pairs]))) == set(map(tuple, pairs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "size", "periodic"),
     [
@@ -147,24 +150,23 @@ def test_bond_lists(job_from):
     hamiltonian = job.hamiltonian.operator()
     assert np.all(basis(hamiltonian.hilbert).sum(axis=1) == 2)
     assert np.triu(dense(hamiltonian), 1).max() == 0
-    moves = np.asarray(build_sampler(job, hamiltonian, None)[0].rule.clusters)
+    moves = np.asarray(set_up(job, SERIAL).moves.rule.move.pairs)
     assert nk.graph.Graph(moves.tolist()).is_connected()
 
 
 def test_parameters_are_complex_only_where_signs_are_needed(job_from):
     def dtype(*overrides):
         job = job_from(system("chain", 6, model="heisenberg"), *overrides)
-        return with_dtype(job, job.hamiltonian.operator())[0].tables()["ansatz"]["dtype"]
+        return job.tables()["ansatz"]["dtype"]
 
     assert dtype() == dtype("system.J=-1") == "float64"
     assert dtype("system.J2=0.4") == dtype("system.sign_rule=false") == "complex128"
     for term, expected in (("-sigmax(hi, 0)", "float64"), ("sigmax(hi, 0)", "complex128")):
         code = "import netket as nk\nfrom netket.operator.spin import *\nhi = nk.hilbert.Spin(0.5, 2)\n"
         job = job_from('[system]\npython = "s.py:build"', files={"s.py": f"{code}build = lambda: {term}"})
-        assert with_dtype(job, job.hamiltonian.operator())[0].tables()["ansatz"]["dtype"] == expected
+        assert job.tables()["ansatz"]["dtype"] == expected
     job = job_from(system("chain", 6, model="heisenberg"), "system.J2=0.4", "ansatz.dtype=float32")
-    job, doubt = with_dtype(job, job.hamiltonian.operator())
-    assert job.ansatz.dtype == "float32" and "keeps ψ positive" in doubt
+    assert job.ansatz.dtype == "float32" and "keeps ψ positive" in doubt_about_signs(job)
 
 
 @pytest.mark.parametrize("sign_rule", [True, False])
@@ -179,7 +181,7 @@ def test_the_symmetry_sector_holds_the_ground_state(job_from, size, total_sz, si
     def psi(states):
         return np.array([ground[tuple(state)] for state in states])
 
-    permutations, characters, parity = job.sector.projection()
+    permutations, characters, parity = job.sector.projection().arguments()
     for permutation, character in zip(permutations, characters, strict=True):
         np.testing.assert_allclose(psi(spins[:, permutation]), character * psi(spins), atol=1e-10)
     assert (parity == 0) == (total_sz != 0)

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from tests.physics.test_models import job_of, term  # noqa: F401
 from tests.physics.textbook import assert_matrix, spins
 from vmcsr.errors import InputError
-from vmcsr.netket.adapters.elements import matrix_of
+from vmcsr.netket.adapters.operators import as_operator
 from vmcsr.netket.adapters.spaces import NetKetSpace
 from vmcsr.physics.cells import UNIT_CELLS, OwnCell
 from vmcsr.physics.description import describe_hamiltonian
+from vmcsr.sampling.elements import matrix_of
 
 RING = "model = heisenberg; lattice = chain; size = 4"
 HUBBARD = "model = hubbard; lattice = chain; size = 4; U = 4; n_up = 2; n_down = 2"
@@ -27,7 +28,7 @@ def read(job_of):  # noqa: F811
 
 def dense(hamiltonian):
     space = NetKetSpace(hamiltonian.hilbert())
-    return matrix_of(hamiltonian.operator(physical=True), space, space.all_states()).toarray()
+    return matrix_of(as_operator(hamiltonian.operator(physical=True)), space, space.all_states()).toarray()
 
 
 def pairs_of(hamiltonian):
@@ -151,6 +152,7 @@ def test_a_pattern_stops_at_open_edges_wherever_it_starts(read):
     assert pairs_of(read(chain + term("z z z", "{ cells = [0, -1, 2] }", 1))) == [[0, 1, 3], [1, 2, 4], [2, 3, 5]]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=40, deadline=None, database=None)
 @given(st.sampled_from(sorted(UNIT_CELLS.keys() - {"chain"})), st.randoms(use_true_random=False))
 def test_a_skewed_basis_has_the_neighbours_and_rotations_of_its_lattice(name, random):

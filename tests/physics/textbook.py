@@ -6,8 +6,9 @@ import itertools
 import numpy as np
 import scipy.sparse as sparse
 
-from vmcsr.netket.adapters.elements import matrix_of
+from vmcsr.netket.adapters.operators import as_operator
 from vmcsr.netket.adapters.spaces import NetKetSpace
+from vmcsr.sampling.elements import matrix_of
 
 CELLS = {
     "chain": ([[1]], [[0]]),
@@ -82,11 +83,13 @@ def assert_matrix(hamiltonian, space, expected, kept=None):
     ours = NetKetSpace(hamiltonian.hilbert())
     assert ours.hilbert.n_states == len(states)
     np.testing.assert_allclose(
-        matrix_of(hamiltonian.operator(physical=True), ours, states).toarray(), expected, atol=1e-12
+        matrix_of(as_operator(hamiltonian.operator(physical=True)), ours, states).toarray(), expected, atol=1e-12
     )
     phases = np.exp(1j * ours.levels(states)[:, : hamiltonian.n_sites] @ hamiltonian.gauge())
     rotated = phases.conj()[:, None] * expected * phases
-    np.testing.assert_allclose(matrix_of(hamiltonian.operator(), ours, states).toarray(), rotated, atol=1e-12)
+    np.testing.assert_allclose(
+        matrix_of(as_operator(hamiltonian.operator()), ours, states).toarray(), rotated, atol=1e-12
+    )
     if hamiltonian.has_signs() is not None:
         off = np.triu(rotated, 1)
         assert hamiltonian.has_signs() == (abs(off + abs(off)).max() > 1e-9)

@@ -26,8 +26,8 @@ class TwoOutputs(nn.Module):
 @pytest.mark.parametrize(
     ("model", "mode"),
     [
-        (nk.models.RBM(alpha=2), "real"),
-        (nk.models.RBM(param_dtype=complex), "holomorphic"),
+        pytest.param(nk.models.RBM(alpha=2), "real", marks=pytest.mark.slow),
+        pytest.param(nk.models.RBM(param_dtype=complex), "holomorphic", marks=pytest.mark.slow),
         (TwoOutputs(), "complex"),
     ],
 )

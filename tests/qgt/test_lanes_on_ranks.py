@@ -10,6 +10,7 @@ from tests.sampling.test_comparisons import PARAMS, SAMPLES, SHIFTED, gradients_
 from vmcsr.parallel import get_communicator
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("kernels_on")
 def test_a_rank_that_alone_gives_up_its_lanes_leaves_none_waiting():
     done = run_ranks(2, [sys.executable, "-m", "tests.qgt.test_lanes_on_ranks"], timeout=120)

@@ -25,6 +25,7 @@ def two_layers(variables, x):
     return y.sum(axis=-1) + 1j * y[..., 0] * (x @ w["visible"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("apply_fun", "dtype", "mode"),
     [(rbm, float, "real"), (rbm, complex, "holomorphic"), (two_layers, float, "complex")],

@@ -2,8 +2,8 @@
 
     PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/released/record.py COMMIT [NAME ...]
 
-Each run goes to tests/released/COMMIT/NAME, which is never written again. Beside the run folder's own files, it gets the
-job file and `amplitudes.npz`: all configurations, log ψ on them, and Hψ for the Hamiltonian as that release read it.
+Each run goes to tests/released/COMMIT/NAME, which is never written again. Beside the run folder's own files, it gets
+the job file and `amplitudes.npz`: all configurations, log ψ on them, and Hψ for H as that release read it.
 """
 
 import os
@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 
 import vmcsr
-from vmcsr.jobs.reading.jobfile import read_job
-from vmcsr.jobs.run import run_job
+from vmcsr.jobs.request import read_request
+from vmcsr.jobs.resolve import resolve
+from vmcsr.jobs.run import run_plan
 from vmcsr.jobs.stopping import StopRequest
 from vmcsr.parallel import SERIAL
 
@@ -109,13 +110,13 @@ def record_run(name, workshop, into):
     folder.mkdir()
     os.chdir(folder)
     Path("job.toml").write_text(TEXT.format(*JOBS[name]))
-    job = read_job(Path("job.toml"))
+    plan = resolve(read_request(Path("job.toml")))
     stop = StopInTheSecondTrial() if name == "search-stopped" else StopRequest()
-    if run_job(job, folder, SERIAL, stop).result is not None:
+    if run_plan(plan, folder, SERIAL, stop).result is not None:
         state = vmcsr.load(folder)
         states = np.asarray(state.hilbert.all_states())
         log_psi = np.asarray(state.log_value(states))
-        h_psi = job.hamiltonian.operator(physical=True).to_dense() @ np.exp(log_psi - log_psi.real.max())
+        h_psi = plan.hamiltonian.operator(physical=True).to_dense() @ np.exp(log_psi - log_psi.real.max())
         np.savez("amplitudes.npz", states=states, log_psi=log_psi, h_psi=h_psi)
     shutil.copytree(folder, into / name, ignore=shutil.ignore_patterns("lock"))
 

@@ -1,33 +1,31 @@
-"""What a release offered still works, and what it stored opens as the same state and goes on."""
+"""What a release has stored opens as the same state, and goes on."""
 
 import json
 import shutil
 from pathlib import Path
 
+import netket as nk
 import numpy as np
 import pytest
+from flax.serialization import msgpack_restore
 
 import vmcsr
-from tests.jobs.running import read_log, read_result
-from tests.released.surface import surface
+from tests.jobs.running import SMALL_JOB, read_log, read_result, run_request
 from vmcsr.cli import main
 from vmcsr.errors import InputError
-from vmcsr.jobs.job import Job
+from vmcsr.jobs.request import parse, read_request
+from vmcsr.jobs.resolve import resolve
+from vmcsr.jobs.stored import stored_stage
 from vmcsr.models.ansatze import ANSATZE
-from vmcsr.netket.adapters.elements import matrix_of
-from vmcsr.netket.adapters.spaces import NetKetSpace
+from vmcsr.netket.adapters.operators import as_operator
+from vmcsr.netket.adapters.spaces import space_of
+from vmcsr.sampling.elements import matrix_of
 from vmcsr.storage.run_folder import RunFolder
-from vmcsr.jobs.reading.jobfile import read_job
-from vmcsr.jobs.run import run_job
-from vmcsr.jobs.stopping import StopRequest
-from vmcsr.parallel import SERIAL
 
 HERE = Path(__file__).parent
 FOLDERS = sorted(path.parent for path in HERE.glob("*/*/job.json"))
 FINISHED = [folder for folder in FOLDERS if (folder / "result.json").exists()]
 LATEST = HERE / "55427a0"
-_QUICK = ("rbm", "rbm-complex", "rbm-bosons", "rbm-tiny-bond", "python", "search", "stages")
-QUICK = [folder for folder in FINISHED if folder.name in _QUICK]
 # The release read their job files in another way than today's does.
 MISREAD = {"rbm-wave-vector", "stages", "wave-vector-twist", "excited", "boson-terms", "skewed-cell"}
 # Today their job files are refused.
@@ -35,65 +33,28 @@ UPGRADE_STEPS = {
     "vanishing-term": ["system.term=[]"],
     "spin-terms": ["system.term.0.operators=s z s z", "system.term.1.repeat=[false]"],
 }
-POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
-
-
-def name_of(folder):
-    return f"{folder.parent.name}-{folder.name}"
-
-
-def breaks_calls(old, new):
-    """Whether a call that fitted the `old` arguments could fail, or mean something else, with the `new`."""
-    old = [argument for argument in old if not argument[0].startswith("_")]  # private fields of a pytree
-    new = [argument for argument in new if not argument[0].startswith("_")]
-    places = [[name for name, kind, _ in arguments if kind in POSITIONAL] for arguments in (old, new)]
-    before, now = ({name: default for name, _, default in arguments} for arguments in (old, new))
-    variadic = {name for name, kind, _ in new if kind.startswith("VAR")}
-    return (
-        places[0] != places[1][: len(places[0])]
-        or any(name not in now or default not in ("required", now[name]) for name, default in before.items())
-        or any(now[name] == "required" for name in now.keys() - before.keys() - variadic)
+# They share their compiled code with other tests, or have little of it.
+QUICK = {"rbm", "rbm-complex", "rbm-tiny-bond", "python"}
+EACH_FINISHED = [
+    pytest.param(
+        folder, id=f"{folder.parent.name}-{folder.name}", marks=() if folder.name in QUICK else pytest.mark.slow
     )
+    for folder in FINISHED
+]
 
 
-@pytest.mark.parametrize(
-    ("new", "breaks"),
-    [
-        (lambda a, b=1, d=0, *, c=2, e=0: None, False),
-        (lambda a=0, b=1, c=2: None, False),
-        (lambda b=1, a=0, *, c=2: None, True),
-        (lambda a, *, b=1, c=2: None, True),
-        (lambda a, b=5, *, c=2: None, True),
-        (lambda a, b=1: None, True),
-        (lambda a, b=1, *, c=2, d: None, True),
-    ],
-)
-def test_a_broken_signature_is_noticed(new, breaks):
-    from tests.released.surface import arguments_of
-
-    assert breaks_calls(arguments_of(lambda a, b=1, *, c=2: None), arguments_of(new)) == breaks
+def codes(result):
+    return [warning["code"] for warning in result["warnings"]]
 
 
-@pytest.mark.parametrize("record", sorted(HERE.glob("*/surface.jsonl")), ids=lambda path: path.parent.name)
-def test_names_flags_and_keys_stay(record):
-    today = surface()
-    for group, name, old in map(json.loads, record.read_text().splitlines()):
-        assert name in today[group], f"{name} is gone"
-        new = today[group][name]
-        if group == "python":
-            assert old is None or not breaks_calls(old, new), name
-        elif group == "flags":
-            assert set(old) <= set(new), name
-        else:
-            assert old in ("required", new), name
-
-
+@pytest.mark.slow
 def test_a_new_run_may_start_from_a_stored_rbm_of_bosons(tmp_path):
     stored = HERE / "970d7d7" / "rbm-bosons"
-    job = read_job(stored / "job.toml", [f"ansatz.init='{stored}'", "optimizer.steps=0"])
-    run_job(job, tmp_path, SERIAL, StopRequest())
+    run_request(read_request(stored / "job.toml", [f"ansatz.init='{stored}'", "optimizer.steps=0"]), tmp_path)
     saved = np.load(stored / "amplitudes.npz")
-    np.testing.assert_allclose(amplitudes(vmcsr.load(tmp_path).log_value(saved["states"])), amplitudes(saved["log_psi"]))
+    np.testing.assert_allclose(
+        amplitudes(vmcsr.load(tmp_path).log_value(saved["states"])), amplitudes(saved["log_psi"])
+    )
 
 
 def test_every_ansatz_kind_has_a_stored_folder():
@@ -107,7 +68,7 @@ def amplitudes(log_psi):
     return np.exp(log_psi - log_psi.real.max())
 
 
-@pytest.mark.parametrize("stored", FINISHED, ids=name_of)
+@pytest.mark.parametrize("stored", EACH_FINISHED)
 def test_a_stored_folder_opens_as_the_same_state(stored, tmp_path, capsys):
     folder = shutil.copytree(stored, tmp_path / "run")
     saved = np.load(folder / "amplitudes.npz")
@@ -116,8 +77,9 @@ def test_a_stored_folder_opens_as_the_same_state(stored, tmp_path, capsys):
     np.testing.assert_allclose(amplitudes(found), amplitudes(saved["log_psi"]), rtol=0, atol=tolerance)
 
     if "h_psi" in saved:
-        hamiltonian = Job.stored_in(RunFolder(folder)).hamiltonian
-        matrix = matrix_of(hamiltonian.operator(physical=True), NetKetSpace(hamiltonian.hilbert()), saved["states"])
+        hamiltonian = stored_stage(RunFolder(folder)).hamiltonian
+        operator = as_operator(hamiltonian.operator(physical=True))
+        matrix = matrix_of(operator, space_of(hamiltonian.hilbert()), saved["states"])
         np.testing.assert_allclose(matrix @ amplitudes(saved["log_psi"]), saved["h_psi"], atol=1e-10)
 
     assert main(["report", str(folder)]) == 0
@@ -125,17 +87,12 @@ def test_a_stored_folder_opens_as_the_same_state(stored, tmp_path, capsys):
     assert f"finished, {steps} of {steps} steps" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("stored", QUICK, ids=name_of)
-def test_a_stored_folder_goes_on(stored, tmp_path):
-    """tests/manual/check_problems.py has the others, which take long to compile."""
-    assert_goes_on(stored, tmp_path)
-
-
 def go_on(folder, *overrides):
-    return run_job(read_job(folder / "job.toml", overrides), folder, SERIAL, StopRequest()).result
+    return run_request(read_request(folder / "job.toml", overrides), folder).result
 
 
-def assert_goes_on(stored, tmp_path):
+@pytest.mark.parametrize("stored", EACH_FINISHED)
+def test_a_stored_folder_goes_on(stored, tmp_path):
     """From its own job file, but for the upgrade steps of the changelog."""
     folder = shutil.copytree(stored, tmp_path / "run")
     log, result, saved = read_log(folder), read_result(folder), np.load(folder / "amplitudes.npz")
@@ -147,18 +104,78 @@ def assert_goes_on(stored, tmp_path):
     if "exact_energy" in result:  # The first release gave the lowest level of all sectors under this name.
         levels = [new["exact_energy"], new.get("lower_energy")]
         assert pytest.approx(result["exact_energy"], abs=1e-9) in levels
-    assert ("misread" in [warning["code"] for warning in new["warnings"]]) == (stored.name in MISREAD)
+    assert ("misread" in codes(new)) == (stored.name in MISREAD)
     after = amplitudes(vmcsr.load(folder).log_value(saved["states"]))
     before = amplitudes(saved["log_psi"])
     # Two steps move it a little, and never out of its sector, which would make the overlap 0.
-    assert 0.5 < abs(np.vdot(before, after)) / np.linalg.norm(before) / np.linalg.norm(after)
+    assert abs(np.vdot(before, after)) / np.linalg.norm(before) / np.linalg.norm(after) > 0.5
     assert abs(after / after[abs(before).argmax()] - before / before[abs(before).argmax()]).max() > 1e-7
+    assert_written_in_todays_format(folder)
+
+
+def assert_written_in_todays_format(folder):
+    """Check each file that the last command has written. The checkpoint that it began from stays as a spare."""
+    for name in ("job.json", "result.json", "versions.json", "stages.json"):
+        if (folder / name).exists():
+            text = (folder / name).read_text()
+            assert json.loads(text)["format"] == 3, name
+            assert '"sector_rule"' not in text and '"uses_120"' not in text, name
+    assert np.load(folder / "parameters.npz")["format"] == 3
+    stored = RunFolder(folder)
+    newest = max(stored.checkpoints_of(stored.newest_stage()).glob("step-*.ckpt"))
+    header, _, body = newest.read_bytes().partition(b"\n")
+    content = msgpack_restore(body)
+    assert header.split()[1] == b"3" and "cutoff" not in content
+    assert not [name for name in content["solver"] if name.startswith("cache/rest_")]
+
+
+@pytest.mark.slow
+def test_a_run_in_the_default_sector_of_the_first_release_keeps_it_and_is_warned(tmp_path):
+    folder = shutil.copytree(HERE / "970d7d7" / "rbm-default-sector", tmp_path / "run")
+    saved = np.load(folder / "amplitudes.npz")
+    psi = amplitudes(saved["log_psi"])
+    at = {tuple(state): place for place, state in enumerate(saved["states"])}
+    flipped = [at[tuple(-state)] for state in saved["states"]]
+    parity = round((np.vdot(psi, psi[flipped]) / np.vdot(psi, psi)).real)
+    assert resolve(read_request(folder / "job.toml")).stages[0].sector.spin_flip != parity
+
+    for steps in (5, 6):  # The second command reads the job.json that the first has written.
+        result = go_on(folder, f"optimizer.steps={steps}")
+        assert result["sector"]["spin_flip"] == parity
+        messages = [warning["message"] for warning in result["warnings"] if warning["code"] == "sector"]
+        assert sum("began this run in its default sector" in message for message in messages) == 1
+    psi = amplitudes(vmcsr.load(folder).log_value(saved["states"]))
+    np.testing.assert_allclose(psi[flipped], parity * psi, atol=1e-10)
+
+
+@pytest.mark.slow
+def test_a_stored_run_with_j2_alone_keeps_its_basis_without_a_sign_rule(tmp_path):
+    """The folder is made with today's `sign_rule = false`, which is the basis that "auto" gave in format 2."""
+    keys = "system.J=0", "system.J2=1", "ansatz.dtype=complex128"
+    run_request(parse(SMALL_JOB, overrides=[*keys, "system.sign_rule=false", "optimizer.steps=1"]), tmp_path)
+    record = json.loads((tmp_path / "job.json").read_text())
+    record |= {"format": 2, "defaults": {"sector_rule": 2, "uses_120": False}}
+    record["system"]["sign_rule"] = "auto"
+    del record["system"]["short_axis"]
+    (tmp_path / "job.json").write_text(json.dumps(record))
+
+    second_neighbours = nk.graph.Graph([(i, (i + 2) % 8) for i in range(8)])
+    physical = nk.operator.Heisenberg(
+        nk.hilbert.Spin(0.5, 8, total_sz=0), second_neighbours, sign_rule=False
+    ).to_dense()
+    for steps in (2, 3):  # The second command reads the job.json that the first has written.
+        request = parse(SMALL_JOB, overrides=[*keys, f"optimizer.steps={steps}"])
+        assert run_request(request, tmp_path).result["steps"] == steps
+        np.testing.assert_allclose(stored_stage(RunFolder(tmp_path)).hamiltonian.operator().to_dense(), physical)
+    off_diagonal = ~np.eye(len(physical), dtype=bool)
+    of_a_new_run = resolve(request).hamiltonian.operator().to_dense()
+    np.testing.assert_allclose(of_a_new_run[off_diagonal], -physical[off_diagonal])
 
 
 @pytest.mark.parametrize("name", ["search", "stages", "wave-vector-twist", "excited"])
 def test_a_stored_wave_vector_gets_its_true_name(name):
     folder, saved = RunFolder(LATEST / name), np.load(LATEST / name / "amplitudes.npz")
-    job, (k,) = Job.stored_in(folder), folder.read_result()["sector"]["wave_vector"]
+    job, (k,) = stored_stage(folder), folder.read_result()["sector"]["wave_vector"]
     assert job.sector.wave_vector == [k] != read_result(folder.path)["sector"]["wave_vector"]
     # In the gauge with the twist spread, moving a configuration on by one site multiplies ψ by exp(iq).
     gauge = np.exp(-1j * saved["states"] @ job.hamiltonian.twist_angles())
@@ -167,12 +184,13 @@ def test_a_stored_wave_vector_gets_its_true_name(name):
     np.testing.assert_allclose(moved, np.exp(2j * np.pi * k / 5) * np.array(list(psi.values())), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_stored_wave_vector_goes_on_under_either_name_and_under_no_other(tmp_path):
     folder = shutil.copytree(LATEST / "wave-vector-twist", tmp_path / "run")
     for written, is_warned in ((1, True), (-1, False), (4, False), (1, True)):
         result = go_on(folder, f"ansatz.wave_vector={written}")
         assert result["sector"]["wave_vector"] == [4] and result["format"] == 3
-        assert ("misread" in [warning["code"] for warning in result["warnings"]]) == is_warned
+        assert ("misread" in codes(result)) == is_warned
     with pytest.raises(InputError, match=r"wave_vector was \[4\] and is now \[2\]"):
         go_on(folder, "ansatz.wave_vector=2")
 

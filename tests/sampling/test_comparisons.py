@@ -9,15 +9,16 @@ import pytest
 
 import vmcsr
 from tests import reference as ref
+from tests.netket.adapters.cases import local_energies
 from vmcsr.backend.device import Device
 from vmcsr.backend.lanes import functions, rules, watch
-from vmcsr.netket import adapters
 from vmcsr.qgt.structure import lane_rows, plan
 from vmcsr.sampling import passes
-from vmcsr.sampling.amplitude import Amplitude
-from vmcsr.sampling.local_energy import log_amplitudes
+from vmcsr.sampling.evaluator import Evaluator
 from vmcsr.sampling.moves.exchange import Exchange
 from vmcsr.sampling.moves.in_lanes import in_lanes
+from vmcsr.sampling.space import Domain
+from vmcsr.sampling.wave_function import WaveFunction
 
 pytestmark = pytest.mark.usefixtures("kernels_on")
 
@@ -44,27 +45,41 @@ def spoil_sine(monkeypatch, is_wrong):
     monkeypatch.setitem(rules.RULES, "sin", rule)
 
 
-def amplitude(apply):
-    return Amplitude(apply, None, (-1.0, 1.0), lambda: PROBES)
+class Spins(Domain):
+    """Twelve spins, whose probes are given."""
+
+    n_sites, local_states = 12, (-1.0, 1.0)
+
+    def __init__(self, probes):
+        self.given = probes
+
+    def random(self, key, count):
+        return self.given
 
 
-def obstacle_after_a_pass(amplitude, params, x=SAMPLES):
+def wave_function(apply, probes=PROBES):
+    return WaveFunction(apply, Spins(probes))
+
+
+def obstacle_after_a_pass(model, params, x=SAMPLES):
     """The pass must give the model's values, whoever computes them."""
     variables = {"params": jax.tree.map(jnp.asarray, params)}
-    found = log_amplitudes(amplitude, variables, x, Device.here())
-    np.testing.assert_allclose(found, amplitude.apply(variables, x), atol=1e-10)
-    return amplitude.at(variables, x.dtype, Device.here()).passes.obstacle
+    evaluator = Evaluator(model, variables, x.dtype)
+    np.testing.assert_allclose(evaluator.log_psi(x), model.apply(variables, x), atol=1e-10)
+    return evaluator.passes.obstacle
 
 
 @pytest.mark.parametrize("last_layer", [0.0, 1e-12])
 def test_a_layer_at_zero_does_not_hide_a_wrong_rule(monkeypatch, last_layer):
     spoil_sine(monkeypatch, lambda x: x > 0)
-    assert "differs from XLA" in obstacle_after_a_pass(amplitude(new_network()), PARAMS | {"v": np.full(4, last_layer)})
+    assert "differs from XLA" in obstacle_after_a_pass(
+        wave_function(new_network()), PARAMS | {"v": np.full(4, last_layer)}
+    )
 
 
 def test_a_fault_that_only_new_parameters_reach_is_caught_before_they_are_used(monkeypatch):
     spoil_sine(monkeypatch, lambda x: x > 50)
-    model = amplitude(new_network())
+    model = wave_function(new_network())
     assert not obstacle_after_a_pass(model, PARAMS)
     assert obstacle_after_a_pass(model, SHIFTED)
     assert obstacle_after_a_pass(model, PARAMS)  # It is never trusted again.
@@ -73,7 +88,7 @@ def test_a_fault_that_only_new_parameters_reach_is_caught_before_they_are_used(m
 def test_a_fault_in_a_configuration_that_only_the_chains_reach_is_caught(monkeypatch):
     spoil_sine(monkeypatch, lambda x: x.equals(12))
     network = new_network()
-    model = amplitude(lambda variables, x: network(variables, x) + jnp.sin(x.sum(axis=-1)))
+    model = wave_function(lambda variables, x: network(variables, x) + jnp.sin(x.sum(axis=-1)))
     assert PROBES.sum(axis=1).max() < 12
     assert obstacle_after_a_pass(model, PARAMS, np.ones((3, 12)))
 
@@ -107,8 +122,18 @@ def test_a_rule_that_is_wrong_in_single_precision_alone_and_on_one_probe_costs_o
     def apply(variables, x):
         return jnp.sin(x @ code) * variables["params"].sum()
 
-    wave = amplitude(apply).at({"params": jnp.zeros(1)}, PROBES.dtype, Device.here())
-    assert wave.full_pass(1e-3) is wave.full_pass() and not wave.passes.obstacle
+    evaluator = Evaluator(wave_function(apply), {"params": jnp.zeros(1)}, PROBES.dtype)
+    assert evaluator.rounded(1e-3).full_pass() is evaluator.full_pass() and not evaluator.passes.obstacle
+
+
+@pytest.mark.parametrize("broken", ["found", "expected", "both"])
+def test_one_probe_that_is_nan_neither_hides_nor_inflates_the_usual_error(broken):
+    expected = np.linspace(-3, 0, 32)
+    found = expected + np.log1p(1e-2)
+    for name, values in (("found", found), ("expected", expected)):
+        if broken in (name, "both"):
+            values[5] = np.nan
+    assert passes.usual_error(found, expected) == pytest.approx(1e-2)
 
 
 def test_nodes_and_cancellations_raise_no_alarm():
@@ -119,8 +144,8 @@ def test_nodes_and_cancellations_raise_no_alarm():
         return jnp.log(psi) + jnp.sin(1e11 * variables["params"]["v"][0] * x[:, :3].mean(axis=1) / 7)
 
     probes = np.concatenate([PROBES[:16], np.hstack([PROBES[16:, :6], PROBES[16:, 5::-1]])])
-    wave = Amplitude(apply, None, (-1.0, 1.0), lambda: probes).at({"params": PARAMS}, probes.dtype, Device.here())
-    assert not wave.passes.obstacle
+    evaluator = Evaluator(wave_function(apply, probes), {"params": PARAMS}, probes.dtype)
+    assert not evaluator.passes.obstacle
 
 
 def test_local_energies_are_right_after_a_script_assigns_parameters(monkeypatch):
@@ -135,7 +160,7 @@ def test_local_energies_are_right_after_a_script_assigns_parameters(monkeypatch)
     for bias in (0.0, 50.0):
         variables = {"params": {"Dense_0": {"kernel": jnp.asarray(PARAMS["w"][:4, :2]), "bias": jnp.full(2, bias)}}}
         psi = np.exp(model.apply(variables, x))
-        np.testing.assert_allclose(adapters.local_energies(H, model, variables, x), H.to_dense() @ psi / psi)
+        np.testing.assert_allclose(local_energies(H, model, variables, x), H.to_dense() @ psi / psi)
 
 
 def gradients_are_in_lanes(apply, params, samples=SAMPLES, all_samples=SAMPLES):

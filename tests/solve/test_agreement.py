@@ -14,8 +14,16 @@ WEIGHTS = np.random.default_rng(4).uniform(0, 7, N)
 ENERGIES = ref.energies_for(N)
 
 
-@pytest.mark.parametrize("method", ref.METHODS)
-@pytest.mark.parametrize("name", ["real_of_complex_leaves", "mixed", "holomorphic"])
+def cases(names, quick):
+    """Each of the `names` with each method. All but the `quick` pairs are slow."""
+    pairs = [(name, method) for name in names for method in ref.METHODS]
+    return [pair if pair in quick else pytest.param(*pair, marks=pytest.mark.slow) for pair in pairs]
+
+
+@pytest.mark.parametrize(
+    ("name", "method"),
+    cases(["real_of_complex_leaves", "mixed", "holomorphic"], quick=[("mixed", "dense"), ("mixed", "factored")]),
+)
 def test_products_and_solves(name, method):
     case = ref.case(name)
     rows = ref.jacobian(case.apply_fun, case.params, SAMPLES, case.mode)
@@ -39,8 +47,13 @@ def test_products_and_solves(name, method):
         assert solver == "cg" or S.solve(v, solver=solver, tol=1e-6)[1].iterations <= 4
 
 
-@pytest.mark.parametrize("method", ref.METHODS)
-@pytest.mark.parametrize("name", ["real", "not_holomorphic", "holomorphic"])
+@pytest.mark.parametrize(
+    ("name", "method"),
+    cases(
+        ["real", "not_holomorphic", "holomorphic"],
+        quick=[("real", "dense"), ("real", "matrix_free"), ("holomorphic", "dense"), ("holomorphic", "factored")],
+    ),
+)
 def test_against_netket(name, method):
     case = ref.case(name)
     state = nk.vqs.MCState(
@@ -71,6 +84,7 @@ def test_against_netket(name, method):
         ("factored", "complex_of_real_leaves", True, 13),
     ],
 )
+@pytest.mark.slow
 def test_scale_chunks_and_no_centring(method, name, center, chunk_size):
     case = ref.case(name)
     rows = ref.jacobian(case.apply_fun, case.params, SAMPLES, case.mode)
@@ -99,6 +113,7 @@ def test_scale_chunks_and_no_centring(method, name, center, chunk_size):
     ("name", "method", "x64"),
     [("float32", "factored", True), ("complex64", "matrix_free", True), ("complex64", "dense", False)],
 )
+@pytest.mark.slow
 def test_single_precision_leaves_keep_their_dtype(name, method, x64):
     case = ref.case(name)
     rows = ref.jacobian(case.apply_fun, case.params, SAMPLES, case.mode)
@@ -115,7 +130,7 @@ def test_single_precision_leaves_keep_their_dtype(name, method, x64):
         assert ref.error(ref.flat(x, S.mode), np.linalg.solve(exact, ref.flat(v, S.mode))) < 1e-3
 
 
-@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize("dtype", [float, pytest.param(complex, marks=pytest.mark.slow)])
 def test_factorisations_of_several_panels(dtype):
     model, samples = nk.models.RBM(alpha=2, param_dtype=dtype), ref.spins(600, sites=16)
     params = ref.random_like(jax.eval_shape(model.init, jax.random.key(0), samples)["params"], scale=0.1)

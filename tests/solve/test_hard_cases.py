@@ -70,7 +70,8 @@ def rescaled(variables, x):
     return jnp.tanh(x @ p["w"] * variables["unit"]).sum(axis=-1) + 3.7 * p["constant"]
 
 
-@pytest.mark.parametrize("method", ["matrix_free", "factored"])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", [pytest.param("matrix_free", marks=pytest.mark.slow), "factored"])
 def test_diag_scale_ignores_units_and_leaves_unused_parameters_alone(method):
     w, energies = ref.random_like(jnp.zeros((ref.SITES, 3)), scale=0.3), ref.energies_for(40)
     for solver in ref.SOLVERS:

@@ -12,7 +12,8 @@ from vmcsr.solve.options import Request
 from vmcsr.solve.solvers import SOLVERS
 
 
-@pytest.mark.parametrize("solver", ["toy", "auto"])
+@pytest.mark.slow
+@pytest.mark.parametrize("solver", [pytest.param("toy", marks=pytest.mark.slow), "auto"])
 def test_a_new_solver_serves_everywhere_and_auto_ranks_it(monkeypatch, solver):
     monkeypatch.setitem(SOLVERS, "toy", Inverse)
     state = make_state()

@@ -19,7 +19,7 @@ def linear(variables, x):
     return (x * SPREAD) @ variables["params"]["w"]
 
 
-@pytest.mark.parametrize(("dtype", "scale"), [(float, 0.0), (complex, 1e-9)])
+@pytest.mark.parametrize(("dtype", "scale"), [(float, 0.0), pytest.param(complex, 1e-9, marks=pytest.mark.slow)])
 def test_it_finds_the_largest_eigenvalues_and_cuts_the_iterations(dtype, scale):
     params = {"w": jnp.zeros(P, dtype)}
     S = vmcsr.geometric_tensor(linear, params, ref.spins(N, P), diag_shift=1e-3, diag_scale=scale)

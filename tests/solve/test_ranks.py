@@ -6,6 +6,8 @@ import pytest
 
 from tests.launching import BACKENDS, run_ranks
 
+pytestmark = pytest.mark.slow
+
 # Model, method and diag_scale. Each back end meets every method, every mode and every solver.
 CASES = {
     2: ["mixed:factored:0", "real:matrix_free:0.01"],
@@ -17,8 +19,10 @@ VARIANTS = {
 }
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "backend", [BACKENDS[0], pytest.param("mpi4jax", marks=[*BACKENDS[1].marks, pytest.mark.slow])]
+)
 def test_uneven_shares_agree_with_all_samples_on_one_rank(backend, ranks):
     script = Path(__file__).with_name("agreement_on_ranks.py")
     done = run_ranks(

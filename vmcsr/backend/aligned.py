@@ -1,14 +1,16 @@
-"""Arrays that begin on a line of the cache, as vectors want them and as JAX takes them over without a copy."""
+"""Arrays that begin on a cache line: SIMD vectors want that, and JAX takes such arrays over without a copy."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 _ALIGNMENT = 64  # bytes
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Return a C-contiguous array of zeros with this `shape` and `dtype`, whose address is a multiple of 64 bytes."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + _ALIGNMENT, np.uint8)
-    return raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)

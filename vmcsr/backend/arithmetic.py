@@ -4,20 +4,25 @@ Complex matrix products are done as real ones. On a CPU, XLA multiplies complex 
 real ones, and it makes a real factor complex first, which doubles the work again.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import DTypeLike
+
+from vmcsr.pytrees import PyTree
 
 
 def real_matmul(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Return `a @ b` as one product of XLA's, at the full precision of the dtype on any device.
+
+    The shapes are those that `jnp.matmul` takes. Complex factors work too, but `matmul` is faster for large ones.
+    """
     # Without HIGHEST, a GPU rounds float32 factors to 10 bits.
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
 
 
 def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
-    """a @ b for two matrices, each real or complex."""
+    """Return `a @ b`, (m, n), for the matrices `a` (m, k) and `b` (k, n), each real or complex, by one real product."""
     m, n = a.shape[0], b.shape[1]
     if not jnp.iscomplexobj(b):
         if not jnp.iscomplexobj(a):
@@ -33,19 +38,21 @@ def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
 
 
 @jax.jit
-def to_device(tree: Any) -> Any:
-    """`jnp.asarray` of each leaf, in a fifth of the time."""
+def to_device(tree: PyTree) -> PyTree:
+    """Return `tree` with each leaf as a JAX array. This takes a fifth of the time of `jnp.asarray` on each leaf."""
     return tree
 
 
 def round_up(size: int, multiple: int) -> int:
+    """Return the smallest number that is at least `size` and is divisible by `multiple`."""
     return size + -size % multiple
 
 
-def with_precision(dtype: Any, precision: Any) -> np.dtype:
-    """The real or complex dtype, as `dtype` is, whose parts have the real dtype `precision`."""
+def with_precision(dtype: DTypeLike, precision: DTypeLike) -> np.dtype:
+    """Return the dtype that is real or complex as `dtype` is, and whose parts have the real dtype `precision`."""
     return np.result_type(precision, np.complex64) if np.dtype(dtype).kind == "c" else np.dtype(precision)
 
 
-def to_precision(x: jax.Array, precision: Any) -> jax.Array:
+def to_precision(x: jax.Array, precision: DTypeLike) -> jax.Array:
+    """Return `x` in the `precision` of a real dtype, such as float32. A complex array stays complex."""
     return x.astype(with_precision(x.dtype, precision))

@@ -19,14 +19,19 @@ MAX_BYTES = 2 * 2**30
 _FAILURE = r"Error (?:reading|writing) persistent compilation cache entry for '([\w.<>-]+)'"
 
 
-def use_compilation_cache(*, prune: bool) -> None:
-    """Call before anything is compiled. JAX's own cache settings take precedence."""
+def keep_compiled_code(*, prune: bool) -> None:
+    """Turn on JAX's cache of compiled code, and with `prune` remove its oldest entries beyond `MAX_BYTES`.
+
+    JAX's own settings take precedence.
+    """
     if not jax.config.values["jax_enable_compilation_cache"]:
         return
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        if (folder := cache_folder("jax", _processor_tag())) is None:
+        folder = cache_folder("jax", _processor_tag())
+        if folder is None:
             return
         jax.config.update("jax_compilation_cache_dir", str(folder))
+        compilation_cache.reset_cache()  # A script may have compiled something already.
         if prune:
             _drop_oldest(folder)
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
@@ -34,15 +39,11 @@ def use_compilation_cache(*, prune: bool) -> None:
     _heal_on_failure(Path(jax.config.values["jax_compilation_cache_dir"]))
 
 
-def keep_compiled_code(*, prune: bool) -> None:
-    """The same for a script, which may have compiled already. One that has set JAX's folder is left as it is."""
-    if jax.config.values["jax_enable_compilation_cache"] and jax.config.values["jax_compilation_cache_dir"] is None:
-        use_compilation_cache(prune=prune)
-        compilation_cache.reset_cache()
-
-
 def _processor_tag() -> str:
-    """Unlike nodes share a home folder, and one must not run code compiled for another's instructions."""
+    """Return a name for this processor's instructions.
+
+    Unlike nodes share a home folder, and one must not run code that was compiled for another.
+    """
     features = platform.processor()
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
         features = next((line for line in lines if line.startswith(("flags", "Features"))), features)
@@ -50,8 +51,9 @@ def _processor_tag() -> str:
 
 
 def _heal_on_failure(folder: Path) -> None:
-    """JAX writes entries in place and never replaces one, so a kill or a second writer can tear it for good.
+    """Remove an entry of the cache in `folder` whenever JAX warns that it cannot use it.
 
+    JAX writes entries in place and never replaces one, so a kill or a second writer can tear it for good.
     A torn entry fails to decompress; JAX then warns and compiles. Removing it lets JAX write it anew.
     """
     show = warnings.showwarning

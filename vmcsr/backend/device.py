@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -39,35 +40,40 @@ _GPU_RATES = Rates(45e12, streaming=0.8e-12, elementwise=2e-12, copying=4e-12, i
 
 @dataclass(frozen=True)
 class Device:
-    """platform: JAX's name for it. kernels: whether any of `backend/cpu` may run.
+    """The processor that this rank computes on, with the user's limits.
 
-    memory_gb: the user's budget for a rank, or None. chunk_size: the most configurations that a model may be given
-    at once, or None. may_round: the relative error that single precision may add to an amplitude.
-    capacity_gb: the memory that JAX may take on a device that has its own; else 0.
+    Attributes:
+        platform: JAX's name for the processor, such as "cpu" or "gpu".
+        kernels: whether any kernel of `backend/cpu` may run.
+        memory_gb: the user's budget of working memory per rank, or None.
+        chunk_size: the most configurations that a model may be given at once, or None.
+        rates: the speeds on which the choice of a solver rests.
+        capacity_gb: the memory that JAX may take on a device that has its own. It is 0 on a CPU.
     """
 
     platform: str
     kernels: bool
     memory_gb: float | None = None
     chunk_size: int | None = None
-    may_round: float = 0.0
     rates: Rates = Rates()  # noqa: RUF009 (it is immutable)
     capacity_gb: int = 0
 
     @classmethod
     def here(cls, memory_gb: float | None = None, chunk_size: int | None = None) -> "Device":
-        """This rank's, within the user's limits. The variable VMCSR_KERNELS=0 turns the kernels off."""
+        """Return this rank's device, within the user's limits `memory_gb` and `chunk_size`.
+
+        The environment variable VMCSR_KERNELS=0 turns the kernels off.
+        """
         switch = os.environ.get("VMCSR_KERNELS", "").strip()
         if switch not in ("", "0", "1"):
             raise InputError(f"VMCSR_KERNELS is {switch!r}. Set it to 0 to turn the CPU kernels off, or unset it.")
         device = cls(jax.default_backend(), switch != "0")
         if not device.is_cpu:
-            _use_full_products()
             device = replace(device, rates=_GPU_RATES, capacity_gb=_capacity_gb())
         return device.within(memory_gb, chunk_size)
 
     def within(self, memory_gb: float | None = None, chunk_size: int | None = None) -> "Device":
-        """With the limits that are given in place of its own."""
+        """Return this device with the limits `memory_gb` and `chunk_size`. Where one is None, its own stays."""
         return replace(
             self,
             memory_gb=self.memory_gb if memory_gb is None else checked("memory_gb", memory_gb, NotNegative),
@@ -76,51 +82,49 @@ class Device:
 
     @property
     def bare(self) -> "Device":
-        """Without a caller's limits: all that decides which code runs, as a key for what has been compiled."""
+        """The device without a caller's limits. It decides which code runs, and so is a key for compiled code."""
         return Device(self.platform, self.kernels)
 
     @property
     def is_cpu(self) -> bool:
+        """True if the rank computes on a CPU."""
         return self.platform == "cpu"
 
     @property
     def threads(self) -> int:
-        """How many of this rank's threads may hand it work at once."""
+        """The number of this rank's threads that may hand the device work at once."""
         return usable_threads() if self.is_cpu else 1
 
     @property
     def solve_bytes(self) -> float:
-        """What a solve may hold."""
+        """The bytes that a solve may hold on this rank."""
         return 1e9 * ((self.capacity_gb / 2 or 4.0) if self.memory_gb is None else self.memory_gb)
 
     @property
     def thread_bytes(self) -> float:
-        """What each thread may hold while it evaluates amplitudes."""
+        """The bytes that each thread may hold while it evaluates amplitudes."""
         return 1e9 * (self.memory_gb or self.capacity_gb / 4 or 1.0) / self.threads
 
     def chunk_bytes(self, on_a_cpu: float) -> float:
-        """The working memory of a chunk of samples. A CPU's has to stay in its cache; a GPU's has to fill it."""
+        """Return the bytes of working memory for a chunk of samples, which are `on_a_cpu` if this is a CPU.
+
+        A CPU's chunk has to stay in its cache, whereas a GPU's has to fill the card.
+        """
         return on_a_cpu if self.is_cpu else self.solve_bytes / 8
 
     def offers(self, kernel: Kernel) -> bool:
-        """Whether the kernel is meant to run here. Choices that the ranks must share rest on this, not on `load`."""
+        """Return whether `kernel` is meant to run here. Choices that all ranks share rest on this, not on `load`."""
         return self.kernels and (self.is_cpu or kernel.beside_any_device)
 
-    def load(self, kernel: Kernel, *variant: Any) -> Any:
-        """The kernel's module, if it may run and has proved itself on this host. With None, use its twin."""
+    def load(self, kernel: Kernel, *variant: Hashable) -> Any:
+        """Return the module of `kernel`, if it may run and its `variant` has passed its trial on this host.
+
+        Otherwise the result is None, and the caller uses the kernel's twin.
+        """
         return kernel.proven(*variant) if self.offers(kernel) else None
-
-
-def _use_full_products() -> None:
-    """By default a GPU rounds the float32 factors of all products and convolutions to 10 bits, a model's own too.
-
-    That is too coarse for log ψ, and stalls CG. A precision that the user has set stands.
-    """
-    if jax.default_matmul_precision.value is None:
-        jax.config.update("jax_default_matmul_precision", "highest")
 
 
 @functools.cache
 def _capacity_gb() -> int:
-    """It follows the card and JAX's settings, not what is free now."""
+    """Return the GB that JAX may take. The figure follows the card and JAX's settings, not what is free now."""
     return int((jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0) / 1e9)

@@ -12,10 +12,10 @@ import importlib
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import jax
 import jaxlib
@@ -23,6 +23,7 @@ import numpy as np
 
 from vmcsr.errors import VmcsrWarning
 from vmcsr.parallel.resources import cache_folder
+from vmcsr.pytrees import PyTree
 
 KERNELS: dict[str, "Kernel"] = {}
 _PROVING = threading.RLock()
@@ -30,56 +31,71 @@ _PATIENCE = 30.0  # seconds to wait for a process that compiles the same kernel
 
 
 def in_one_line(error: Exception) -> str:
+    """Return the type and the message of `error` as one line of at most 200 characters."""
     return " ".join(f"{type(error).__name__}: {error}".split())[:200]
 
 
 @contextlib.contextmanager
 def _after_the_first(lock: Path) -> Iterator[None]:
-    """The first process to come runs the block at once. The others run it together, when that one has left it."""
+    """Let the first process that takes the file `lock` run the block at once.
+
+    The others run it together, when that one has left it or when they have waited for `_PATIENCE` seconds.
+    """
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # Without locks, each compiles for itself.
-            file, kind, end = stack.enter_context(lock.open("a+")), fcntl.LOCK_EX, time.monotonic() + _PATIENCE
-            while time.monotonic() < end:
+            file = stack.enter_context(lock.open("a+"))
+            kind = fcntl.LOCK_EX
+            deadline = time.monotonic() + _PATIENCE
+            while time.monotonic() < deadline:
                 with contextlib.suppress(BlockingIOError):
                     fcntl.flock(file, kind | fcntl.LOCK_NB)
                     break
-                kind = fcntl.LOCK_SH
+                kind = fcntl.LOCK_SH  # Another process came first, and those who wait for it may share the lock.
                 time.sleep(0.02)
         yield
 
 
 @dataclass(eq=False)
 class Kernel:
-    """name: its module in `backend/cpu`.
+    """The declaration of a CPU kernel, with the trial that it must pass before it is used.
 
-    trial: given that module and a variant, such as the dtypes, it returns the kernel's results and the twin's.
-    tolerance: how far they may differ, relative to the largest entry of each array.
-    beside_any_device: it works on NumPy arrays that are on the host in any case.
+    Attributes:
+        name: The name of the kernel's module in `backend/cpu`.
+        trial: A function that is given that module and a variant, such as the dtypes. It returns the kernel's results
+            and the twin's, as two trees with matching arrays.
+        tolerance: How far these results may differ, relative to the largest entry of each of the twin's arrays.
+        beside_any_device: Whether the kernel works on NumPy arrays that are on the host in any case, so that it also
+            serves a rank that computes on a GPU.
     """
 
     name: str
-    trial: Callable[..., tuple[Any, Any]]
+    trial: Callable[..., tuple[PyTree, PyTree]]
     tolerance: float = 0.0
     beside_any_device: bool = False
-    _modules: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False)
+    _modules: dict[tuple[Hashable, ...], ModuleType | None] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         KERNELS[self.name] = self
 
-    def proven(self, *variant: Any) -> Any:
-        """The module, or None if it has failed its trial."""
+    def proven(self, *variant: Hashable) -> ModuleType | None:
+        """Return the kernel's module, or None if it has failed its trial.
+
+        `variant` is passed on to the trial, which a process runs at most once for each variant.
+        """
         if variant not in self._modules:
             with _PROVING:
                 if variant not in self._modules:
                     self._modules[variant] = self._prove(variant)
         return self._modules[variant]
 
-    def _prove(self, variant: tuple[Any, ...]) -> Any:
+    def _prove(self, variant: tuple[Hashable, ...]) -> ModuleType | None:
+        """Return the module if it passes its trial, or has passed it before. On failure, warn and return None."""
         try:
             module = importlib.import_module(f"vmcsr.backend.cpu.{self.name}")
             build = importlib.import_module("vmcsr.backend.cpu.cache").trial_name()
             facts = build, jax.__version__, jaxlib.__version__, self.name, variant
-            folder, passed = cache_folder("kernels"), hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+            folder = cache_folder("kernels")
+            passed = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]  # the name of the file that records a pass
             if not folder:
                 self._run_trial(module, variant)
             elif not (folder / passed).exists():
@@ -99,7 +115,8 @@ class Kernel:
             return None
         return module
 
-    def _run_trial(self, module: Any, variant: tuple[Any, ...]) -> None:
+    def _run_trial(self, module: ModuleType, variant: tuple[Hashable, ...]) -> None:
+        """Run the trial, and raise an error unless the kernel agrees with its twin."""
         with jax.core.eval_context(), jax.enable_x64(True):  # the caller may be tracing
             results = jax.device_get(self.trial(module, *variant))
         if hasattr(module, "xla") and module.xla.has_refused():

@@ -1,4 +1,4 @@
-"""Keeps batches of LAPACK calls, such as a model's determinants, from deadlocking on a CPU.
+"""Keep batches of LAPACK calls, such as a model's determinants, from deadlocking on a CPU.
 
 jaxlib divides a large batch among XLA's threads and waits for them, often on one of those threads. Once every
 thread waits so, none is left to do the work; on two cores, two determinants are enough. A small batch is done
@@ -10,11 +10,15 @@ JAX has no public way to reach the rule that a new one replaces: `install` reads
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import cast
 
 import jax
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
 from jax.interpreters import mlir
+
+from vmcsr.pytrees import PyTree
 
 # jaxlib divides a batch from this many operations on. It counts n³ for a real n × n matrix, and 3n³ for a complex one.
 _DIVIDED_FROM = 200_000
@@ -34,18 +38,29 @@ def install() -> None:
             mlir.register_lowering(primitive, functools.partial(_lower, primitive, entry.rule), platform="cpu")
 
 
-def _lower(primitive: Any, stock_rule: Any, context: Any, *operands: Any, **options: Any) -> Any:
-    types = context.avals_in
+def _lower(
+    primitive: Primitive,
+    stock_rule: Callable[..., PyTree],
+    context: mlir.LoweringRuleContext,
+    *operands: object,
+    **options: object,
+) -> PyTree:
+    """Lower a small batch of `primitive` by JAX's `stock_rule`, and a large one as a loop over small ones."""
+    types = cast(Sequence[ShapedArray], context.avals_in)
     batch = max((kind.shape for kind in types), key=len)[:-2]
     # A loop needs sizes that are known, and cannot run along an axis that is shared among devices.
     plain = all(kind.sharding.mesh.size <= 1 and all(isinstance(n, int) for n in kind.shape) for kind in types)
-    if not plain or math.prod(batch) <= (size := _largest_undivided(primitive.name, types)):
+    if not plain:
+        return stock_rule(context, *operands, **options)
+    size = _largest_undivided(primitive.name, types)
+    if math.prod(batch) <= size:
         return stock_rule(context, *operands, **options)
     loop = functools.partial(_in_small_batches, primitive, batch, size, options)
     return mlir.lower_fun(loop, multiple_results=primitive.multiple_results)(context, *operands)
 
 
-def _largest_undivided(name: str, types: Sequence[Any]) -> int:
+def _largest_undivided(name: str, types: Sequence[ShapedArray]) -> int:
+    """Return the largest batch of the operation `name`, on operands of these `types`, that jaxlib leaves whole."""
     if name in _ONE_BY_ONE:
         return 1
     # The first operand is the matrix, and the last is that again or the right-hand sides.
@@ -54,9 +69,9 @@ def _largest_undivided(name: str, types: Sequence[Any]) -> int:
 
 
 def _in_small_batches(
-    primitive: Any, batch: tuple[int, ...], size: int, options: dict[str, Any], *operands: jax.Array
-) -> Any:
-    def one(arrays: list[jax.Array]) -> Any:
+    primitive: Primitive, batch: tuple[int, ...], size: int, options: dict[str, object], *operands: jax.Array
+) -> PyTree:
+    def one(arrays: list[jax.Array]) -> PyTree:
         results = primitive.bind(*arrays, **options)
         return results[:2] if primitive.name == "lu" else results
 

@@ -5,7 +5,7 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 
@@ -16,15 +16,19 @@ _MOST_THREADS = 1024  # The pool starts a thread only when none is idle.
 
 
 def shares(n: int, threads: int) -> list[slice]:
-    """Cut ``range(n)`` into one contiguous, non-empty part for each thread."""
+    """Cut `range(n)` into contiguous, non-empty parts of nearly equal size, one for each of up to `threads` threads."""
     parts = max(1, min(n, threads))
     bounds = [n * part // parts for part in range(parts + 1)]
     return [slice(low, high) for low, high in itertools.pairwise(bounds) if high > low]
 
 
 def map_threads(function: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
-    """``map`` on so many threads, of which the caller's is one."""
-    waiting, results = collections.deque(enumerate(items)), {}
+    """Return `function(item)` for each of `items`, in order, computed on up to `threads` threads.
+
+    The caller's thread is one of them. Each thread takes the next item as soon as it is free.
+    """
+    waiting = collections.deque(enumerate(items))
+    results: dict[int, Result] = {}
 
     def work() -> None:
         try:
@@ -44,13 +48,14 @@ def map_threads(function: Callable[[Item], Result], items: Sequence[Item], threa
     return [results[place] for place in range(len(items))]
 
 
-def start(function: Callable[..., Any], *arguments: Any) -> Future:
-    """Call `function` on a thread of the pool."""
+def start(function: Callable[..., Result], *arguments: object) -> Future[Result]:
+    """Call `function(*arguments)` on a thread of the pool, with the caller's settings of JAX, and return its future."""
     # JAX keeps these for each thread. NetKet sets a mesh, and compiled code is looked up by all of them.
-    mesh, x64 = jax.sharding.get_mesh(), jax.enable_x64.value
+    mesh = jax.sharding.get_mesh()
+    x64 = jax.enable_x64.value
     precision = jax.default_matmul_precision.value
 
-    def call() -> Any:
+    def call() -> Result:
         with jax.set_mesh(mesh), jax.enable_x64(x64), jax.default_matmul_precision(precision):
             return function(*arguments)
 

@@ -1,4 +1,4 @@
-"""Which entries a convolution or a pooling sees at each place."""
+"""Tables of the entries that a convolution or a pooling sees at each place of its window."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,11 +8,27 @@ import numpy as np
 
 
 def windows(
-    labels: np.ndarray, window: Sequence[int], strides: Any, padding: Any, gaps: Any, reaches: Any
+    labels: np.ndarray,
+    window: Sequence[int],
+    strides: Sequence[int],
+    padding: Sequence[tuple[int, int]],
+    gaps: Sequence[int],
+    reaches: Sequence[int],
 ) -> np.ndarray:
-    """The `labels` (..., *space) under a window that slides over the last axes: (..., *places, *window).
+    """Return the labels that lie under a window as it slides over the last axes of an array.
 
-    `gaps` and `reaches` are the dilations of the input and of the window. Padding and gaps have the label 0.
+    All arguments but the first have one entry for each of those axes.
+
+    Args:
+        labels: A label for each entry of the input, (..., *space). Padding and gaps get the label 0.
+        window: The size of the window.
+        strides: The step from one place of the window to the next.
+        padding: The number of entries that are added before the input, and after it.
+        gaps: The dilation of the input: the distance between its entries, which is 1 if they touch.
+        reaches: The dilation of the window: the distance between its taps.
+
+    Returns:
+        The label under each tap at each place, (..., *places, *window).
     """
     first = labels.ndim - len(window)
     for axis, (width, stride, (low, high), gap, reach) in enumerate(
@@ -30,10 +46,19 @@ def windows(
 def convolution_patches(
     shape: Sequence[int], axes: Sequence[int], kernel: Sequence[int], groups: int, options: Mapping[str, Any]
 ) -> tuple[np.ndarray, tuple[int, ...]]:
-    """The entries of an input that a convolution reads, (groups, places, depth), and the shape of its places.
+    """Return the entries of its input that a convolution reads for each of its results.
 
-    Entries count from 1, and 0 is padding. `axes` brings the input's `shape` to (batch, in, *space), `kernel` is the
-    shape (out, in of a group, *window), and `options` are the parameters of JAX's operation.
+    Args:
+        shape: The shape of the input.
+        axes: The permutation that brings the input's axes to (batch, in, *space).
+        kernel: The shape of the kernel, as (out, in of a group, *window).
+        groups: The number of groups that the channels are divided into.
+        options: The parameters of JAX's operation `conv_general_dilated`.
+
+    Returns:
+        The entries, (groups, places, depth), and the shape that the places have, which begins with the batch. Entries
+        count from 1 through the flattened input, and 0 is padding. The depth runs over the channels of a group and over
+        the window.
     """
     labels = np.arange(1, math.prod(shape) + 1).reshape(shape).transpose(axes)
     geometry = (options[key] for key in ("window_strides", "padding", "lhs_dilation", "rhs_dilation"))

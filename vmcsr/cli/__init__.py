@@ -12,6 +12,7 @@ FINISHED, FAILED, BAD_INPUT, STOPPED = 0, 1, 2, 75
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with the words `argv`, by default those of this process, and return its exit status."""
     parser = build_parser()
     arguments = parser.parse_args(argv)
     if arguments.version:

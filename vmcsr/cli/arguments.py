@@ -4,9 +4,12 @@ import argparse
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from vmcsr.errors import InputError
+
+if TYPE_CHECKING:
+    from vmcsr.jobs.request import Request
 
 
 def _add_job_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,11 +18,12 @@ def _add_job_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_list(parser: argparse.ArgumentParser, flag: str, metavar: str, about: str) -> None:
-    """It takes several values, and may be given again."""
+    """Add an option that takes several values, and may be given again."""
     parser.add_argument(flag, action="extend", nargs="+", default=[], metavar=metavar, help=about)
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """Return the parser for `vmcsr` and all its commands."""
     parser = argparse.ArgumentParser(
         prog="vmcsr",
         description="Find ground states by variational Monte Carlo, alone or under mpirun or srun.",
@@ -73,14 +77,18 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def job_of(arguments: argparse.Namespace) -> Any:
-    from vmcsr.jobs.reading.jobfile import read_job
+def request_of(arguments: argparse.Namespace) -> "Request":
+    """Return the request in the job file that the `arguments` of a command name, with their options --set."""
+    from vmcsr.jobs.request import read_request
 
-    return read_job(*job_and_overrides(arguments))
+    return read_request(*job_and_overrides(arguments))
 
 
 def job_and_overrides(arguments: argparse.Namespace) -> tuple[Path, list[str]]:
-    """`--set` takes several values, so it swallows a job file that follows it."""
+    """Return the job file and the options --set in the `arguments` of a command.
+
+    --set takes several values, so a job file that follows it has to be picked out from among them.
+    """
     overrides = list(arguments.set)
     if arguments.job is not None:
         return arguments.job, overrides
@@ -110,13 +118,15 @@ def _path(text: str) -> Path:
 
 
 def duration(text: str) -> float:
-    """Seconds in "90", "45m", "1.5h", "2d", "H:MM:SS" or "D-H:MM:SS"."""
+    """Return the seconds in `text`, which has a form such as "90", "45m", "1.5h", "2d", "H:MM:SS" or "D-H:MM:SS"."""
     text = text.strip().lower()
     seconds = 0.0
-    if clock := re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,6}):(\d\d):(\d\d)", text):
+    clock = re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,6}):(\d\d):(\d\d)", text)
+    plain = re.fullmatch(r"\+?((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d\d?)?) *(s|m|min|h|d|)", text)
+    if clock:
         parts = zip(clock.groups(), (86400, 3600, 60, 1), strict=True)
         seconds = float(sum(int(part or 0) * unit for part, unit in parts))
-    elif plain := re.fullmatch(r"\+?((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d\d?)?) *(s|m|min|h|d|)", text):
+    elif plain:
         seconds = float(plain[1]) * {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}[plain[2]]
     if seconds <= 0:
         raise argparse.ArgumentTypeError(

@@ -3,16 +3,23 @@
 from argparse import Namespace
 
 from vmcsr.cli import FAILED, FINISHED, console, figure
-from vmcsr.cli.arguments import job_of
+from vmcsr.cli.arguments import request_of
+from vmcsr.jobs.resolve import resolve
 
 
 def main(arguments: Namespace) -> int:
-    job = job_of(arguments)
+    """Check the job that the `arguments` name, print the findings, and return the exit status."""
+    request = request_of(arguments)
     if arguments.plot:
         figure.check_can_plot(arguments.plot)
-    from vmcsr.jobs.check import check_job
+    with console.importing():
+        plan = resolve(request)
+        from vmcsr.jobs.check import check_plan
 
-    report = check_job(job, lambda number, found: console.say(f"stage {number}\n" * job.has_stages + str(found)))
+    def show(number: int, report: object) -> None:
+        console.say(f"stage {number}\n{report}" if plan.has_stages else str(report))
+
+    report = check_plan(plan, show)
     if arguments.plot:
         report.plot(arguments.plot)
     return FINISHED if report.ok else FAILED

@@ -9,10 +9,9 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 from vmcsr.errors import VmcsrWarning
-from vmcsr.parallel import Communicator, get_communicator, launched, prepare_process
+from vmcsr.parallel import Communicator, get_communicator, launched, take_share_of_host
 
 _SECONDS_TO_WAIT_FOR_RANKS = 10
 _REMEDIES = {
@@ -29,12 +28,13 @@ _joined: list[Communicator] = []
 
 def join_ranks() -> Communicator:
     """Start MPI and take this rank's cores. From then on, ranks fail together."""
-    prepare_process()
+    take_share_of_host()
     _joined.append(get_communicator())
     return _joined[-1]
 
 
 def say(text: str) -> None:
+    """Print `text` once for the whole job, on rank 0."""
     launch = launched()
     if launch is None or launch.rank == 0:
         print(text, flush=True)
@@ -76,13 +76,15 @@ def _describe_error(error: Exception) -> str:
 
 
 def use_plain_warnings() -> None:
-    """Our warnings are about the job, so the line of code that raised one would be noise."""
+    """Print our warnings without the line of code that raised them, since they are about the job."""
     default = warnings.formatwarning
 
-    def plain(message: Warning | str, category: type[Warning], *details: Any, **named: Any) -> str:
+    def plain(
+        message: Warning | str, category: type[Warning], filename: str, lineno: int, line: str | None = None
+    ) -> str:
         if issubclass(category, VmcsrWarning):
             return f"vmcsr: warning: {message}\n"
-        return default(message, category, *details, **named)
+        return default(message, category, filename, lineno, line)
 
     warnings.formatwarning = plain
 
@@ -99,12 +101,16 @@ def printable(name: object) -> str:
 
 
 def launcher() -> str:
-    """The words that started these ranks, as far as they can be known."""
+    """Return the words that started these ranks, as far as they can be known, or "" for a single process."""
     launch = launched()
     if launch is None or launch.size == 1:
         return ""
     if launch.name == "srun":
-        plugin = "--mpi=pmix " if "PMIX_RANK" in os.environ else "--mpi=pmi2 " * ("PMI_FD" in os.environ)
+        plugin = ""
+        if "PMIX_RANK" in os.environ:
+            plugin = "--mpi=pmix "
+        elif "PMI_FD" in os.environ:
+            plugin = "--mpi=pmi2 "
         return f"srun --kill-on-bad-exit=0 --wait=15 {plugin}-n {launch.size} "
     return f"mpirun -n {launch.size} "
 

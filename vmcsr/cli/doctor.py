@@ -9,7 +9,7 @@ import sys
 import time
 from argparse import Namespace
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from vmcsr.cli import FAILED, FINISHED, console
 from vmcsr.cli.libraries import REINSTALL, import_fault
@@ -29,21 +29,36 @@ _PROBE = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; p
 
 
 class Rank(NamedTuple):
+    """What one rank finds out about itself.
+
+    Attributes:
+        host: The name of its host.
+        cores: The cores that it may run on.
+        threads: The number of threads that it may use.
+        devices: The names of its JAX devices.
+        visible_gpus: A name for the GPU that it takes, or None if it sees none.
+        versions: The version of each package, with None for one that is not installed.
+        mpi4jax_fault: Why its mpi4jax cannot be used, or None.
+    """
+
     host: str
     cores: list[int]
     threads: int
     devices: list[str]
-    visible_gpus: str | None  # a name for the one that it takes
+    visible_gpus: str | None
     versions: dict[str, str | None]
     mpi4jax_fault: str | None = None
 
 
 class Ailment(NamedTuple):
+    """A problem that the doctor has found: `what` is wrong, and its `remedy`."""
+
     what: str
     remedy: str
 
 
 def main(arguments: Namespace) -> int:
+    """Print the doctor's report, and return the exit status. The command takes nothing from `arguments`."""
     report, healthy = examine()
     console.say(report)
     return FINISHED if healthy else FAILED
@@ -73,14 +88,16 @@ def examine() -> tuple[str, bool]:
     if len(ranks) > _RANKS_SHOWN:
         rows.append(("", f"and {len(ranks) - _RANKS_SHOWN} more ranks"))
     rows += [("memory", f"{usable_memory() / 1e9:.3g} GB for the ranks on the first host")]
-    rows += [("to stop", _how_to_stop())] if comm.rank == 0 else []
+    if comm.rank == 0:
+        rows.append(("to stop", _how_to_stop()))
     problems = find_problems(ranks, comm.backend, library)
     if comm.size > 1 and lacks_threads():
         problems.append(Ailment(*FEW_THREADS))
     if comm.size == 1:
         rows.append(("allreduce", "latency and bandwidth need ranks: mpirun -n 2 vmcsr doctor"))
     else:
-        latency, seconds = _time_sum(comm, 1, 50), _time_sum(comm, 2**20, 2)
+        latency = _time_sum(comm, 1, 50)
+        seconds = _time_sum(comm, 2**20, 2)
         speed = f"latency {latency * 1e6:.1f} µs, bandwidth {4 * 2**20 / seconds / 1e9:.2g} GB/s (4 MiB)"
         rows.append(("allreduce", speed))
         if latency > _SLOW_LATENCY:
@@ -94,12 +111,21 @@ def examine() -> tuple[str, bool]:
 
 
 def find_problems(ranks: list[Rank], backend: str, library: str | None) -> list[Ailment]:
-    problems, versions = [], ranks[0].versions
+    """Return what is wrong with the installation and with the placing of the ranks.
+
+    Args:
+        ranks: What each rank has found out about itself, in rank order.
+        backend: The communicator's back end: "serial", "mpi4py" or "mpi4jax".
+        library: The name of the MPI library, or None if mpi4py can load none.
+    """
+    problems = []
+    versions = ranks[0].versions
+    broken = [(number, rank.mpi4jax_fault) for number, rank in enumerate(ranks) if rank.mpi4jax_fault]
     if library is None:
         missing = "an MPI library that mpi4py can load" if versions["mpi4py"] else "mpi4py"
         remedy = "Install vmcsr's extra `mpi`, and `pip install mpich` or load the cluster's MPI module."
         problems.append(Ailment(f"Without {missing}, jobs run on one rank only.", remedy))
-    elif broken := [(number, rank.mpi4jax_fault) for number, rank in enumerate(ranks) if rank.mpi4jax_fault]:
+    elif broken:
         number, fault = broken[0]
         what = f"mpi4jax is installed but does not work on rank {number}, so jobs use mpi4py alone: {fault}."
         problems.append(Ailment(what, REBUILD))
@@ -107,7 +133,8 @@ def find_problems(ranks: list[Rank], backend: str, library: str | None) -> list[
         remedy = "Install vmcsr's extra `mpi4jax` with this MPI's mpicc on the PATH (and CUDA, for GPUs)."
         problems.append(Ailment("mpi4jax is not in use, so every sum goes through Python.", remedy))
     for number, rank in enumerate(ranks):
-        if odd := [name for name in versions if rank.versions[name] != versions[name]]:
+        odd = [name for name in versions if rank.versions[name] != versions[name]]
+        if odd:
             what = f"Ranks 0 and {number} have different versions of {', '.join(odd)}."
             problems.append(Ailment(what, "Use one environment, on a file system that all hosts share."))
             break
@@ -117,7 +144,8 @@ def find_problems(ranks: list[Rank], backend: str, library: str | None) -> list[
     for host, local in by_host.items():
         n_cores = len({core for rank in local for core in rank.cores})
         if len(local) > n_cores:
-            what = f"{len(local)} ranks share {n_cores} core{'s' * (n_cores > 1)} on {host}."
+            noun = "cores" if n_cores > 1 else "core"
+            what = f"{len(local)} ranks share {n_cores} {noun} on {host}."
             problems.append(Ailment(what, "Start at most one rank per core, or ask for more cores."))
         gpus = [rank.visible_gpus for rank in local if not rank.devices[0].startswith("cpu")]
         if None not in gpus and len(set(gpus)) < len(gpus):
@@ -129,7 +157,9 @@ def find_problems(ranks: list[Rank], backend: str, library: str | None) -> list[
 
 
 def _launcher() -> str:
-    launch, forced = launched(), f" (VMCSR_LAUNCH={forced_start()})" * bool(forced_start())
+    launch = launched()
+    start = forced_start()
+    forced = f" (VMCSR_LAUNCH={start})" if start else ""
     return (f"{launch.name}, {launch.size} ranks" if launch else "none") + forced
 
 
@@ -169,14 +199,18 @@ def _mpi_library() -> str | None:
 
 
 def _time_sum(comm: Communicator, length: int, repeats: int) -> float:
-    """Seconds per sum of `length` float32, in a compiled loop as in a solve; the slowest rank's median."""
+    """Return the seconds of one sum of `length` float32 over the ranks, as the slowest rank's median.
+
+    The sums are timed in a compiled loop of so many `repeats`, as in a solve. All ranks must call it.
+    """
     import jax
 
     @jax.jit
-    def sums(x: Any) -> Any:
+    def sums(x: jax.Array) -> jax.Array:
         return jax.lax.fori_loop(0, repeats, lambda _, x: comm.sum(x), x)
 
-    x, seconds = jax.numpy.zeros(length, "float32"), []
+    x = jax.numpy.zeros(length, "float32")
+    seconds = []
     for _ in range(6):
         comm.barrier()
         start = time.perf_counter()
@@ -186,10 +220,12 @@ def _time_sum(comm: Communicator, length: int, repeats: int) -> float:
 
 
 def _ranges(numbers: list[int]) -> str:
-    """[0, 1, 2, 5] as "0-2,5"."""
+    """Write rising numbers such as [0, 1, 2, 5] as "0-2,5"."""
     firsts = [n for n in numbers if n - 1 not in numbers]
     lasts = [n for n in numbers if n + 1 not in numbers]
-    return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
+    return ",".join(
+        f"{first}-{last}" if first < last else str(first) for first, last in zip(firsts, lasts, strict=True)
+    )
 
 
 def _format(rows: list[tuple[str, str]], problems: list[Ailment]) -> str:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from vmcsr.cli.study.symbols import plain
 from vmcsr.errors import InputError
 from vmcsr.sampling.statistics import unbiased_r_hat
 from vmcsr.storage.digest import Digest
+from vmcsr.storage.migrate import has_biased_r_hat
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 COURSES = {"step": "step", "core_minutes": "core-minutes"}  # the keys of the log that grow, and their labels
 _FORMATS = (".png", ".pdf", ".svg")
@@ -30,7 +34,7 @@ def check_can_plot(path: Path) -> None:
 
 
 def draw(runs: Sequence[Digest], path: Path, against: str = "step") -> None:
-    """`against` is one of `COURSES`."""
+    """Draw the `runs` into the file at `path`. `against` is the horizontal axis, and is one of `COURSES`."""
     from matplotlib.figure import Figure
 
     runs = [run for run in runs if run.log]
@@ -40,7 +44,8 @@ def draw(runs: Sequence[Digest], path: Path, against: str = "step") -> None:
         if against not in run.log[-1]:
             raise InputError(f"--against {against}: the log of {run.path} is older than that figure. Leave it out")
     layout: Any = [["energy", "variance", "iterations"], ["acceptance", "r_hat", "time"]]
-    if has_spectra := any(run.spectra for run in runs):
+    has_spectra = any(run.spectra for run in runs)
+    if has_spectra:
         layout = [[*row, "spectrum"] for row in layout]
     figure = Figure(figsize=(3.6 * len(layout[0]), 6), layout="constrained")
     panels = figure.subplot_mosaic(layout)
@@ -85,7 +90,7 @@ def _column(run: Digest, key: str) -> np.ndarray:
     return np.array([line.get(key) for line in run.log], dtype=float)
 
 
-def _draw_run(panels: dict[str, Any], run: Digest, colour: str, against: str, *, is_named: bool) -> None:
+def _draw_run(panels: dict[str, "Axes"], run: Digest, colour: str, against: str, *, is_named: bool) -> None:
     steps, energy, error = (_column(run, key) for key in (against, "energy", "energy_error"))
     label = " " + plain(tail(str(run.path), _LONGEST_NAME))  # matplotlib leaves out a label that starts with _.
     if run.stride > 1:
@@ -98,8 +103,8 @@ def _draw_run(panels: dict[str, Any], run: Digest, colour: str, against: str, *,
             panels[key].axvline(step, color=colour, linestyle=":", linewidth=0.8)
     if run.exact_energy is not None:
         named = any(line.get_label() == "exact" for line in panels["energy"].lines)
-        style = {"color": "black", "linestyle": "--", "linewidth": 0.8}
-        panels["energy"].axhline(run.exact_energy, label=None if named else "exact", **style)
+        name = None if named else "exact"
+        panels["energy"].axhline(run.exact_energy, label=name, color="black", linestyle="--", linewidth=0.8)
     for key in ("variance", "iterations", "acceptance"):
         panels[key].plot(steps, _column(run, key), color=colour, linewidth=1)
     panels["r_hat"].plot(steps, r_hats(run), color=colour, linewidth=1)
@@ -110,9 +115,13 @@ def _chain_length(run: Digest) -> int:
 
 
 def r_hats(run: Digest) -> np.ndarray:
-    """That of short chains is noisy, so it is a mean over the steps around. Without chain_length it is NetKet's."""
-    length, logged = _chain_length(run), zip(run.log, _column(run, "r_hat"), strict=True)
-    values = np.array([value if "chain_length" in line else unbiased_r_hat(value, length) for line, value in logged])
+    """Return R̂ for each line of the log of `run`, or NaN where it is unknown.
+
+    The R̂ of short chains is noisy, so each value is the root mean square over the steps around it.
+    """
+    length = _chain_length(run)
+    logged = zip(run.log, _column(run, "r_hat"), strict=True)
+    values = np.array([unbiased_r_hat(value, length) if has_biased_r_hat(line) else value for line, value in logged])
     reach, known = _POOLED_SAMPLES // (2 * length), np.isfinite(values)
     sums, counts = (
         np.convolve(each, np.ones(2 * reach + 1))[reach : reach + len(values)]
@@ -121,8 +130,8 @@ def r_hats(run: Digest) -> np.ndarray:
     return np.sqrt(sums / np.where(known, counts, np.nan))
 
 
-def _scale_r_hat(panel: Any, runs: Sequence[Digest]) -> None:
-    """From independent samples to stuck chains, so that noise looks as small as it is."""
+def _scale_r_hat(panel: "Axes", runs: Sequence[Digest]) -> None:
+    """Let the axis of R̂ span independent samples to stuck chains, so that noise looks as small as it is."""
     for level, place, text in ((1.0, 0.87, "1: independent samples"), (math.sqrt(2), 1.43, "√2: stuck chains")):
         panel.axhline(level, color="grey", linestyle=":", linewidth=0.8)
         panel.text(0.98, place, text, color="grey", ha="right", transform=panel.get_yaxis_transform())
@@ -131,8 +140,8 @@ def _scale_r_hat(panel: Any, runs: Sequence[Digest]) -> None:
         panel.text(0.5, 0.5, "needs 4 samples a chain", ha="center", transform=panel.transAxes)
 
 
-def _zoom_in_on_the_end(panel: Any, runs: Sequence[Digest]) -> None:
-    """The first steps lie far above the rest, and would flatten it."""
+def _zoom_in_on_the_end(panel: "Axes", runs: Sequence[Digest]) -> None:
+    """Fit the axis of the energy to the later steps. The first lie far above them, and would flatten them."""
     late = [_column(run, "energy")[len(run.log) // 8 :] for run in runs]
     values = np.concatenate([*late, [run.exact_energy for run in runs if run.exact_energy is not None]])
     low, high = np.nanmin(values), np.nanmax(values)
@@ -140,8 +149,8 @@ def _zoom_in_on_the_end(panel: Any, runs: Sequence[Digest]) -> None:
         panel.set_ylim(low - 0.1 * (high - low), high + 0.5 * (high - low))
 
 
-def _draw_times(panel: Any, runs: Sequence[Digest], colours: list[str]) -> None:
-    """Medians, so that the steps that compile do not count."""
+def _draw_times(panel: "Axes", runs: Sequence[Digest], colours: list[str]) -> None:
+    """Draw the median seconds of each phase of a step, so that the steps that compile do not count."""
     width = 0.8 / len(runs)
     for number, run in enumerate(runs):
         seconds = [np.median([line["seconds"][phase] for line in run.log]) for phase in _PHASES]
@@ -150,7 +159,7 @@ def _draw_times(panel: Any, runs: Sequence[Digest], colours: list[str]) -> None:
     panel.set_ylabel("seconds per step")
 
 
-def _draw_spectra(panel: Any, runs: Sequence[Digest], colours: list[str]) -> None:
+def _draw_spectra(panel: "Axes", runs: Sequence[Digest], colours: list[str]) -> None:
     for number, run in enumerate(runs):
         spectra = run.spectra
         for age, values in enumerate(spectra, 1):

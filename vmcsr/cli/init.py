@@ -10,7 +10,7 @@ from msgspec.structs import FieldInfo
 from vmcsr.cli import FINISHED
 from vmcsr.cli.arguments import as_argument
 from vmcsr.errors import InputError
-from vmcsr.jobs.job import all_keys, classes_of
+from vmcsr.jobs.keys import all_keys, classes_of
 from vmcsr.jobs.reading.values import expected_of
 from vmcsr.physics.hamiltonians import HAMILTONIANS
 from vmcsr.schema import keys_of
@@ -30,6 +30,7 @@ _EXAMPLE: dict[str, dict[str, Any]] = {
 
 
 def main(arguments: Namespace) -> int:
+    """Write the job file that the `arguments` name, unless it exists, and return the exit status."""
     path = arguments.file
     try:
         with path.open("x", encoding="utf-8") as file:
@@ -43,6 +44,7 @@ def main(arguments: Namespace) -> int:
 
 
 def template() -> str:
+    """Return the text of a job file for a Heisenberg ring, with the other keys as comments."""
     text = _HEAD
     for name, kind in HAMILTONIANS.items():
         text += f"#   {name + ':':<14}{kind.__doc__.splitlines()[0]}\n#{'':17}keys: {', '.join(keys_of(kind))}\n"
@@ -54,9 +56,10 @@ def template() -> str:
 
 
 def _line(key: FieldInfo, given: dict[str, Any]) -> str:
-    """A key that the example does not set is a comment, if there is a value to show."""
+    """Return the line for `key`. One that the example does not set is a comment, if there is a value to show."""
     name, about, expected = key.encode_name, key.type.__metadata__[-1], expected_of(key)
-    if (value := given.get(name, about.examples[0] if about.examples else key.default)) in (None, ()):
+    value = given.get(name, about.examples[0] if about.examples else key.default)
+    if value in (None, ()):
         return ""
     setting = f"{'' if name in given else '# '}{name} = {json.dumps(value)}"
     choices = f" {expected.capitalize()}." if expected.startswith("one of") else ""

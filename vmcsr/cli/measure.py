@@ -9,22 +9,20 @@ from typing import Any
 from vmcsr.cli import FINISHED, console
 from vmcsr.cli.summary import with_error
 from vmcsr.errors import VmcsrWarning
-from vmcsr.jobs.remeasure import read_request, remeasure
+from vmcsr.jobs.remeasure import read_wanted, remeasure
 from vmcsr.storage.doubts import CODES
 from vmcsr.storage.run_folder import RunFolder
 
 
 def main(arguments: Namespace) -> int:
+    """Measure the run that the `arguments` name, print the new figures, and return the exit status."""
     folder = RunFolder(arguments.folder)
-    request = read_request(folder, arguments.set)
+    wanted = read_wanted(folder, arguments.set)
     comm = console.join_ranks()
     with console.importing():
-        from vmcsr.backend.compilation import use_compilation_cache
-
-        use_compilation_cache(prune=comm.rank == 0)
         import_module("vmcsr.jobs.result")
 
-    result, names = remeasure(folder, request, comm)
+    result, names = remeasure(folder, wanted, comm)
     for doubt in result.get("warnings") or ():
         if doubt["code"] in CODES and comm.rank == 0:
             warnings.warn(doubt["message"], VmcsrWarning, stacklevel=1)
@@ -41,12 +39,12 @@ def main(arguments: Namespace) -> int:
     return FINISHED
 
 
-def _entry(result: dict[str, Any], name: str) -> Any:
+def _entry(result: dict[str, Any], name: str) -> object:
     return {key: result[key] for key in ("energy", "energy_error")} if name == "energy" else result[name]
 
 
-def _figures(label: str, entry: Any) -> Iterator[tuple[str, str]]:
-    """The single numbers in an entry of the result, by their paths."""
+def _figures(label: str, entry: object) -> Iterator[tuple[str, str]]:
+    """Yield the single numbers in an entry of the result, by their paths."""
     if not isinstance(entry, dict):
         return
     for mean, error in (("energy", "energy_error"), ("mean", "error")):

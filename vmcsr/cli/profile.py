@@ -18,11 +18,16 @@ _KINDS_SHOWN = 12
 
 
 class Profile:
-    """Watches the live arrays from a thread. The temporaries of compiled code show only in the peak."""
+    """A context manager that times its block, and watches JAX's live arrays from a thread meanwhile.
+
+    The temporaries of compiled code show only in the peak memory of the process.
+    """
 
     def __init__(self) -> None:
+        # How many arrays there were of each (shape, dtype, bytes), when they took most room.
         self._fullest: Counter[tuple[tuple[int, ...], str, int]] = Counter()
-        self._done, self._thread = threading.Event(), threading.Thread(target=self._watch, daemon=True)
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
 
     def __enter__(self) -> "Profile":
         self._start = time.monotonic()
@@ -40,6 +45,10 @@ class Profile:
             self._fullest = max(self._fullest, now, key=_total)
 
     def describe(self, folder: Path) -> str:
+        """Return two tables as text: the seconds of each phase in the log of the run `folder`, and the largest arrays.
+
+        Call it after the block has ended.
+        """
         phases: dict[str, list[float]] = defaultdict(list)
         for entry, _ in RunFolder(folder).read_log():
             for phase, spent in entry["seconds"].items():
@@ -62,4 +71,5 @@ class Profile:
 
 
 def _total(arrays: Counter) -> int:
+    """Return the bytes of all the `arrays`, which are counted by (shape, dtype, bytes)."""
     return sum(size * count for (_, _, size), count in arrays.items())

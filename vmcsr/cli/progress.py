@@ -17,8 +17,8 @@ Show = Callable[[dict[str, Any]], None]
 
 
 @contextmanager
-def show_progress(first: int, steps: int) -> Iterator[Show]:
-    """Give a function that takes each line of the log, for a run that goes from step `first` to step `steps`."""
+def show_progress(steps: int) -> Iterator[Show]:
+    """Give a function that takes each line of the log, for a run of so many `steps`."""
     with ExitStack() as stack:
         yield _as_bar(steps, stack) if sys.stderr.isatty() else _as_lines(steps)
 
@@ -28,7 +28,8 @@ def _energy_of(entry: dict[str, Any]) -> str:
 
 
 def _as_lines(steps: int) -> Show:
-    next_line, pause = 0.0, _FIRST_PAUSE
+    next_line = 0.0
+    pause = _FIRST_PAUSE
 
     def show(entry: dict[str, Any]) -> None:
         nonlocal next_line, pause

@@ -20,6 +20,7 @@ from vmcsr.storage.digest import Digest, read_run
 
 
 def main(arguments: Namespace) -> int:
+    """Print the report on the folders that `arguments` names, write its table and figure, and return the status."""
     if arguments.plot:
         figure.check_can_plot(arguments.plot)
     if arguments.csv:
@@ -31,6 +32,7 @@ def main(arguments: Namespace) -> int:
     scalars = [each for each in picked if isinstance(each, Scalar)]
     if picked and not (scalars or arguments.plot):
         raise InputError(f"--show {picked[0].name} is an array: add --plot FILE, or an @ and the place of one entry")
+    # --against names either a quantity of the log, along which each run is drawn, or a key that varies among the runs.
     course = None if picked or arguments.against not in figure.COURSES else arguments.against
     scan = Scan(runs, arguments.against) if picked or (arguments.against and not course) else None
 
@@ -48,6 +50,7 @@ def main(arguments: Namespace) -> int:
 
 
 def summarise(digests: Sequence[Digest]) -> str:
+    """Return a paragraph on each of the runs in `digests`, with its values of the keys in which they differ."""
     runs = [Run(digest) for digest in digests]
     keys = varied_keys(runs)
     return "\n\n".join(_summary(run.digest, {key: run.settings.get(key) for key in keys}) for run in runs)
@@ -61,7 +64,8 @@ def _summary(run: Digest, varied: dict[str, Any]) -> str:
         lines.append(describe_result(run.result))
     else:
         lines += [labelled(*row) for row in (*about_sectors(run.sectors), *about_stages(run.stages))]
-    if recent := run.recent:
+    recent = run.recent
+    if recent:
         last = recent[-1]
         phases = {
             phase: statistics.median(line["seconds"].get(phase, 0) for line in recent) for phase in last["seconds"]
@@ -74,11 +78,12 @@ def _summary(run: Digest, varied: dict[str, Any]) -> str:
         }
         if "core_minutes" in last:
             rows["core-minutes"] = f"{last['core_minutes']:,.1f}"
-        if missed := run.not_converged:
-            rows["not converged"] = f"{missed} solves: raise optimizer.diag_shift or optimizer.maxiter"
+        if run.not_converged:
+            rows["not converged"] = f"{run.not_converged} solves: raise optimizer.diag_shift or optimizer.maxiter"
         lines += [f"{label:<17}{text}" for label, text in rows.items()]
     return "\n".join(lines)
 
 
 def write_csv(digests: Sequence[Digest], path: Path, picked: Sequence[Scalar] = ()) -> None:
+    """Write a CSV file at `path` with a row for each run in `digests`, and columns for the `picked` scalars too."""
     write_table(Quantities([Run(digest) for digest in digests]), path, picked)

@@ -7,31 +7,31 @@ from functools import partial
 from pathlib import Path
 
 from vmcsr.cli import FINISHED, STOPPED, console
-from vmcsr.cli.arguments import as_argument, job_and_overrides, job_of
+from vmcsr.cli.arguments import as_argument, job_and_overrides, request_of
+from vmcsr.jobs.resolve import plan_for
 from vmcsr.jobs.stopping import StopRequest, ignore_signals
 from vmcsr.parallel.slurm import seconds_left
 
 
 def main(arguments: Namespace) -> int:
+    """Run the job that the `arguments` name, and return the exit status."""
     stop = StopRequest(arguments.max_time)
     stop.listen()
-    job = job_of(arguments)
+    request = request_of(arguments)
     comm = console.join_ranks()
     stop.listen()
     seconds = seconds_left() if comm.rank == 0 else None
     if seconds:
         stop.expect_end(seconds, partial(seconds_left, ask_again=True))
     with console.importing():
-        from vmcsr.backend.compilation import use_compilation_cache
-
-        use_compilation_cache(prune=comm.rank == 0)
+        plan = plan_for(request, arguments.out, comm)  # Most mistakes are found before this imports JAX.
         from vmcsr.cli.profile import Profile
         from vmcsr.cli.progress import show_progress
         from vmcsr.cli.summary import describe_result
-        from vmcsr.jobs.run import run_job
+        from vmcsr.jobs.run import run_plan
 
     with Profile() if arguments.profile else nullcontext() as profile:
-        end = run_job(job, arguments.out, comm, stop, None if arguments.no_progress else show_progress)
+        end = run_plan(plan, arguments.out, comm, stop, None if arguments.no_progress else show_progress)
     ignore_signals()
     if profile is not None and comm.rank == 0:
         console.say(profile.describe(end.folder))
@@ -39,7 +39,7 @@ def main(arguments: Namespace) -> int:
         console.say(describe_result(end.result) + f"\nSaved in {end.folder}")
         return FINISHED
     console.say(
-        f"Stopped by {end.stopped_by} after {end.step} of {job.steps} steps. To go on:\n"
+        f"Stopped by {end.stopped_by} after {end.step} of {plan.steps} steps. To go on:\n"
         f"  {console.launcher()}{_command_to_go_on(arguments, end.folder)}"
     )
     return STOPPED

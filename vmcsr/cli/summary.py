@@ -15,7 +15,10 @@ _SECTORS_SHOWN = 6
 
 
 def with_error(value: float, error: float | None) -> str:
-    """The value, to two significant digits of its error."""
+    """Return the text "value ± error", rounded to two significant digits of `error`.
+
+    Without a finite error above 0, it is `value` alone.
+    """
     if not error or not math.isfinite(error):
         return f"{value:.8g}"
     size = max(abs(value), error)
@@ -27,6 +30,7 @@ def with_error(value: float, error: float | None) -> str:
 
 
 def describe_result(result: dict[str, Any]) -> str:
+    """Return `result`, the content of a result.json, as labelled rows of text."""
     rows = [*about_sectors(result.get("sectors", [])), *about_stages(result.get("stages", []))]
     rows.append(("energy", with_error(result["energy"], result["energy_error"])))
     if "sector" in result:
@@ -45,8 +49,9 @@ def describe_result(result: dict[str, Any]) -> str:
         if figure is not None and not math.isnan(figure):
             rows.append((label, form.format(figure)))
     for key, label in (("lanczos", "Lanczos step"), ("zero_variance", "zero variance")):
-        if (entry := result.get(key)) and entry["energy"] is not None:
-            note = " (extrapolated, not variational)" * (key == "zero_variance")
+        entry = result.get(key)
+        if entry and entry["energy"] is not None:
+            note = " (extrapolated, not variational)" if key == "zero_variance" else ""
             rows.append((label, with_error(entry["energy"], entry["energy_error"]) + note))
     for lower in result.get("orthogonal_to", []):
         gap, overlap = (with_error(lower[name], lower[f"{name}_error"]) for name in ("gap", "overlap"))
@@ -60,18 +65,24 @@ def describe_result(result: dict[str, Any]) -> str:
 
 
 def about_sectors(entries: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
-    """The lowest of each search."""
+    """Yield a row (label, text) for each of the best few sectors of each search.
+
+    `entries` has the last trial in each sector, stage by stage and with the best first, as `standings` gives them.
+    """
     for _, group in itertools.groupby(entries, lambda entry: entry["stage"]):
         tried = list(group)
         for entry in tried[:_SECTORS_SHOWN]:
             energy = "no energy" if entry["energy"] is None else with_error(entry["energy"], entry["energy_error"])
             numbers = {name: entry["sector"].get(name) for name in ("wave_vector", "irrep", "spin_flip")}
-            yield "search" * (entry is tried[0]), f"{energy} after {entry['steps']} steps: {describe_sector(numbers)}"
-        if more := len(tried[_SECTORS_SHOWN:]):
+            label = "search" if entry is tried[0] else ""
+            yield label, f"{energy} after {entry['steps']} steps: {describe_sector(numbers)}"
+        more = len(tried[_SECTORS_SHOWN:])
+        if more:
             yield "", f"and {more} more in search.json"
 
 
 def about_stages(entries: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    """Yield a row (label, text) for each of the `entries`, which are the records of a job's finished stages."""
     for entry in entries:
         ending = "" if entry["energy"] is None else f", ending near {entry['energy']:.7g}"
         state = f"{entry['parameters']:,} parameters; {describe_sector(entry['sector'])}"
@@ -79,7 +90,7 @@ def about_stages(entries: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
 
 
 def labelled(label: str, text: str) -> str:
-    """A row of a summary, with long text wrapped in its column."""
+    """Return a row of a summary: `label`, and beside it `text`, which is wrapped in its column if it is long."""
     # A key stays on one line with its value: textwrap does not break at a no-break space.
     glued = re.sub(r" = (\[.*?\])?", lambda match: match[0].replace(" ", "\N{NO-BREAK SPACE}"), text)
     lines = textwrap.fill(

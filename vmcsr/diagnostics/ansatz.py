@@ -1,10 +1,11 @@
 """`check_ansatz`: is everything that SR will compute from this model right?"""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vmcsr.diagnostics import derivatives
 from vmcsr.diagnostics.derivatives import Direction, Leaves, Precision, ReverseMode
@@ -14,9 +15,13 @@ from vmcsr.diagnostics.subject import Subject
 from vmcsr.errors import InputError
 from vmcsr.models.ratios import Ratios, declared_ratios
 from vmcsr.parallel import SERIAL
+from vmcsr.pytrees import ApplyFunction, PyTree, Variables
 from vmcsr.schema import checked
 from vmcsr.solve import geometric_tensor
 from vmcsr.solve.options import Mode
+
+if TYPE_CHECKING:
+    import flax.linen as nn
 
 _WRONG_DERIVATIVE = (
     "disagrees with finite differences. Look for a custom_vjp, custom_jvp or stop_gradient between the "
@@ -25,11 +30,11 @@ _WRONG_DERIVATIVE = (
 
 
 def check_ansatz(
-    model: Any,
-    params: Any,
-    samples: Any,
+    model: "nn.Module | ApplyFunction",
+    params: PyTree,
+    samples: ArrayLike,
     *,
-    model_state: Mapping[str, Any] | None = None,
+    model_state: Variables | None = None,
     mode: str = "auto",
     local_states: Sequence[float] | None = None,
     ratios: Ratios | None = None,

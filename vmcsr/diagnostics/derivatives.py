@@ -1,11 +1,12 @@
 """The derivative of log ψ along a direction in one leaf, for each sample, measured in independent ways."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 Leaves = list[jax.Array]
 LogPsi = Callable[[Leaves, jax.Array], jax.Array]
@@ -33,19 +34,24 @@ class Direction(NamedTuple):
     vector: np.ndarray
 
     def among(self, leaves: Leaves) -> Leaves:
+        """Return the direction as a tangent of all `leaves`, with zeros in the others."""
         return [
             jnp.asarray(self.vector, leaf.dtype) if index == self.leaf else jnp.zeros_like(leaf)
             for index, leaf in enumerate(leaves)
         ]
 
 
-def noise_like(rng: np.random.Generator, leaf: Any) -> np.ndarray:
+def noise_like(rng: np.random.Generator, leaf: np.ndarray | jax.Array) -> np.ndarray:
+    """Return normal noise from `rng` with the shape of `leaf`. It is complex if the leaf is."""
     real, imaginary = rng.normal(size=(2, *leaf.shape))
     return np.asarray(real + 1j * imaginary if np.iscomplexobj(leaf) else real)
 
 
 def draw_directions(rng: np.random.Generator, leaves: Leaves) -> list[Direction]:
-    """For each leaf, random directions and then single entries. In a complex leaf i·v follows each v."""
+    """Draw random directions, and then single entries, in each of the `leaves` with `rng`.
+
+    In a complex leaf i·v follows each v.
+    """
     directions = []
     for index, leaf in enumerate(leaves):
         vectors = [noise_like(rng, leaf) for _ in range(_RANDOM_DIRECTIONS if leaf.size else 0)]
@@ -57,14 +63,14 @@ def draw_directions(rng: np.random.Generator, leaves: Leaves) -> list[Direction]
     return directions
 
 
-def log_difference(after: Any, before: Any) -> np.ndarray:
-    """after − before for two logarithms, of which either may have crossed the branch cut."""
+def log_difference(after: ArrayLike, before: ArrayLike) -> np.ndarray:
+    """Return `after` − `before` for two logarithms, of which either may have crossed the branch cut."""
     difference = np.asarray(after, complex) - np.asarray(before, complex)
     return difference - 2j * np.pi * np.round(difference.imag / (2 * np.pi))
 
 
 def _stencil(f: LogPsi, leaves: Leaves, x: jax.Array, direction: Direction, step: float) -> np.ndarray:
-    """The change of log ψ at −2, −1, 1 and 2 steps: (4, samples)."""
+    """Return the change of log ψ at −2, −1, 1 and 2 steps along `direction`, (4, samples)."""
     values, moved, start = [], list(leaves), np.asarray(leaves[direction.leaf])
     for multiple in 0, -2, -1, 1, 2:
         moved[direction.leaf] = jax.device_put((start + multiple * step * direction.vector).astype(start.dtype))
@@ -73,7 +79,11 @@ def _stencil(f: LogPsi, leaves: Leaves, x: jax.Array, direction: Direction, step
 
 
 def measure_precision(f: LogPsi, leaves: Leaves, x: jax.Array, directions: list[Direction]) -> Precision:
-    """Dtypes do not show rounding inside the model; a fourth difference over tiny steps is nothing else."""
+    """Return the precision in which `f` computes log ψ of the samples `x` at the parameters `leaves`.
+
+    Dtypes do not show rounding inside the model. But a fourth difference over tiny steps along some of the `directions`
+    is nothing else than rounding.
+    """
     log_psi = f(leaves, x)
     if any(jnp.finfo(array.dtype).eps > DOUBLE.eps for array in [log_psi, *leaves]):
         return SINGLE
@@ -88,10 +98,10 @@ def measure_precision(f: LogPsi, leaves: Leaves, x: jax.Array, directions: list[
 def by_differences(
     f: LogPsi, leaves: Leaves, x: jax.Array, directions: list[Direction], steps: tuple[float, ...]
 ) -> np.ndarray:
-    """Central and one-sided estimates at several steps: (estimates, directions, samples).
+    """Return finite differences of `f` at `leaves` and the samples `x`, (estimates, directions, samples).
 
-    No step suits every model, and next to a kink, as of relu, only one side is right. So a derivative is
-    right if it agrees with any of them.
+    They are central and one-sided, along the `directions`, for each of the `steps`. No step suits every model, and next
+    to a kink, as of relu, only one side is right. So a derivative is right if it agrees with any of them.
     """
     weights = np.array([[1, -8, 8, -1], [0, 0, 24, -6], [6, -24, 0, 0]]) / 12
     estimates = [
@@ -102,7 +112,10 @@ def by_differences(
 
 
 def by_jvp(f: LogPsi, leaves: Leaves, x: jax.Array, directions: list[Direction]) -> np.ndarray | None:
-    """Forward mode, (directions, samples); None if the model has none, as with a ``custom_vjp``."""
+    """Return the derivatives of `f` at `leaves` and the samples `x` by forward mode, (`directions`, samples).
+
+    The result is None if the model has no forward mode, as with a ``custom_vjp``.
+    """
     jvp = jax.jit(lambda leaves, tangents: jax.jvp(lambda p: f(p, x), (leaves,), (tangents,))[1])
     try:
         return np.array([jvp(leaves, direction.among(leaves)) for direction in directions], complex)
@@ -123,13 +136,16 @@ class ReverseMode:
         self._gradient, self._count = jax.jit(jax.grad(part)), len(x)
 
     def rows(self, leaves: Leaves) -> Iterator[list[np.ndarray]]:
-        """Sample by sample, for each leaf, the gradients of Re log ψ and Im log ψ: (2, *leaf.shape)."""
+        """Yield, for each sample, the gradients of Re log ψ and Im log ψ by each of the `leaves`, (2, *leaf.shape)."""
         for n in range(self._count):
             parts = [self._gradient(leaves, n, imaginary) for imaginary in (False, True)]
             yield [np.stack(pair) for pair in zip(*parts, strict=True)]
 
     def along(self, leaves: Leaves, directions: list[Direction]) -> np.ndarray:
-        """(directions, samples). JAX's gradient g of a real function changes it by Re(g·v), unconjugated."""
+        """Return the derivatives at `leaves` along the `directions`, (directions, samples).
+
+        JAX's gradient g of a real function changes it by Re(g·v), unconjugated.
+        """
         slopes = [
             [(row[leaf].reshape(2, -1) @ vector.ravel()).real for leaf, vector in directions]
             for row in self.rows(leaves)

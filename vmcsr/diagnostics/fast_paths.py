@@ -1,7 +1,5 @@
 """The fast paths against the plain model: the QGT's Jacobians, and amplitude ratios."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
@@ -9,13 +7,15 @@ from vmcsr.diagnostics.derivatives import Direction, Leaves
 from vmcsr.diagnostics.findings import Finding, judge
 from vmcsr.diagnostics.subject import Subject
 from vmcsr.models.ratios import Ratios
+from vmcsr.pytrees import PyTree
+from vmcsr.solve import GeometricTensor
 
 _MOVES_PER_SIZE = 4
 
 
 def check_tensor(
     check: str,
-    tensor: Any,
+    tensor: GeometricTensor,
     subject: Subject,
     point: Leaves,
     directions: list[Direction],
@@ -23,9 +23,16 @@ def check_tensor(
     scales: np.ndarray,
     tolerance: float,
 ) -> list[Finding]:
-    """Re u†Sv, for all pairs of directions, must be the covariance of the `slopes` (directions, samples).
+    """Check that Re u†Sv, for all pairs of `directions` u and v, is the covariance of their `slopes`.
 
     A pair within one leaf involves only that leaf's part of the Jacobian, and so points at it.
+
+    Args:
+        check: the method that has built the tensor, which names the findings.
+        tensor: the geometric tensor S of `subject` at the parameters `point`.
+        slopes: the derivatives of log ψ, (directions, samples).
+        scales: the size of each direction's slopes, to which the errors are relative.
+        tolerance: the largest error that passes.
     """
     centred = slopes - slopes.mean(axis=1, keepdims=True)
     expected = (centred.conj() @ centred.T).real / slopes.shape[1]
@@ -54,14 +61,17 @@ def check_ratios(
     rng: np.random.Generator,
     tolerance: float,
 ) -> list[Finding]:
-    """Walk by random moves, accepting some. Every ratio must be that of two full passes."""
+    """Check on a random walk that all `ratios` are those of two full passes of `subject`, to within `tolerance`.
+
+    The parameters are `point`. `rng` draws the moves among the `local_states` of a site, and accepts some of them.
+    """
     x = np.array(subject.x)
     count, n_sites = x.shape
     tables = jax.jit(ratios.prepare)(subject.variables(point))
     cache = jax.jit(ratios.cache)(tables, x)
     propose, commit = jax.jit(ratios.propose), jax.jit(ratios.commit)
 
-    def try_moves(rows: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, Any, np.ndarray]:
+    def try_moves(rows: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, PyTree, np.ndarray]:
         # Sites from windows of any width, so that some moves are of neighbours.
         widths = rng.integers(size, n_sites + 1, count)
         sites = np.array([rng.integers(n_sites) + rng.choice(w, size, replace=False) for w in widths])

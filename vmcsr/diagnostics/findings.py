@@ -26,7 +26,10 @@ class Finding:
 
 
 def judge(check: str, leaf: str | None, errors: np.ndarray, tolerance: float, fault: str) -> Finding:
-    """Pass if no error is above `tolerance` or NaN; else fail, with `fault` as the explanation."""
+    """Return the finding of `check` on `leaf`. It fails, explained by `fault`, if any of the `errors` is too large.
+
+    An error is too large if it is above `tolerance` or NaN.
+    """
     errors = np.ravel(errors)
     errors = np.where(np.isnan(errors), np.inf, errors)
     if np.all(errors <= tolerance):
@@ -48,7 +51,7 @@ class AnsatzReport:
 
     @property
     def ok(self) -> bool:
-        """Whether no check failed. Warnings do not count."""
+        """True if no check failed. Warnings do not count."""
         return all(finding.status != "failed" for finding in self.findings)
 
     @property

@@ -1,15 +1,14 @@
 """What the solve of a model will hold and use, worked out from shapes before any sample is drawn."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
 
 from vmcsr.backend.device import Device
 from vmcsr.parallel import SERIAL
+from vmcsr.pytrees import ApplyFunction, PyTree, Variables
 from vmcsr.qgt.batch import make_batch
 from vmcsr.qgt.own_rows import OwnRows
 from vmcsr.qgt.structure.layers import Linear, Lookup, find_layer
@@ -23,7 +22,10 @@ from vmcsr.solve.task import Task
 
 @dataclass(frozen=True)
 class Forecast:
-    """layers: the kind and the number of parameters of each. Bytes are per rank."""
+    """What the first solve will use: its mode, method and solver, and its bytes per rank.
+
+    `layers` has the kind and the number of parameters of each layer, by its name.
+    """
 
     layers: dict[str, tuple[str, int]]
     mode: str
@@ -34,9 +36,9 @@ class Forecast:
 
 
 def forecast(
-    apply_fun: Callable,
-    params: Any,
-    model_state: Any,
+    apply_fun: ApplyFunction,
+    params: PyTree,
+    model_state: Variables,
     probes: np.ndarray,
     counts: tuple[int, ...],
     request: Request,
@@ -48,14 +50,22 @@ def forecast(
     device: Device,
     own_rows: OwnRows | None = None,
 ) -> Forecast:
-    """Return the forecast for the first step, with `counts` samples on the ranks. `probes` are a few configurations.
+    """Return the forecast for the first step of the model `apply_fun` with these `params` and `model_state`.
 
-    `own_rows` is the model's own kernel for the Jacobian, if it has one. That knows the mode, so nothing is evaluated.
+    Args:
+        probes: a few configurations, (rows, n_sites).
+        counts: the number of samples on each rank.
+        request: the solver that is asked for, and its tolerance.
+        method, mode: as for `vmcsr.geometric_tensor`.
+        shift: the diag_shift.
+        scaled: whether there is a diag_scale.
+        device: the limits on memory and on the rows that the model is given at once.
+        own_rows: the model's own kernel for the Jacobian, if it has one. That knows the mode, so nothing is evaluated.
     """
     model = trace_model(apply_fun, params, model_state, probes[0])
-    builder = TensorBuilder(apply_fun, method, mode, device, SERIAL, own_rows=own_rows)
-    modes = builder.fitting_modes(model, params, model_state, make_batch(probes, None, SERIAL))
-    method, plan = builder.choose_method(model, modes, max(counts))
+    builder = TensorBuilder(apply_fun, method, mode, device, SERIAL)
+    modes = builder.fitting_modes(model, params, model_state, make_batch(probes, None, SERIAL), own_rows)
+    method, plan = builder.choose_method(model, modes, max(counts), has_own_rows=own_rows is not None)
     solver = choose_solver(Task(request, Sizes(plan, counts, method, scaled, device), shift))
     per_sample = model.program.bytes_per_sample
     if method == "matrix_free":
@@ -66,14 +76,15 @@ def forecast(
     return Forecast(_layers(model, params), plan.mode, method, solver.name, held, solving)
 
 
-def _layers(model: TracedModel, params: Any) -> dict[str, tuple[str, int]]:
-    """The leaves of one module make a layer, whose kind is that of the leaf that is recognised."""
+def _layers(model: TracedModel, params: PyTree) -> dict[str, tuple[str, int]]:
+    """Return the kind and size of each layer. It has the leaves of one module, and the kind of the recognised one."""
     kinds: dict[str, str] = {}
     sizes: Counter[str] = Counter()
     for number, (path, leaf) in enumerate(jax.tree.leaves_with_path(params)):
         name = jax.tree_util.keystr(path[:-1] or path, simple=True, separator="/")
         sizes[name] += leaf.size
-        if (layer := find_layer(model.program, number)) is not None:
+        layer = find_layer(model.program, number)
+        if layer is not None:
             kinds[name] = _kind(model, layer)
     return {name: (kinds.get(name, "other"), size) for name, size in sizes.items()}
 

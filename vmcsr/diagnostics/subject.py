@@ -1,14 +1,13 @@
 """A model made ready for checking: distinct samples, double precision, and parameters at a generic point."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vmcsr.diagnostics.derivatives import Leaves, noise_like
 from vmcsr.errors import InputError
+from vmcsr.pytrees import ApplyFunction, PyTree, Variables
 from vmcsr.qgt.structure.differentiation import taking_one_sample, with_reverse_mode
 
 MAX_SAMPLES = 32
@@ -19,10 +18,10 @@ class Subject:
 
     def __init__(
         self,
-        apply_fun: Callable[..., Any],
-        params: Any,
-        samples: Any,
-        model_state: Mapping[str, Any] | None,
+        apply_fun: ApplyFunction,
+        params: PyTree,
+        samples: ArrayLike,
+        model_state: Variables | None,
         rng: np.random.Generator,
     ) -> None:
         self.apply_fun, self.model_state = apply_fun, model_state
@@ -51,11 +50,15 @@ class Subject:
             return
         self.given = doubled
 
-    def variables(self, leaves: Leaves) -> dict[str, Any]:
+    def variables(self, leaves: Leaves) -> Variables:
+        """Return the model's variables with these `leaves` as its parameters."""
         return {"params": jax.tree.unflatten(self.tree, leaves), **(self.model_state or {})}
 
     def generic_point(self, rng: np.random.Generator) -> Leaves:
-        """Parameters near the given ones. Zeros and symmetries of an initial point can hide a fault."""
+        """Return parameters near the given ones, drawn by `rng`.
+
+        The zeros and symmetries of an initial point can hide a fault.
+        """
         moved = []
         for leaf in map(np.asarray, self.given):
             size = np.where(leaf == 0, 1.0, abs(leaf))

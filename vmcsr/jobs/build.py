@@ -1,161 +1,197 @@
-"""From a job to NetKet's objects, and to the plugin's state and driver."""
+"""From a stage of a plan to what the loop takes: its problem, its settings and its first state."""
 
 import dataclasses
-from pathlib import Path
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
+import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import netket as nk
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
+from netket.operator import DiscreteOperator
+from netket.sampler import Sampler
 
-import vmcsr.netket as vnk
 from vmcsr.errors import InputError
-from vmcsr.jobs.job import Job
+from vmcsr.jobs.doubts import Doubt, doubt
+from vmcsr.jobs.fitting import doubt_about_signs
+from vmcsr.jobs.plan import Stage
 from vmcsr.jobs.settings import Geometric
-from vmcsr.measure.exact import Diagonalised
+from vmcsr.measure.sector_name import name_sector
 from vmcsr.models.ansatze.own import OwnAnsatz
-from vmcsr.netket.adapters.elements import has_signs
-from vmcsr.netket.adapters.move_rule import MoveRule
-from vmcsr.netket.adapters.moves import ChosenMoves, choose_moves
-from vmcsr.netket.adapters.spaces import NetKetSpace
+from vmcsr.models.wave_functions import first_variables, shapes_of_variables
+from vmcsr.netket.adapters.models import wave_function_for
+from vmcsr.netket.adapters.operators import as_operator
+from vmcsr.netket.adapters.samplers import sampler_for
+from vmcsr.netket.adapters.spaces import NetKetSpace, space_of
+from vmcsr.netket.state.chains import start_chains
 from vmcsr.optim import StepControl
+from vmcsr.parallel import Communicator
 from vmcsr.parallel.resources import usable_memory
-from vmcsr.sampling.moves.move import Move
-from vmcsr.storage.run_folder import RunFolder
+from vmcsr.physics.sectors import QuantumNumbers
+from vmcsr.pytrees import Variables
+from vmcsr.sampling.fitting import fit_moves
+from vmcsr.sampling.metropolis import Metropolis
+from vmcsr.sampling.moves.exchange import Exchange
+from vmcsr.sampling.moves.flip import Flip
+from vmcsr.vmc.chains import Chains, MetropolisChains
+from vmcsr.vmc.problem import Problem, Sampling
+from vmcsr.vmc.settings import Settings
+from vmcsr.vmc.state import RunState
 
-# Parameters, force, direction, previous direction and CG's vectors.
+# A run holds the parameters, the force, the direction, the previous direction and CG's vectors.
 _COPIES_OF_PARAMETERS = 8
-_MOST_STATES_FOR_A_FIELD = 2**16
 
 
-class Setup(NamedTuple):
-    job: Job  # with its last defaults filled in
-    operator: Any
-    model: Any
-    sampler: Any
-    doubt_about_moves: str | None
-    doubt_about_signs: str | None
+@dataclasses.dataclass(frozen=True)
+class Moves:
+    """How the chains of a stage move.
 
-
-def set_up(job: Job) -> Setup:
-    """Build the operator, the module and the sampler of a stage. It is not collective."""
-    job = _with_lowest_magnetisation(job)
-    operator = job.hamiltonian.operator()
-    space = NetKetSpace(operator.hilbert)
-    if space.has_own_constraint and space.has_at_most(0):  # NetKet would look for a random state for ever
-        raise InputError("system.python: no configuration obeys the constraint of the Hilbert space. Loosen it")
-    if job.hamiltonian.needs_netket:
-        _ = job.hamiltonian.named_symmetries
-        job.sector.check()
-    job, doubt_about_signs = with_dtype(job, operator)
-    job = _with_fitted_ansatz(job, operator.hilbert)
-    model = build_model(job, operator.hilbert)
-    sampler, doubt_about_moves = build_sampler(job, operator, model)
-    return Setup(job, operator, model, sampler, doubt_about_moves, doubt_about_signs)
-
-
-def _with_lowest_magnetisation(job: Job) -> Job:
-    """Where a field decides it and the system is small, it need not be estimated."""
-    hamiltonian = job.hamiltonian
-    if not hamiltonian.has_estimated_sz():
-        return job
-    free = replace(hamiltonian, total_sz="any")
-    if not (space := NetKetSpace(free.hilbert())).has_at_most(_MOST_STATES_FOR_A_FIELD):
-        return job
-    lowest = Diagonalised(free.operator()).ground.vector
-    # Where sectors cross, it has a part in several.
-    sz = space.all_states().sum(axis=1)[abs(lowest) > 1e-3 * abs(lowest).max()].max() / 2
-    return dataclasses.replace(job, hamiltonian=replace(hamiltonian.near_sz(sz), total_sz_is_estimate=False))
-
-
-def with_dtype(job: Job, operator: nk.operator.DiscreteOperator) -> tuple[Job, str | None]:
-    """Fill in ansatz.dtype: a positive ψ is enough unless H has signs, or the job chooses another state.
-
-    The second result is a doubt, if the job's own keys keep ψ positive where it should change sign.
+    Attributes:
+        rule: the Metropolis rule, or None for an ansatz that is sampled directly.
+        may_leave_space: whether a move has to be tested against a constraint of the user's own.
+        doubt: why the chains may miss configurations, and what to try.
     """
-    ansatz, is_chosen = job.ansatz, job.sector.is_chosen or job.searches
-    if not ansatz.is_positive():
-        return job, None
-    is_excited = bool(job.optimizer.orthogonal_to)
-    known = is_chosen or is_excited or job.hamiltonian.has_signs()
-    needs_signs = has_signs(operator) if known is None else known
-    doubt = None
-    if is_excited and ansatz.dtype:
-        cause = "this ansatz has no signs to learn, but optimizer.orthogonal_to asks for a state that changes sign"
-        doubt = f"{cause}: set {ansatz.for_signs}"
-    elif needs_signs and ansatz.dtype and not is_chosen:
-        cause = "this ansatz keeps ψ positive, but the ground state may change sign"
-        doubt = f"{cause}: {ansatz.for_signs} can reach a lower energy"
-    dtype = ansatz.dtype or ("complex128" if needs_signs else "float64")
-    return dataclasses.replace(job, ansatz=replace(ansatz, dtype=dtype)), doubt
+
+    rule: Metropolis | None
+    may_leave_space: bool = False
+    doubt: str | None = None
 
 
-def _with_fitted_ansatz(job: Job, hilbert: Any) -> Job:
-    """What the ansatz leaves open is as in the run that its parameters come from, or else suits the space."""
-    ansatz = job.ansatz.fitted_to(hilbert)
-    if ansatz != job.ansatz and ansatz.init and (other := RunFolder(Path(ansatz.init))).job_file.is_file():
-        ansatz = job.ansatz.like(Job.stored_in(other).ansatz)
-    return dataclasses.replace(job, ansatz=ansatz)
+@dataclasses.dataclass(frozen=True, eq=False)
+class Setup:
+    """The objects of one stage in one sector. Make one with `set_up`. Nothing here is collective.
+
+    Attributes:
+        stage: the stage, with the quantum numbers that have been found for it.
+        module: the ansatz as a flax module, which may be one of nnx.
+        model: the same as a hashable object with the methods `init` and `apply`.
+        moves: how the chains move.
+        problem: what the loop minimises.
+    """
+
+    stage: Stage
+    module: nn.Module
+    model: nn.Module
+    moves: Moves
+    problem: Problem
+
+    @property
+    def operator(self) -> DiscreteOperator:
+        """The Hamiltonian as a NetKet operator, in the basis of the ansatz."""
+        return self.stage.hamiltonian.operator()
+
+    @property
+    def space(self) -> NetKetSpace:
+        """The configurations of the system."""
+        return space_of(self.stage.hamiltonian.hilbert())
+
+    @property
+    def sector_name(self) -> dict[str, Any]:
+        """The quantum numbers of the state, as result.json holds them."""
+        return name_sector(self.stage.sector, self.space.hilbert)
+
+    def in_sector(self, found: QuantumNumbers) -> "Setup":
+        """Return the setup for the quantum numbers `found`. It shares the Hamiltonian, the moves and compiled code."""
+        if found == self.stage.found:
+            return self
+        stage = self.stage.in_sector(found)
+        module = _module(stage)
+        problem = replace(self.problem, wave_function=wave_function_for(module, self.space.hilbert))
+        return Setup(stage, module, module, self.moves, problem)
+
+    @cached_property
+    def fresh_variables(self) -> Variables:
+        """The variables of the model before any step, which follow from the job's seed."""
+        if not isinstance(self.stage.ansatz, OwnAnsatz):
+            return first_variables(self.model, self.stage.sampling.seed, self.space.n_sites)
+        key = jax.random.key(self.stage.sampling.seed)
+        own, _ = nk.utils.model_frameworks.maybe_wrap_module(self.module)  # A module of nnx brings its variables.
+        return self.model.init({"params": key}, jax.device_put(self.space.random(key, 1))) if own is None else own
+
+    @property
+    def n_parameters(self) -> int:
+        """The number of entries in all parameters."""
+        return sum(leaf.size for leaf in jax.tree.leaves(self.fresh_variables["params"]))
+
+    def fresh_chains(self) -> Chains:
+        """Return this rank's chains at random configurations, which follow from the job's seed."""
+        keys, rule, comm = self.stage.sampling, self.moves.rule, self.problem.comm
+        if rule is None or self.moves.may_leave_space or not self.space.local_states:
+            return start_chains(self.netket_sampler(), self.model, self.fresh_variables, keys.seed, comm)
+        return MetropolisChains.start(rule, self.space, keys.chains or 1, keys.seed, comm)
+
+    def netket_sampler(self) -> Sampler:
+        """Return NetKet's sampler for the same chains."""
+        if self.moves.rule is None:
+            return nk.sampler.ARDirectSampler(self.space.hilbert)
+        n_chains = self.stage.sampling.chains or 1
+        return sampler_for(self.moves.rule, self.space.hilbert, n_chains, tests_constraint=self.moves.may_leave_space)
+
+    def start(self, *, reports_retries: bool = True) -> tuple[Settings, RunState]:
+        """Return the settings of the stage, and its state with fresh variables and chains.
+
+        With `reports_retries`, the steps say so when one is taken again.
+        """
+        stage, keys = self.stage, asdict(self.stage.optimizer)
+        steps = keys.pop("steps")
+        del keys["orthogonal_to"], keys["search_steps"]  # A run sees to these itself.
+        keys |= {key: value.over(steps) for key, value in keys.items() if isinstance(value, Geometric)}
+        control = StepControl(learning_rate=keys.pop("learning_rate"), norm_constraint=keys.pop("norm_constraint"))
+        has_signs = bool(stage.optimizer.orthogonal_to or stage.ansatz.starts_with_signs)
+        settings = Settings.choose(self.problem, self.fresh_variables, control, has_signs=has_signs, **keys)
+        settings = replace(settings, reports_retries=reports_retries)
+        return settings, RunState.start(settings, self.fresh_variables, self.fresh_chains())
 
 
-def build_model(job: Job, hilbert: Any) -> Any:
-    """It refuses, before allocating, one of our ansätze whose parameters alone exceed the machine."""
-    if isinstance(job.ansatz, OwnAnsatz):
-        return job.ansatz.module(job.hamiltonian, job.sector)
+def set_up(stage: Stage, comm: Communicator) -> Setup:
+    """Build the objects of `stage` for the ranks of `comm`. It is not collective."""
+    hilbert, keys = stage.hamiltonian.hilbert(), stage.sampling
+    module = _module(stage)
+    _, model = nk.utils.model_frameworks.maybe_wrap_module(module)
+    sampling = Sampling(keys.samples, keys.discard, keys.power, keys.precision, keys.unique, stage.resources.memory_gb)
+    problem = Problem(wave_function_for(model, hilbert), as_operator(stage.hamiltonian.operator()), sampling, comm)
+    return Setup(stage, module, model, _moves(stage, module, problem), problem)
+
+
+def doubts_about_setup(setups: list[Setup]) -> list[Doubt]:
+    """Return the doubts about the moves in any of the `setups` of a plan, and about the signs of the last.
+
+    A positive ψ is no fault in a stage that a complex one follows.
+    """
+    about_moves = dict.fromkeys(setup.moves.doubt for setup in setups)
+    messages = [*(("moves", message) for message in about_moves), ("signs", doubt_about_signs(setups[-1].stage))]
+    return [doubt(code, message) for code, message in messages if message]
+
+
+def _module(stage: Stage) -> nn.Module:
+    """Return the ansatz. One of ours whose parameters alone exceed the machine is refused before it is allocated."""
+    if isinstance(stage.ansatz, OwnAnsatz):
+        return stage.ansatz.module(stage.hamiltonian, stage.sector)
     try:
-        model = job.ansatz.module(job.hamiltonian, job.sector)
+        module = stage.ansatz.module(stage.hamiltonian, stage.sector)
     except InputError as error:
         raise InputError(f"[ansatz]: {error}") from None
-    leaves = jax.tree.leaves(jax.eval_shape(model.init, jax.random.key(0), jnp.ones((1, hilbert.size))))
-    if _COPIES_OF_PARAMETERS * sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) > (memory := usable_memory()):
+    leaves = jax.tree.leaves(shapes_of_variables(module, stage.hamiltonian.hilbert().size))
+    memory = usable_memory()
+    if _COPIES_OF_PARAMETERS * sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) > memory:
         raise InputError(
             f"the ansatz has {sum(leaf.size for leaf in leaves):,} parameters, too many for "
             f"this machine's {memory / 1e9:.0f} GB: make it smaller under [ansatz]"
         )
-    return model
+    return module
 
 
-def build_sampler(job: Job, operator: Any, model: Any) -> tuple[Any, str | None]:
-    """A sampler whose moves stay in the Hilbert space, and any doubt that they reach all of it."""
-    hilbert, name = operator.hilbert, job.sampling.moves
-    if isinstance(model, nk.models.AbstractARNN) and not hilbert.constrained:
+def _moves(stage: Stage, module: nn.Module, problem: Problem) -> Moves:
+    """Return moves that stay in the Hilbert space, with any doubt that they reach all of it."""
+    space, name = space_of(stage.hamiltonian.hilbert()), stage.sampling.moves
+    if isinstance(module, nk.models.AbstractARNN) and not space.is_constrained:
         if name != "auto":
             raise InputError(f'sampling.moves = "{name}": this ansatz is sampled without chains. Set it to "auto"')
-        return nk.sampler.ARDirectSampler(hilbert), None
-    rule = job.hamiltonian.move_rule() if name == "auto" else None
-    if isinstance(rule, Move):  # It picks a pair blindly.
-        moves = ChosenMoves(MoveRule(rule, tests_constraint=False), 2)
-    else:
-        moves = choose_moves(name, operator) if rule is None else ChosenMoves(rule)
-    sweep = moves.proposals_per_site * hilbert.size
-    sampler = nk.sampler.MetropolisSampler(hilbert, moves.rule, n_chains=job.sampling.chains, sweep_size=sweep)
-    return sampler, moves.doubt
-
-
-def state_arguments(job: Job, sampler: Any) -> dict[str, Any]:
-    return {
-        "n_samples": job.sampling.samples,
-        "n_discard_per_chain": 0 if sampler.is_exact else job.sampling.discard,
-        "seed": job.sampling.seed,
-        "unique": job.sampling.unique,
-        "power": job.sampling.power,
-        "precision": job.sampling.precision,
-        "memory_gb": job.resources.memory_gb,
-    }
-
-
-def build_state(job: Job, sampler: Any, model: Any, comm: Any) -> Any:
-    """Collective."""
-    return vnk.MCState(sampler, model, comm=comm, **state_arguments(job, sampler))
-
-
-def build_driver(job: Job, operator: Any, state: Any) -> Any:
-    """Collective."""
-    settings = asdict(job.optimizer)
-    steps = settings.pop("steps")
-    del settings["orthogonal_to"], settings["search_steps"]  # A run sees to these itself.
-    settings |= {key: value.over(steps) for key, value in settings.items() if isinstance(value, Geometric)}
-    control = StepControl(learning_rate=settings.pop("learning_rate"), norm_constraint=settings.pop("norm_constraint"))
-    is_signed = bool(job.optimizer.orthogonal_to or job.ansatz.starts_with_signs)
-    return vnk.VMC_SR(operator, control, variational_state=state, has_signs=is_signed, **settings)
+        if stage.sampling.power != 2:
+            raise InputError("sampling.power needs Markov chains, and this ansatz is sampled without. Set it to 2")
+        return Moves(None)
+    known = stage.hamiltonian.moves() if name == "auto" else None
+    move, proposals_per_site, doubt = known or fit_moves(name, problem.elements, space)
+    may_leave_space = known is None and space.has_own_constraint and type(move) not in (Flip, Exchange)
+    return Moves(Metropolis(move, proposals_per_site * space.n_sites), may_leave_space, doubt)

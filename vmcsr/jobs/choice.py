@@ -5,15 +5,24 @@ from typing import Any, NamedTuple
 from vmcsr.jobs.settings import OptimizerKeys
 
 _STEPS = "optimizer.steps"
-_FILES = ("init", "bonds", "python")  # which may move
+_FILES = ("init", "bonds", "python")  # These keys name files, which may move.
 
 
 class Choice(NamedTuple):
-    given: dict[str, dict[str, Any]]  # the tables [system] and [ansatz] that it was made for
+    """The ansatz and the stages that kind = "auto" has chosen.
+
+    Attributes:
+        given: the tables [system] and [ansatz] that the choice was made for.
+        ansatz: the table [ansatz] that was chosen.
+        stages: the keys that each stage sets, by names such as "optimizer.steps", as `Ansatz.stages` gives them.
+    """
+
+    given: dict[str, dict[str, Any]]
     ansatz: dict[str, Any]
-    stages: list[dict[str, Any]]  # as `Ansatz.stages` gives them
+    stages: list[dict[str, Any]]
 
     def answers(self, given: dict[str, dict[str, Any]]) -> bool:
+        """Return whether this choice was made for the `given` tables [system] and [ansatz]."""
         return all(
             key in _FILES or self.given[name].get(key, value) == value
             for name, table in given.items()
@@ -21,7 +30,10 @@ class Choice(NamedTuple):
         )
 
     def within(self, steps: int | None) -> list[dict[str, Any]]:
-        """The stages of a run of so many steps in all. It ends in the stage that they reach, or stays in the last."""
+        """Return the stages of a run of so many `steps` in all, or with None the stages as they were chosen.
+
+        The run ends in the stage that those steps reach, or stays in the last one until they are done.
+        """
         stages: list[dict[str, Any]] = []
         count = OptimizerKeys().steps
         for number, stage in enumerate(self.stages or [{}], 1):

@@ -12,12 +12,12 @@ _STEPS_TO_SETTLE = 50  # After so many more, its rate and its shift no longer sh
 
 
 def doubt(code: str, message: str) -> Doubt:
-    """Return a doubt in the form that result.json holds it."""
+    """Return a doubt of the kind `code` with its `message`, in the form that result.json holds it."""
     return {"code": code, "message": message}
 
 
 def warn_of(doubts: list[Doubt]) -> None:
-    """Raise a warning for each, so that the user need not wait for the result. Only rank 0 should call it."""
+    """Warn of each of the `doubts`, so that the user need not wait for the result. Only rank 0 should call it."""
     for message in dict.fromkeys(each["message"] for each in doubts):
         warnings.warn(message, VmcsrWarning, stacklevel=2)
 

@@ -2,47 +2,39 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from vmcsr.jobs.job import Job
 from vmcsr.jobs.lower_runs import LowerRun, about_change
-from vmcsr.jobs.result import settled
+from vmcsr.jobs.opening import Opened
 from vmcsr.optim.verdict import FAR_FROM_EXACT, NEAR_EXACT, Evidence, verdict
 from vmcsr.storage.doubts import CODES
-
-if TYPE_CHECKING:
-    from vmcsr.netket import MCState
-    from vmcsr.netket.driver.penalty import Penalty
+from vmcsr.vmc.penalty import Penalty
 
 LARGE_OVERLAP = 0.1  # It takes 1% off the gap.
 
 
-def compare_with_lower(job: Job, driver: Any, runs: Sequence[LowerRun], found: Evidence) -> list[dict[str, Any]]:
-    """The entry `orthogonal_to` of result.json. Collective."""
-    overlaps = measure_overlaps(driver.penalty, driver.state, job.measure.samples or driver.state.n_samples)
-    return [
-        {
-            "run": run.path,
-            "overlap": overlap,
-            "overlap_error": error,
-            "gap": found.energy - run.result["energy"],
-            "gap_error": math.hypot(found.error, math.nan if (other := run.result["energy_error"]) is None else other),
-        }
-        for run, (overlap, error) in zip(runs, overlaps, strict=True)
-    ]
+def compare_with_lower(
+    state: Opened, penalty: Penalty, runs: Sequence[LowerRun], found: Evidence
+) -> list[dict[str, Any]]:
+    """Return the entry `orthogonal_to` of result.json: the overlap and the gap of `state` with each of the `runs`.
 
-
-def measure_overlaps(penalty: "Penalty", state: "MCState", samples: int) -> list[tuple[float, float]]:
-    """Return |⟨φ|ψ⟩| and its error bar for each lower state φ, from so many new samples. All ranks must call it.
-
-    The samples of nearly classical states may all agree, so the error bar allows for two that were too rare to draw.
+    `penalty` holds their states, and `found` is the measured energy. All ranks must call it.
     """
-    overlaps = penalty.overlaps(settled(state, None), samples)
-    return [(size, math.hypot(error, 2 / samples)) for size, error in overlaps]
+    walk = state.walk()
+    overlaps = penalty.overlaps(walk, state.setup.stage.measure.samples or walk.n_samples)
+    entries = []
+    for run, (overlap, error) in zip(runs, overlaps, strict=True):
+        lower_error = math.nan if run.result["energy_error"] is None else run.result["energy_error"]
+        gap = {"gap": found.energy - run.result["energy"], "gap_error": math.hypot(found.error, lower_error)}
+        entries.append({"run": run.path, "overlap": overlap, "overlap_error": error, **gap})
+    return entries
 
 
 def verdict_on_excited(found: Evidence, history: Sequence[float], exact: float | None) -> list[dict[str, str]]:
-    """The energy of an excited state is no upper bound: the errors of the lower states take it down."""
+    """Return the doubts about an excited state, from what was `found`, its `history` of energies and the `exact` level.
+
+    Its energy is no upper bound: the errors of the lower states take it down.
+    """
     # It may begin below its level, so its fall counts from its highest point.
     history = [max(history), *history[1:]] if len(history) else ()
     doubts = [doubt for doubt in verdict(found, history, exact) if doubt["code"] != "below_exact"]
@@ -58,6 +50,7 @@ def verdict_on_excited(found: Evidence, history: Sequence[float], exact: float |
 def doubts_about_lower(
     runs: Sequence[LowerRun], entries: list[dict[str, Any]], found: Evidence
 ) -> list[dict[str, str]]:
+    """Return the doubts that the lower `runs`, their `entries` in the result and the energy `found` give rise to."""
     doubts = (doubt for run, entry in zip(runs, entries, strict=True) for doubt in _doubts(run, entry, found))
     return [{"code": code, "message": message} for code, message in doubts]
 

@@ -1,58 +1,42 @@
-"""What the driver calls at each step of a job."""
+"""What a job writes into its log at each step."""
 
-from collections.abc import Callable
 from typing import Any
 
-import vmcsr.netket as vnk
 from vmcsr.diagnostics.spectrum import largest_eigenvalues
 from vmcsr.sampling.statistics import unbiased_r_hat
-from vmcsr.storage.log import StepLog
+from vmcsr.vmc.reweighting import normalised
+from vmcsr.vmc.samples import Samples, tensor_on
+from vmcsr.vmc.stepping import Report
 
 
-class StepLogger:
-    """Makes a line of the log from each step, and hands it to `show`. Only rank 0 has one.
+def line_of(report: Report, *, has_heat: bool, spectrum_every: int | None) -> dict[str, Any]:
+    """Return the line of log.jsonl for the step of `report`, numbered within its stage. All ranks must call it.
 
-    A `stage` of a job that has stages comes after `first` steps of the earlier ones.
+    The line has the temperature if the stage `has_heat`, and the spectrum of the QGT once in `spectrum_every` steps.
     """
-
-    def __init__(
-        self, log: StepLog, driver: Any, show: Callable[[dict[str, Any]], None] | None, first: int, stage: int | None
-    ) -> None:
-        self._log, self._driver, self._show, self._first, self._stage = log, driver, show, first, stage
-
-    def __call__(self, step: int, data: dict[str, Any], state: Any) -> None:
-        energy, info = data["Energy"], self._driver.info
-        entry = {
-            "step": self._first + int(step),
-            "energy": float(energy.mean.real),
-            "energy_error": float(energy.error_of_mean),
-            "variance": float(energy.variance),
-            "r_hat": unbiased_r_hat(float(energy.R_hat), state.chain_length),
-            "chain_length": state.chain_length,
-            "acceptance": float(data.get("acceptance", 1.0)),  # direct sampling rejects nothing
-            "solver": info.solver,
-            "method": info.method,
-            **data["info"],
-            "seconds": data["seconds"],
-            **({"spectrum": data["spectrum"]} if "spectrum" in data else {}),
-            **({} if self._stage is None else {"stage": self._stage}),
-        }
-        self._log.append(entry)
-        if self._show:
-            self._show(entry)
-
-    def flush(self, state: Any = None) -> None:
-        """Called before each checkpoint, which must never be ahead of the log."""
-        self._log.sync()
+    energy, samples, acceptance = report.energy, report.samples, report.movement.acceptance
+    assert samples is not None
+    line = {
+        "step": report.step,
+        "energy": float(energy.mean.real),
+        "energy_error": float(energy.error_of_mean),
+        "variance": float(energy.variance),
+        "r_hat": unbiased_r_hat(float(energy.r_hat), samples.chain_length),
+        "chain_length": samples.chain_length,
+        "acceptance": 1.0 if acceptance is None else acceptance,  # Direct sampling rejects nothing.
+        "solver": report.info.solver,
+        "method": report.info.method,
+        **report.figures(has_heat=has_heat),
+        "seconds": dict(report.seconds),
+    }
+    if spectrum_every and report.step % spectrum_every == 0:
+        line["spectrum"] = _spectrum(samples)
+    return line
 
 
-def record_spectrum(every: int) -> Callable[[int, dict[str, Any], Any], bool]:
-    """A callback that puts the QGT's spectrum into the log. It is collective."""
-
-    def record(step: int, log_data: dict[str, Any], driver: Any) -> bool:
-        if step % every == 0:
-            values = largest_eigenvalues(vnk.QGT(driver.state).tensor)
-            log_data["spectrum"] = [float(f"{value:.4g}") for value in values]
-        return True
-
-    return record
+def _spectrum(samples: Samples) -> list[float]:
+    comm = samples.comm
+    with comm.together():
+        rows, logarithms = samples.rows(), samples.log_weights()
+    rows = rows.settled(None if logarithms is None else normalised(logarithms, comm), comm)
+    return [float(f"{value:.4g}") for value in largest_eigenvalues(tensor_on(samples.evaluator, rows, comm))]

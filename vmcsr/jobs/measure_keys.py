@@ -20,6 +20,8 @@ Region = Annotated[tuple[Annotated[int, Meta(ge=0, le=MAX_SITES - 1)], ...], Met
 
 
 class MeasureKeys(Keys, frozen=True):
+    """The keys of [measure], and the `code` that the key `python` names."""
+
     samples: Annotated[Samples | None, key("For the final figures. Unset, 8 steps' worth and at least 4096.")] = None
     exact: Annotated[Number | Switch, key("Diagonalise H, or the energy to compare with.")] = "auto"
     observables: Annotated[
@@ -41,14 +43,17 @@ class MeasureKeys(Keys, frozen=True):
 
     @property
     def has_observables(self) -> bool:
+        """True if the keys ask for an observable, a fidelity or operators of the user's own."""
         return bool(self.observables or self.fidelity or self.code)
 
     def completed(self, hamiltonian: Hamiltonian, samples_per_step: int) -> Self:
+        """Return these keys with their defaults, for a run of `hamiltonian` that draws `samples_per_step`."""
+        observables = (*self.observables, "renyi") if self.region else self.observables
         keys = replace(
             self,
             samples=self.samples or max(8 * samples_per_step, 4096),
             lanczos=max(samples_per_step, 1024) if self.lanczos is True else self.lanczos,
-            observables=tuple(dict.fromkeys(self.observables + ("renyi",) * bool(self.region))),
+            observables=tuple(dict.fromkeys(observables)),
             fidelity=self.fidelity and str(Path(self.fidelity).absolute()),
         )
         if not isinstance(hamiltonian, OwnHamiltonian):  # whose sites are known only once its code has run
@@ -56,8 +61,10 @@ class MeasureKeys(Keys, frozen=True):
         return keys
 
     def require_to_apply(self, hamiltonian: Hamiltonian) -> None:
+        """Raise InputError unless the system of `hamiltonian` has the observables and the region that are asked for."""
         for name in self.observables:
-            if what := lacking(name, hamiltonian):
+            what = lacking(name, hamiltonian)
+            if what:
                 others = [other for other in OBSERVABLES if not lacking(other, hamiltonian)]
                 has = f"This system has {', '.join(others)}. " if others else ""
                 raise InputError(

@@ -1,120 +1,187 @@
-"""A job's parameters, solver and memory, without running it."""
+"""A plan: what a job runs, with every value explicit. `resolve` makes it, job.json stores it, nothing changes it."""
 
-import os
-import warnings
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
-import jax
-import numpy as np
+from msgspec import structs
 
-from vmcsr.backend.device import Device
-from vmcsr.diagnostics.forecast import Forecast, forecast
-from vmcsr.errors import InputError, VmcsrWarning
-from vmcsr.jobs.doubts import warn_of
-from vmcsr.jobs.forward_pass import describe_amplitudes
-from vmcsr.jobs.job import Job
-from vmcsr.jobs.judgement import diagonalise
+from vmcsr.jobs.choice import Choice
+from vmcsr.jobs.doubts import Doubt
+from vmcsr.jobs.keys import SETTINGS
 from vmcsr.jobs.measure_keys import MeasureKeys
-from vmcsr.jobs.measure_memory import PROCESS_BYTES, bytes_per_sample
-from vmcsr.jobs.refusals import open_named_runs, refuse_what_would_fail
-from vmcsr.jobs.search import describe_searches
-from vmcsr.jobs.settings import Geometric
-from vmcsr.jobs.stages import build_stages, doubts_about_setup
-from vmcsr.measure.lower_state import doubt_about_sector
-from vmcsr.measure.sector_name import name_sector
-from vmcsr.netket.adapters.models import own_rows_of
-from vmcsr.netket.insides import private
-from vmcsr.optim.control import FIRST_SHIFT
-from vmcsr.parallel import SERIAL
-from vmcsr.parallel.resources import usable_memory
-from vmcsr.solve.options import Request
+from vmcsr.jobs.settings import OptimizerKeys, OutputKeys, ResourcesKeys, SamplingKeys
+from vmcsr.models.ansatze.base import Ansatz
+from vmcsr.models.ansatze.projectable import Projectable
+from vmcsr.physics.hamiltonians.base import Hamiltonian
+from vmcsr.physics.sectors import QuantumNumbers, Sector
+from vmcsr.schema import as_json, to_record
+from vmcsr.storage import records
+from vmcsr.storage.records import Record
 
-_PROBES = 127
+# The quantum numbers that a state with each value of ansatz.symmetry has.
+_NUMBERS = {"none": (), "translation": ("wave_vector",), "full": ("wave_vector", "irrep", "spin_flip")}
 
 
 @dataclass(frozen=True)
-class JobPlan:
-    forecast: Forecast
-    ranks: int
-    samples: int  # on the fullest rank
-    sample_bytes: dict[str, float]  # by the key that sets their number
-    sector: dict[str, Any]
-    process_bytes: float = PROCESS_BYTES
-    amplitudes: str = ""
-    search: str = ""  # how the sector is found, if not by `sector`
-    later: tuple["JobPlan", ...] = ()
+class Stage:
+    """One stretch of a run, with an object for each table of the job file.
+
+    Attributes:
+        number: 0 for the tables at the top, 1 for the first [[stage]], and so on.
+        asked: the tables as the job file gave them, before any default was derived. A restart compares with these.
+        migrated: what `storage/migrate.py` has noted about the stage. It is only passed on.
+        found: the quantum numbers that a search has found, where [ansatz] leaves them open. They are a state of the
+            run, so the stages of a `Plan` have none. `in_sector` gives a copy that has them.
+    """
+
+    hamiltonian: Hamiltonian
+    ansatz: Ansatz
+    sampling: SamplingKeys
+    optimizer: OptimizerKeys
+    measure: MeasureKeys
+    output: OutputKeys
+    resources: ResourcesKeys
+    number: int = 0
+    asked: Mapping[str, Record] = field(default_factory=dict, compare=False, repr=False)
+    migrated: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    found: QuantumNumbers = QuantumNumbers()  # noqa: RUF009 (it is immutable)
+
+    def with_keys(self, table: str, **keys: object) -> "Stage":
+        """Return a copy of this stage with other `keys` in one `table`."""
+        changed: dict[str, Any] = {table: structs.replace(getattr(self, table), **keys)}
+        return replace(self, **changed)
 
     @property
-    def bytes(self) -> float:
-        """The peak of one rank. The final measurement comes after the last solve."""
-        solve = self.forecast.jacobian_bytes + self.forecast.solver_bytes + self.sample_bytes["sampling.samples"]
-        return self.process_bytes + max(solve, *self.sample_bytes.values())
+    def searches(self) -> bool:
+        """True if the stage tries each sector that its keys leave open."""
+        return isinstance(self.ansatz, Projectable) and self.ansatz.sector_choice == "search"
 
-    def require_room(self, ranks_here: int) -> None:
-        """Refuse a job whose ranks on this host would need more memory than it has."""
-        memory, found = usable_memory(), self.forecast
-        if ranks_here * self.bytes <= memory:
-            return
-        budget = f"with resources.memory_gb below {memory / ranks_here / 1e9:.2g}"
-        remedies = {
-            f'set optimizer.solver = "auto", {budget}': found.solver_bytes,
-            f'set optimizer.method = "auto", {budget}': found.jacobian_bytes,
-            **{f"lower {key}, or add hosts": size for key, size in self.sample_bytes.items()},
-            "start fewer ranks on each host": self.process_bytes,
+    @property
+    def ansatz_in_sector(self) -> Ansatz:
+        """The ansatz, with the quantum numbers that have been found as its keys."""
+        return structs.replace(self.ansatz, **{name: value for name, value in self.found._asdict().items() if value})
+
+    @cached_property
+    def sector(self) -> Sector:
+        """The symmetries that ψ keeps, and its quantum numbers."""
+        return self.ansatz_in_sector.sector(self.hamiltonian)
+
+    def left_open(self, numbers: QuantumNumbers) -> QuantumNumbers:
+        """Return those of the `numbers` that mean something for the ansatz, and that it does not give itself."""
+        names = _NUMBERS[getattr(self.ansatz, "symmetry", "none")]
+        is_open = [name for name in names if getattr(self.ansatz, name) in (None, "auto")]
+        return QuantumNumbers(**{name: getattr(numbers, name) for name in is_open})
+
+    def inherited(self, found: QuantumNumbers) -> QuantumNumbers:
+        """Return what this stage keeps of the numbers `found` for the one before: nothing, if it asks for others."""
+        fixed = found.as_keys()
+        agrees = all(as_json(getattr(self.ansatz, name)) in (None, "auto", value) for name, value in fixed.items())
+        return self.left_open(found) if agrees else QuantumNumbers()
+
+    def in_sector(self, found: QuantumNumbers) -> "Stage":
+        """Return this stage with the quantum numbers that have been `found` for it."""
+        return self if found == self.found else replace(self, found=found)
+
+    def tables(self) -> dict[str, Record]:
+        """Return every key that applies, with its value, by table."""
+        tables = {"system": records.system_table(self.hamiltonian), "ansatz": records.ansatz_table(self.ansatz)}
+        return tables | {name: to_record(getattr(self, name)) for name in SETTINGS}
+
+    def to_record(self) -> Record:
+        """Return the stage as job.json holds it. `vmcsr.storage.records` describes that form."""
+        hamiltonian = self.hamiltonian
+        files = {"bonds": as_json(getattr(hamiltonian.graph, "rows", None))}
+        for name, part in (("system", hamiltonian), ("ansatz", self.ansatz), ("measure", self.measure)):
+            code = getattr(part, "code", None)
+            if code:
+                files[name] = code._asdict()
+        tables = self.tables()
+        defaults = {
+            "system": records.flags(hamiltonian),
+            "lattice": records.flags(hamiltonian.lattice),
+            "asked": {name: _differences(self.asked.get(name, {}), table) for name, table in tables.items()},
+            "migrated": dict(self.migrated),
+            "found": self.found.as_keys(),
         }
-        raise InputError(
-            f"the job needs about {self.bytes / 1e9:.3g} GB per rank, and this host has {memory / 1e9:.3g} GB "
-            f"for {ranks_here}: {'ask Slurm for more with --mem, or ' * ('SLURM_JOB_ID' in os.environ)}"
-            + max(remedies, key=remedies.__getitem__)
+        record = {**tables, "files": files, "defaults": {name: entry for name, entry in defaults.items() if entry}}
+        return record | ({"stage": self.number} if self.number else {})
+
+    @classmethod
+    def from_record(cls, record: Record, hamiltonian: Hamiltonian | None = None) -> "Stage":
+        """Return the stage that `record` describes. Its `hamiltonian` may be given, since all stages share one."""
+        defaults = record.get("defaults", {})
+        settings: dict[str, Any] = {name: records.table_in(record, name, kind) for name, kind in SETTINGS.items()}
+        asked = defaults.get("asked", {})
+        return cls(
+            hamiltonian or records.hamiltonian_in(record),
+            records.ansatz_in(record),
+            **settings,
+            number=record.get("stage", 0),
+            asked={name: table | asked.get(name, {}) for name, table in records.tables_of(record).items()},
+            migrated=defaults.get("migrated", {}),
+            found=QuantumNumbers.from_keys(defaults.get("found", {})),
         )
 
 
-def plan_alone(job: Job, ranks: int) -> JobPlan:
-    """The plan for `ranks` ranks, made by this process alone. It is of the first stage, and holds the `later` ones."""
-    stages = list(build_stages(job, SERIAL))
-    warn_of(doubts_about_setup(stages))
-    refuse_what_would_fail(stages)
-    open_named_runs(stages)
-    job, operator = stages[-1].job, stages[-1].setup.operator
-    is_quick = job.sector.is_restricted and job.measure.exact == "auto"
-    if not any(stage.job.searches for stage in stages) and (
-        doubt := doubt_about_sector(job.sector, diagonalise(job, operator) if is_quick else None)
-    ):
-        warnings.warn(doubt, VmcsrWarning, stacklevel=2)
-    plans = []
-    for stage, search in zip(stages, describe_searches([stage.job for stage in stages]), strict=True):
-        plan = plan_job(stage.job, state := stage.driver.state, ranks)
-        plans.append(replace(plan, amplitudes=describe_amplitudes(state), search=search))
-    return replace(plans[0], later=tuple(plans[1:]))
+class Chosen(NamedTuple):
+    """What kind = "auto" has chosen: a `summary` for the user, and the `job_file` that spells it out."""
+
+    summary: str
+    job_file: str
 
 
-def plan_job(job: Job, state: Any, ranks: int) -> JobPlan:
-    """Not collective. It supposes that no sample repeats."""
-    settings = job.optimizer
-    chains = ranks if state.sampler.is_exact else max(job.sampling.chains or 1, ranks)
-    length = -(-job.sampling.samples // chains)
-    counts = tuple(length * (chains // ranks + (rank < chains % ranks)) for rank in range(ranks))
-    shift = settings.diag_shift
-    shift = FIRST_SHIFT if shift == "auto" else shift.start if isinstance(shift, Geometric) else shift
-    probes = np.asarray(
-        state.hilbert.random_state(jax.random.key(0), min(_PROBES, counts[0]), dtype=state.sampler.dtype)
-    )
-    found = forecast(
-        private.apply_function(state),
-        state.parameters,
-        state.model_state,
-        probes,
-        counts,
-        Request(settings.solver, settings.tol, None, settings.preconditioner, settings.snr),
-        shift=shift,
-        scaled=bool(settings.diag_scale or settings.march or settings.freeze),
-        device=Device.here(job.resources.memory_gb, settings.chunk_size),
-        method=settings.method,
-        mode=settings.mode,
-        own_rows=own_rows_of(state),
-    )
-    measured = {"measure.samples": job.measure.samples or 0, "measure.lanczos": int(job.measure.lanczos)}
-    sample_bytes = {key: number * bytes_per_sample(job.measure, state, ranks) for key, number in measured.items()}
-    sample_bytes["sampling.samples"] = counts[0] * bytes_per_sample(MeasureKeys(), state, 1)
-    return JobPlan(found, ranks, counts[0], sample_bytes, name_sector(job.sector, state.hilbert))
+@dataclass(frozen=True)
+class Plan:
+    """All that a job will run.
+
+    Attributes:
+        stages: one or more, in their order.
+        choice: what kind = "auto" has chosen, if the job left the choice to it.
+        chosen: the same for the user. Only a plan that comes from `resolve` has it.
+        doubts: about how the job file was understood. They are not stored, since each restart has its own.
+    """
+
+    stages: tuple[Stage, ...]
+    choice: Choice | None = field(default=None, compare=False)
+    chosen: Chosen | None = field(default=None, compare=False, repr=False)
+    doubts: tuple[Doubt, ...] = field(default=(), compare=False)
+
+    @property
+    def hamiltonian(self) -> Hamiltonian:
+        """The Hamiltonian, which all stages share."""
+        return self.stages[0].hamiltonian
+
+    @property
+    def has_stages(self) -> bool:
+        """True if the job has a [[stage]], or has been given some by "auto"."""
+        return self.stages[-1].number > 0
+
+    @property
+    def steps(self) -> int:
+        """The steps of all stages together."""
+        return sum(stage.optimizer.steps for stage in self.stages)
+
+    def to_record(self, found: Mapping[int, QuantumNumbers] | None = None, doubts: Sequence[Doubt] = ()) -> Record:
+        """Return the content of job.json: the record of the last stage, which holds those of the earlier ones.
+
+        It also has what the run has learnt: the numbers `found` for each stage, and `doubts` about its start.
+        """
+        found = found or {}
+        each = [stage.in_sector(found.get(stage.number, QuantumNumbers())).to_record() for stage in self.stages]
+        if doubts:
+            each[0]["defaults"]["doubts"] = list(doubts)
+        if self.choice:
+            each[0]["defaults"]["choice"] = self.choice._asdict()
+        return each[-1] | ({"earlier_stages": each[:-1]} if len(each) > 1 else {})
+
+
+def stages_from(each: Sequence[Record]) -> list[Stage]:
+    """Return the stages that `each` of these records describes, with one Hamiltonian for all."""
+    hamiltonian = records.hamiltonian_in(each[0])
+    return [Stage.from_record(record, hamiltonian) for record in each]
+
+
+def _differences(asked: Record, table: Record) -> Record:
+    return {key: value for key, value in asked.items() if table.get(key) != value}

@@ -1,42 +1,62 @@
-"""What `run`, `plan` and `check` refuse once a job's objects are built, before anything is written."""
+"""Build the objects of all stages, and refuse what would fail. `run`, `plan` and `check` do so before anything else."""
 
 from pathlib import Path
 
 from vmcsr.errors import InputError
+from vmcsr.jobs.build import Setup, set_up
 from vmcsr.jobs.doubts import warn_of
 from vmcsr.jobs.hermitian import check_hermitian
-from vmcsr.jobs.job import about_stage
 from vmcsr.jobs.judgement import wants_diagonalisation
+from vmcsr.jobs.keys import about_stage
 from vmcsr.jobs.lower_runs import open_lower_runs
 from vmcsr.jobs.other_run import open_other_run
-from vmcsr.jobs.result import own_operators
-from vmcsr.jobs.stages import Stage
+from vmcsr.jobs.plan import Plan
+from vmcsr.jobs.result import own_operators, require_measure_to_fit
+from vmcsr.jobs.starting import variables_from
 from vmcsr.jobs.vanishing import refuse_if_it_vanishes
-from vmcsr.parallel import SERIAL
+from vmcsr.parallel import Communicator
+from vmcsr.storage.leaves import to_arrays
 from vmcsr.storage.run_folder import RunFolder
 
 
-def refuse_what_would_fail(stages: list[Stage]) -> None:
-    """Raise InputError for a Hamiltonian, a measurement or a projection that cannot work. It is not collective."""
-    job, operator = stages[-1].job, stages[-1].setup.operator
+def set_up_all(plan: Plan, comm: Communicator) -> list[Setup]:
+    """Return the setup of each stage of `plan` for the ranks of `comm`. It is not collective.
+
+    A stage that cannot hold the state of the one before is refused now, and not when the run has come that far.
+    """
+    setups: list[Setup] = []
+    for stage in plan.stages:
+        with about_stage(stage.number):
+            setup = set_up(stage, comm)
+            if setups:
+                variables_from(setups[-1].stage, to_arrays(setups[-1].fresh_variables), setup)
+        setups.append(setup)
+    return setups
+
+
+def refuse_what_would_fail(setups: list[Setup]) -> None:
+    """Raise InputError if the `setups` have a Hamiltonian, a measurement or a projection that cannot work.
+
+    It is not collective.
+    """
+    last = setups[-1]
     # The energy of a user's H that is not Hermitian has no lower bound, and the force is not its gradient.
-    if job.hamiltonian.needs_netket:
-        finding = check_hermitian(operator)
+    if last.stage.hamiltonian.needs_netket:
+        finding = check_hermitian(last.operator)
         if finding.status == "failed":
             raise InputError(f"system.python: {finding.detail}")
-    wants_diagonalisation(job, operator.hilbert)
-    own_operators(job, operator.hilbert)
-    for stage in stages:
-        with about_stage(stage.job.stage):
-            refuse_if_it_vanishes(stage.job, stage.driver.state)
+    wants_diagonalisation(last.stage)
+    require_measure_to_fit(last.stage)
+    own_operators(last.stage)
+    for setup in setups:
+        with about_stage(setup.stage.number):
+            refuse_if_it_vanishes(setup)
 
 
-def open_named_runs(stages: list[Stage]) -> None:
-    """Open the runs that the job names, as a new run would, on this process alone. An unfit one is refused."""
-    first, last = stages[0], stages[-1]
-    if first.job.ansatz.init:
-        _, doubts = open_other_run(first.job, RunFolder(Path(first.job.ansatz.init)), first.driver.state)
+def open_named_runs(setups: list[Setup]) -> None:
+    """Open the runs that the `setups` of one process start from or stay orthogonal to. An unfit one is refused."""
+    first = setups[0]
+    if first.stage.ansatz.init:
+        _, doubts = open_other_run(first, RunFolder(Path(first.stage.ansatz.init)))
         warn_of(doubts)
-    open_lower_runs(last.setup, None, None, SERIAL)
-    if last.job.measure.fidelity:  # This also compares the Hilbert space of that run with ours.
-        own_operators(last.job, last.setup.operator.hilbert)
+    open_lower_runs(setups[-1], None, None)

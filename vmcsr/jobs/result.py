@@ -1,45 +1,41 @@
 """The final measurement, as result.json holds it."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from netket.operator import AbstractOperator
 
 from vmcsr.errors import InputError
-from vmcsr.jobs.build import state_arguments
-from vmcsr.jobs.job import Job
-from vmcsr.jobs.loading import final_state, finished_job
+from vmcsr.jobs.measure_keys import MeasureKeys
 from vmcsr.jobs.measure_memory import require_room, samples_that_fit
+from vmcsr.jobs.opening import Opened, final_state
+from vmcsr.jobs.plan import Stage
+from vmcsr.jobs.stored import finished_stage
 from vmcsr.measure import OBSERVABLES
-from vmcsr.measure.amplitudes import in_space
 from vmcsr.measure.fidelity import fidelity
 from vmcsr.measure.lanczos import lanczos_step
 from vmcsr.measure.operators import expectation
-from vmcsr.measure.physical import in_physical_basis
 from vmcsr.measure.survey import Survey
-from vmcsr.netket.adapters.spaces import local_states, probes_of
-from vmcsr.netket.driver.attempts import SETTLING_SWEEPS
-from vmcsr.netket.evidence import gather_evidence
+from vmcsr.netket.adapters.spaces import space_of
 from vmcsr.optim.verdict import Evidence
 from vmcsr.physics.hamiltonians.own import with_small_elements
 from vmcsr.storage.doubts import MOST_SAMPLES, SQUARES, doubts_about_measurement, largest_error
 from vmcsr.storage.results import figures_in, observables_after_step, sample_counts
 from vmcsr.storage.run_folder import RunFolder
-
-if TYPE_CHECKING:
-    from netket.operator import DiscreteOperator
-
-    from vmcsr.netket import MCState
+from vmcsr.vmc.evidence import gather_evidence
+from vmcsr.vmc.samples import Samples
+from vmcsr.vmc.walk import Walk
 
 _LEAST_BLURRED = 2048
 _MARGIN = 1.3  # on the samples that an error bar seems to need, since it is noisy itself
 
 
-def measure(
-    job: Job, state: "MCState", operator: "DiscreteOperator", earlier: dict[str, Any] | None = None
-) -> tuple[dict[str, Any], Evidence]:
-    """Measure the energy and all that [measure] asks for. All ranks must call it.
+def measure(state: Opened, earlier: dict[str, Any] | None = None) -> tuple[dict[str, Any], Evidence]:
+    """Measure the energy of `state`, and all that [measure] asks for in its stage. All ranks must call it.
 
     The measurement has its own chains and random stream, so that an extended run repeats an uninterrupted one.
 
@@ -50,40 +46,36 @@ def measure(
         The entries of result.json, with the doubts about the measurement under "warnings"; and the evidence for the
         verdict on the state.
     """
-    measurement = Measurement(job, state, operator, earlier or {})
+    measurement = Measurement(state, state.setup.stage.measure, earlier or {})
     evidence = measurement.take_energy()
     measurement.take_others(evidence.energy)
     return measurement.entries | {"warnings": doubts_about_measurement(measurement.entries)}, evidence
 
 
-def settled(state: "MCState", samples: int | None) -> "MCState":
-    """Return a copy of `state` to measure with. It draws so many `samples` of |ψ|², after its chains have settled."""
-    fresh = state.fork(n_samples=samples)
-    fresh.power, fresh.precision = 2, "full"
-    if not fresh.sampler.is_exact:  # The last step moved the parameters, perhaps to their average.
-        fresh.n_discard_per_chain = max(fresh.n_discard_per_chain, SETTLING_SWEEPS)
-    return fresh
-
-
 class Measurement:
-    """A measurement of a copy of `state`, which fills `entries` for result.json. All ranks must call every method.
+    """A measurement of `state` by the `keys` of [measure], which fills `entries` for result.json.
 
-    Making one refuses, before any sample is drawn, a measurement that does not fit in memory.
+    All ranks must call every method. Making one refuses, before any sample is drawn, a measurement that does not fit
+    in memory.
 
     `earlier` is a stored result of the same state, or empty. Three kinds of its figures cannot stay beside new ones: a
     fidelity and the operators, since the other run or the code may have changed, and the Lanczos figures, which belong
     to one α. So those are measured anew, with at least as many samples as they have there.
     """
 
-    def __init__(self, job: Job, state: "MCState", operator: "DiscreteOperator", earlier: dict[str, Any]) -> None:
+    def __init__(self, state: Opened, keys: MeasureKeys, earlier: dict[str, Any]) -> None:
         self.entries: dict[str, Any] = {}
-        self.state = settled(state, job.measure.samples)
-        self._job, self._operator, self._earlier, self._first = job, operator, earlier, self.state.n_samples
+        self.walk = state.walk(keys.samples)
+        self._setup, self._keys, self._earlier = state.setup, keys, earlier
+        self._first = self.walk.n_samples
+        self._comm = state.setup.problem.comm
         self._survey: Survey | None = None
-        with state.comm.together():
-            self._own_operators = own_operators(job, state.hilbert)
+        with self._comm.together():
+            stage = dataclasses.replace(state.setup.stage, measure=keys)
+            require_measure_to_fit(stage)
+            self._own_operators = own_operators(stage)
 
-        keys, self._stored = job.measure, sample_counts(earlier)
+        self._stored = sample_counts(earlier)
         renewed = {
             "fidelity": [f"fidelity.{Path(keys.fidelity).resolve().name}"] if keys.fidelity else [],
             "operators": [f"operators.{name}" for name in self._own_operators],
@@ -93,15 +85,16 @@ class Measurement:
             name: max((self._stored.get(figure, 0) for figure in figures), default=0)
             for name, figures in renewed.items()
         }
-        require_room(keys, state, {"measure.samples": self._first, "measure.lanczos": keys.lanczos} | self._least)
+        require_room(keys, self.walk, {"measure.samples": self._first, "measure.lanczos": keys.lanczos} | self._least)
 
     def take_energy(self) -> Evidence:
         """Measure the energy. measure.error applies to it if no observable is asked for."""
-        job, state, hamiltonian = self._job, self.state, self._job.hamiltonian
-        blurred, hot_energy = max(2 * job.sampling.samples, _LEAST_BLURRED), hamiltonian.hot_energy()
+        stage, hamiltonian = self._setup.stage, self._setup.stage.hamiltonian
+        blurred, hot_energy = max(2 * stage.sampling.samples, _LEAST_BLURRED), hamiltonian.hot_energy()
         while True:
-            found = gather_evidence(state, self._operator, state.comm, hot_energy=hot_energy, most_blurred=blurred)
-            is_alone = not job.measure.has_observables and math.isfinite(found.energy)
+            samples = _samples_of(self.walk)
+            found = gather_evidence(self._setup.problem, samples, hot_energy=hot_energy, most_blurred=blurred)
+            is_alone = not self._keys.has_observables and math.isfinite(found.energy)
             if not (is_alone and self._draw_more({"energy": found.error})):
                 break
         self.entries |= {
@@ -112,17 +105,17 @@ class Measurement:
             "v_score": found.v_score,
             "r_hat": found.r_hat,
             "tau": found.tau,
-            "samples": int(state.n_samples),
+            "samples": self.walk.n_samples,
         }
         return found
 
     def take_others(self, energy: float) -> None:
         """Measure all that [measure] asks for beside the energy, which is about `energy`."""
-        keys, pending = self._job.measure, self._figures()
+        keys, pending = self._keys, self._figures()
         while pending:
             for name, take in pending.items():
                 self.entries[name] = take()
-                self._note("measured", figures_in(name, self.entries[name]), int(self.state.n_samples))
+                self._note("measured", figures_in(name, self.entries[name]), self.walk.n_samples)
             too_rough = self._draw_more({name: largest_error(self.entries[name]) for name in pending})
             pending = {name: pending[name] for name in too_rough}
         if keys.error:
@@ -132,20 +125,20 @@ class Measurement:
             squares = max(keys.lanczos, self._stored.get(SQUARES, 0))
             survey = self._surveyed(max(squares, self._least["lanczos"]))
             names = list(dict.fromkeys([*observables_after_step(self._earlier), *keys.observables]))
-            self.entries |= lanczos_step(survey, self._operator, energy, squares, names)
-            self._note("measured", ["lanczos"], int(self.state.n_samples))
+            self.entries |= lanczos_step(survey, energy, squares, names)
+            self._note("measured", ["lanczos"], self.walk.n_samples)
             self._note("measured", [SQUARES], squares)
 
     def _needs_step(self) -> bool:
         """Say whether a Lanczos step is asked for that would add anything to the stored one."""
-        keys = self._job.measure
+        keys = self._keys
         names = set(keys.observables) - {"renyi", *observables_after_step(self._earlier)}
-        has_more = keys.lanczos > self._stored.get(SQUARES, 0) or self.state.n_samples > self._stored.get("lanczos", 0)
+        has_more = keys.lanczos > self._stored.get(SQUARES, 0) or self.walk.n_samples > self._stored.get("lanczos", 0)
         return bool(keys.lanczos) and (has_more or bool(names))
 
     def _figures(self) -> dict[str, Callable[[], dict[str, Any]]]:
         """Return a function that measures each entry, by its key in the result."""
-        keys = self._job.measure
+        keys = self._keys
         found: dict[str, Callable[[], dict[str, Any]]] = {
             name: functools.partial(self._observable, name) for name in keys.observables
         }
@@ -160,27 +153,28 @@ class Measurement:
 
     def _fidelity(self, folder: RunFolder) -> dict[str, Any]:
         survey = self._surveyed(self._least["fidelity"])
-        setup, other = final_state(folder, self.state.comm)
+        other = final_state(folder, self._comm)
         # A run with the same seed would else take the same random numbers, and its samples would not be independent.
-        other = settled(other.fork(), -(-self.state.n_samples // other.n_chains) * other.n_chains)
-        of_other = Survey(setup.job.hamiltonian, setup.job.sector.symmetries(), other, operator=setup.operator)
+        other = other._replace(chains=other.chains.forked())
+        walk = other.walk(-(-self.walk.n_samples // other.chains.total) * other.chains.total)
+        of_other = Survey(other.setup.stage.hamiltonian, other.setup.stage.sector.symmetries(), _samples_of(walk))
         return {folder.path.name: fidelity(survey, of_other) | {"run": str(folder.path)}}
 
     def _operators(self) -> dict[str, Any]:
-        survey, state = self._surveyed(self._least["operators"]), self.state
-        physical = in_physical_basis(self._job.hamiltonian, state, **state_arguments(self._job, state.sampler))
-        if physical is not state:
-            physical.n_samples, physical.precision = state.n_samples, "full"
+        survey = self._surveyed(self._least["operators"])
+        physical = Opened(self._setup, self.walk.evaluator.variables, self.walk.chains).as_netket_state()
+        physical.n_samples, physical.precision = self.walk.n_samples, "full"
         return {name: expectation(survey, physical, each) for name, each in self._own_operators.items()}
 
     def _surveyed(self, least: int = 0) -> Survey:
         """Return the survey of the present samples, or of new ones if those are fewer than `least`."""
-        if least > self.state.n_samples:
+        if least > self.walk.n_samples:
             self._resize(least)
         if self._survey is None:
-            job = self._job
-            symmetries = job.sector.symmetries()
-            self._survey = Survey(job.hamiltonian, symmetries, self.state, job.measure.region, self._operator)
+            stage = self._setup.stage
+            self._survey = Survey(
+                stage.hamiltonian, stage.sector.symmetries(), _samples_of(self.walk), self._keys.region
+            )
         return self._survey
 
     def _draw_more(self, errors: dict[str, float]) -> list[str]:
@@ -188,58 +182,66 @@ class Measurement:
 
         Nothing is returned if all errors are small enough, or if the samples cannot grow any further.
         """
-        wanted, state = self._job.measure.error, self.state
+        wanted, walk = self._keys.error, self.walk
         if wanted is None:
             return []
-        errors = state.comm.host_broadcast({name: error for name, error in errors.items() if not error <= wanted})
-        most = min(MOST_SAMPLES, samples_that_fit(self._job.measure, state) // self._first)
-        if not errors or state.n_samples >= most * self._first:
+        errors = self._comm.host_broadcast({name: error for name, error in errors.items() if not error <= wanted})
+        most = min(MOST_SAMPLES, samples_that_fit(self._keys, walk) // self._first)
+        if not errors or walk.n_samples >= most * self._first:
             return []
         # A figure without an error bar may get one from a few more samples.
         growth = max(min(error / wanted, 1e6) ** 2 if math.isfinite(error) else 4 for error in errors.values())
-        self._resize(self._first * min(math.ceil(_MARGIN * growth * state.n_samples / self._first), most))
+        self._resize(self._first * min(math.ceil(_MARGIN * growth * walk.n_samples / self._first), most))
         return list(errors)
 
     def _resize(self, n_samples: int) -> None:
-        self.state.n_samples = n_samples
-        self.state.reset()
+        self.walk.resize(n_samples)
         self._survey = None
 
     def _note(self, table: str, figures: list[str], value: float) -> None:
         self.entries.setdefault(table, {}).update(dict.fromkeys(figures, value))
 
 
-def own_operators(job: Job, hilbert: Any) -> Mapping[str, Any]:
-    """Those of measure.python. It also refuses the other keys of [measure] that do not fit the space."""
-    job.measure.require_to_apply(job.hamiltonian)
-    if job.measure.fidelity:
-        _require_same_space(job, hilbert, RunFolder(Path(job.measure.fidelity)))
-    operators = job.measure.code.call("measure", hilbert) if job.measure.code else {}
+def _samples_of(walk: Walk) -> Samples:
+    """Return the samples of `walk`. If drawing them fails on one rank, it raises on all."""
+    with walk.chains.comm.together():
+        return walk.samples
+
+
+def require_measure_to_fit(stage: Stage) -> None:
+    """Refuse the keys of [measure] that do not fit the system of `stage`."""
+    stage.measure.require_to_apply(stage.hamiltonian)
+    if stage.measure.fidelity:
+        _require_same_space(stage, RunFolder(Path(stage.measure.fidelity)))
+
+
+def own_operators(stage: Stage) -> Mapping[str, AbstractOperator]:
+    """Return the operators that measure.python of `stage` gives, by their names."""
+    hilbert = stage.hamiltonian.hilbert()
+    operators = stage.measure.code.call("measure", hilbert) if stage.measure.code else {}
     if not isinstance(operators, Mapping) or not all(
         isinstance(name, str) and getattr(operator, "hilbert", None) == hilbert for name, operator in operators.items()
     ):
         raise InputError(
-            f"measure.python = {job.measure.python!r}: expected a function that takes the Hilbert space "
+            f"measure.python = {stage.measure.python!r}: expected a function that takes the Hilbert space "
             "and returns a dict from names to NetKet operators on it"
         )
     return {name: with_small_elements(operator) for name, operator in operators.items()}
 
 
-def _require_same_space(job: Job, hilbert: Any, folder: RunFolder) -> None:
+def _require_same_space(stage: Stage, folder: RunFolder) -> None:
     """One space may lie within the other, as that of a fixed total_sz does within all."""
     try:
-        other = finished_job(folder)[0].hamiltonian
+        other = finished_stage(folder)[0].hamiltonian
     except InputError as error:
         raise InputError(f"measure.fidelity: {error}") from None
-    there = other.hilbert()
+    here, there = space_of(stage.hamiltonian.hilbert()), space_of(other.hilbert())
     sites = [
-        (type(each.sites), each.n_sites, space.shape, local_states(space))
-        for each, space in ((job.hamiltonian, hilbert), (other, there))
+        (type(each.sites), each.n_sites, space.hilbert.shape, space.local_states)
+        for each, space in ((stage.hamiltonian, here), (other, there))
     ]
-    if sites[0] != sites[1] or not (
-        in_space(there, probes_of(hilbert)).any() or in_space(hilbert, probes_of(there)).any()
-    ):
+    if sites[0] != sites[1] or not (there.contains(here.probes()).any() or here.contains(there.probes()).any()):
         raise InputError(
-            f"measure.fidelity: {folder.path} has the Hilbert space {there}, and this run has {hilbert}. "
+            f"measure.fidelity: {folder.path} has the Hilbert space {there}, and this run has {here}. "
             "Name a run with the same sites, and the same magnetisation or numbers of particles"
         )

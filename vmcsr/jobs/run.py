@@ -1,8 +1,6 @@
-"""Optimise a job in its run folder, from wherever it stopped."""
+"""Run a plan in its folder, from wherever it stopped."""
 
-import copy
 import statistics
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
@@ -10,49 +8,61 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from flax.traverse_util import flatten_dict
 
 from vmcsr.errors import InputError, NonFiniteError
+from vmcsr.jobs.build import Setup, doubts_about_setup
 from vmcsr.jobs.doubts import Doubt, doubts_about_steps, warn_of
 from vmcsr.jobs.excited import compare_with_lower, doubts_about_lower
-from vmcsr.jobs.job import Job, about_stage
+from vmcsr.jobs.forecast import forecast_stage
 from vmcsr.jobs.judgement import judge
-from vmcsr.jobs.logger import StepLogger, record_spectrum
+from vmcsr.jobs.keys import about_stage
+from vmcsr.jobs.logger import line_of
 from vmcsr.jobs.lower_runs import LowerRun, keep_copies, open_lower_runs
-from vmcsr.jobs.misread import as_begun
+from vmcsr.jobs.opening import Opened
 from vmcsr.jobs.other_run import open_other_run
-from vmcsr.jobs.plan import plan_job
-from vmcsr.jobs.reading.writing import describe_choice, is_as_written, job_file_of
-from vmcsr.jobs.refusals import refuse_what_would_fail
+from vmcsr.jobs.plan import Plan, Stage
+from vmcsr.jobs.reading.writing import is_as_written
+from vmcsr.jobs.refusals import refuse_what_would_fail, set_up_all
 from vmcsr.jobs.result import measure
-from vmcsr.jobs.search import Search, SearchStopped, candidates_of
-from vmcsr.jobs.stages import Stage, build_stages, doubts_about_setup
+from vmcsr.jobs.search import Search, SearchStopped, candidates_of, problem_to_optimise
 from vmcsr.jobs.starting import Origin, start_from
 from vmcsr.jobs.stopping import StopRequest
-from vmcsr.measure.lower_state import has_earlier_default
-from vmcsr.measure.sector_name import name_sector
-from vmcsr.netket.driver import checkpoint
-from vmcsr.netket.driver.penalty import Penalty
-from vmcsr.netket.state.movement import FrozenChains
+from vmcsr.jobs.stored import run_to_go_on_with
 from vmcsr.parallel import Communicator, announce, launched
 from vmcsr.parallel.resources import usable_threads
 from vmcsr.physics.description import describe_hamiltonian
-from vmcsr.physics.sectors import describe_sector
+from vmcsr.physics.sectors import QuantumNumbers, describe_sector
 from vmcsr.storage.checkpoints import write_durably
+from vmcsr.storage.leaves import to_arrays
 from vmcsr.storage.lock import locked
 from vmcsr.storage.log import StepLog
 from vmcsr.storage.migrate import FORMAT
-from vmcsr.storage.run_folder import RunFolder, last_stage, to_json
+from vmcsr.storage.run_folder import RunFolder, last_stage
 from vmcsr.storage.trials import Trial, standings
+from vmcsr.vmc import checkpoint
+from vmcsr.vmc.escape import out_of_lower_states
+from vmcsr.vmc.loop import Pauses, take_steps
+from vmcsr.vmc.penalty import Penalty
+from vmcsr.vmc.problem import Problem, announce_rounding
+from vmcsr.vmc.settings import Settings
+from vmcsr.vmc.state import RunState
+from vmcsr.vmc.stepping import Report
 
-# From the first step and the number of steps: a context that gives a function to show each line of the log to.
-Progress = Callable[[int, int], AbstractContextManager[Callable[[dict[str, Any]], None]]]
+# Given the number of steps in all, it makes a context that gives a function to show each line of the log to.
+Progress = Callable[[int], AbstractContextManager[Callable[[dict[str, Any]], None]]]
 
 _LAST_STEPS = 10  # whose mean energy stands for a stage
 
 
 class RunEnd(NamedTuple):
-    """The same on all ranks."""
+    """How a command has ended, which is the same on all ranks.
+
+    Attributes:
+        folder: the run folder.
+        step: the steps of all stages that are done.
+        result: the content of result.json, if the run is finished.
+        stopped_by: the reason, if it has stopped before that.
+    """
 
     folder: Path
     step: int
@@ -60,69 +70,51 @@ class RunEnd(NamedTuple):
     stopped_by: str | None = None
 
 
-def run_job(
-    job: Job, out: Path | None, comm: Communicator, stop: StopRequest, progress: Progress | None = None
+def run_plan(
+    plan: Plan, out: Path | None, comm: Communicator, stop: StopRequest, progress: Progress | None = None
 ) -> RunEnd:
-    """Run `job` in the folder `out`, or go on with the run that is there. All ranks must call it.
+    """Run `plan` in the folder `out`, or go on with the run that is there. All ranks of `comm` must call it.
 
-    With `out=None` the run gets the next numbered folder under runs/.
+    With `out=None` the run gets the next numbered folder under runs/. It ends early if `stop` asks for that. `progress`
+    is shown the log on rank 0.
     """
-    root = comm.rank == 0
-    if len(set(comm.host_gather(b"".join(to_json(stage.tables()) for stage in job.stages)))) > 1:
-        raise InputError("the ranks read different jobs: keep the job file on a file system that they share")
+    root, launch = comm.rank == 0, launched()
     with comm.together():
-        stored = _stored_run(RunFolder(out)) if root and out else None
-    earlier, last_begun = comm.host_broadcast(stored) or (None, 0)
-    doubts: list[Doubt] = []
-    if earlier:
-        begun = [stage for stage in earlier.stages if stage.stage <= last_begun] or earlier.stages[:1]
-        job, doubts = as_begun(job.like(earlier), begun)
-        job = replace(job, doubts=earlier.doubts)
-    stages = list(build_stages(job, comm))
-    doubts += doubts_about_setup(stages)
-    with comm.together():
+        stored = run_to_go_on_with(RunFolder(out)) if root and out else None
+        setups = set_up_all(plan, comm)
+        doubts = [*plan.doubts, *doubts_about_setup(setups)]
         if root:
-            announce(describe_hamiltonian(stages[0].job.hamiltonian))
+            announce(describe_hamiltonian(plan.hamiltonian))
             warn_of(doubts)
-        _require_room(stages, comm)
-        refuse_what_would_fail(stages)
-    lower = open_lower_runs(stages[-1].setup, out, earlier, comm)
+        for setup in setups:
+            with about_stage(setup.stage.number):
+                forecast_stage(setup, comm.size).require_room(launch.local_size if launch else 1)
+        refuse_what_would_fail(setups)
+    lower = open_lower_runs(setups[-1], out, stored)
 
     with comm.together():
         if root and out is None:
             out = RunFolder.numbered(Path("runs")).path
     folder = RunFolder(comm.host_broadcast(out))
-    with locked(folder.path, comm), warnings.catch_warnings(action="ignore", category=FrozenChains):
-        run = _Run(Job.of([stage.job for stage in stages]), folder, lower, comm, stop, progress, doubts)
-        return run.through(stages)._replace(folder=comm.host_broadcast(folder.path))
-
-
-def _stored_run(folder: RunFolder) -> tuple[Job, int] | None:
-    """Return the job whose state the folder holds, and the number of the last stage that it has begun."""
-    folder.require_free_or_own()
-    if not folder.holds_state():
-        return None
-    return Job.stored_in(folder, whole=True), folder.newest_stage() or 0
-
-
-def _require_room(stages: list[Stage], comm: Communicator) -> None:
-    launch = launched()
-    for stage in stages:
-        with about_stage(stage.job.stage):
-            plan_job(stage.job, stage.driver.state, comm.size).require_room(launch.local_size if launch else 1)
+    with locked(folder.path, comm):
+        end = _Run(plan, folder, lower, comm, stop, progress, doubts).through(setups)
+        return end._replace(folder=comm.host_broadcast(folder.path))
 
 
 @dataclass
 class _Run:
     """One command's work in a locked run folder. All ranks must call each of its methods."""
 
-    job: Job
+    plan: Plan
     folder: RunFolder
     lower: list[LowerRun]
     comm: Communicator
     stop: StopRequest
     progress: Progress | None
-    doubts: list[Doubt]  # those that were known before the first step
+    doubts: list[Doubt]  # those that this command had before its first step
+    # What the run has learnt so far, which the folder keeps:
+    found: dict[int, QuantumNumbers] = field(default_factory=dict)  # by the number of the stage
+    doubts_about_start: Sequence[Doubt] = ()
     done: list[dict[str, Any]] = field(default_factory=list)  # an entry for each stage that is over
     trials: list[Trial] = field(default_factory=list)
     log: StepLog | None = None  # Only rank 0 has one.
@@ -132,76 +124,116 @@ class _Run:
     def steps_done(self) -> int:
         return sum(entry["steps"] for entry in self.done)
 
-    def through(self, stages: list[Stage]) -> RunEnd:
-        """From the newest checkpoint. A stage starts from the checkpoint of the one before, as after a restart."""
-        folder = self.folder
+    def through(self, setups: list[Setup]) -> RunEnd:
+        """Go on from the newest checkpoint. A stage starts from the checkpoint of the one before, as in a restart."""
         changes, is_new = self._take_stock()
-        for place in range(first := len(self.done), len(stages)):
-            stage = self._in_sector(stages[place], self.job.stages[place].found)
-            restored = stage.driver.restore(folder.checkpoints_of(stage.job.stage))
-            before = self.job.stages[place - 1] if place else None
-            origin = None if restored else self._origin(stage, before)
-            if place == first:
-                self._open(stage, is_new=is_new)
-            if not restored:
-                try:
-                    stage, origin = self._search(stage, before, origin)
-                except SearchStopped as stopped:
-                    return RunEnd(folder.path, self.steps_done, stopped_by=str(stopped))
-            job, driver = stage.job, stage.driver
-            self._announce(stage)
-            if restored:
-                position = f"step {self.steps_done + driver.step_count} of {self.job.steps}"
-                announce("; ".join([f"going on from {position}", *changes]))
-            else:
-                start_from(origin, job, driver)
-            if self.lower:  # A penalty moves their chains, and each stage must find them as a restart does.
-                lower = [run.lower._replace(state=copy.copy(run.lower.state)) for run in self.lower]
-                driver.penalty = Penalty(lower, stage.setup.operator, driver.state)
-            if stopped_by := self._optimise(stage):
-                return RunEnd(folder.path, self.steps_done + driver.step_count, stopped_by=stopped_by)
-            self._close(stage)
-        return RunEnd(folder.path, self.steps_done, self._finish(stage))
+        first = len(self.done)
+        for place in range(first, len(setups)):
+            try:
+                setup, settings, state = self._begin(setups, place, changes, opens=place == first, is_new=is_new)
+            except SearchStopped as stopped:
+                return RunEnd(self.folder.path, self.steps_done, stopped_by=str(stopped))
+            problem = problem_to_optimise(setup)
+            if self.lower:
+                penalty = Penalty([run.lower for run in self.lower], problem.elements, _n_samples(setup, state))
+                problem = replace(problem, penalty=penalty)
+                if setup.stage.ansatz.init and not self.steps_done + state.step and setup.stage.optimizer.steps:
+                    state = out_of_lower_states(problem, state)
+            state, stopped_by = self._optimise(setup.stage, problem, settings, state)
+            if stopped_by:
+                return RunEnd(self.folder.path, self.steps_done + state.step, stopped_by=stopped_by)
+            self._close(setup, state)
+        return RunEnd(self.folder.path, self.steps_done, self._finish(setup, state, problem.penalty))
 
     def _take_stock(self) -> tuple[list[str], bool]:
-        """Read how far the run has come. Returns the settings that the job changes, and whether the run is new."""
+        """Read how far the run has come. Return the settings that the plan changes, and whether the run is new."""
         folder, stock = self.folder, None
         with self.comm.together():
             if self.comm.rank == 0:
-                changes, saved = folder.admit(self.job.to_record()), folder.newest_stage("step-*.ckpt")
-                stored = [] if saved is None else Job.stored_in(folder, whole=True).stages
-                found = {each.stage: each.found for each in stored if saved is not None and each.stage <= saved}
-                stock = changes, folder.newest_stage(), found, folder.read_stages(), folder.read_search()["trials"]
-        changes, begun, found, entries, trials = self.comm.host_broadcast(stock)
-        self.job = Job.of([replace(each, found=found.get(each.stage, {})) for each in self.job.stages])
-        if begun is not None:
-            self.done, self.trials = entries[: begun - self.job.stage], [t for t in trials if t["stage"] <= begun]
-            if len(self.done) < begun - self.job.stage:
-                raise InputError(f"{folder.stages_file} is lost. Put it back, or choose another --out")
-        return changes, begun is None
+                changes, stored = folder.admit(self.plan.to_record()), run_to_go_on_with(folder)
+                saved = folder.newest_stage("step-*.ckpt")
+                stock = changes, stored, saved, folder.read_stages(), folder.read_search()["trials"]
+        changes, stored, saved, entries, trials = self.comm.host_broadcast(stock)
+        if stored is None or stored.begun is None:
+            return changes, True
+        self.found = {number: found for number, found in stored.found.items() if saved is not None and number <= saved}
+        self.doubts_about_start = stored.doubts
+        self.trials = [trial for trial in trials if trial["stage"] <= stored.begun]
+        n_over = stored.begun - self.plan.stages[0].number
+        self.done = entries[:n_over]
+        if len(self.done) < n_over:
+            raise InputError(f"{folder.stages_file} is lost. Put it back, or choose another --out")
+        return changes, False
 
-    def _in_sector(self, stage: Stage, found: dict[str, Any]) -> Stage:
-        with about_stage(stage.job.stage):
-            return stage if found == stage.job.found else Stage.of(replace(stage.job, found=found), self.comm)
+    def _begin(
+        self, setups: list[Setup], place: int, changes: list[str], *, opens: bool, is_new: bool
+    ) -> tuple[Setup, Settings, RunState]:
+        """Return the stage at this place as its checkpoint has it, or else at its start, after any search."""
+        setup = setups[place]
+        folder = self.folder.checkpoints_of(setup.stage.number)
+        content = checkpoint.read(folder, self.comm)
+        if content is not None:
+            setup = self._in_found_sector(setup)
+            settings, fresh = setup.start()
+            state = checkpoint.restore(setup.problem, settings, fresh, content, folder)
+            if opens:
+                self._open(setup.stage, state, is_new=is_new)
+            self._announce(setup, state)
+            position = f"step {self.steps_done + state.step} of {self.plan.steps}"
+            announce("; ".join([f"going on from {position}", *changes]))
+            return setup, settings, state
 
-    def _search(self, stage: Stage, before: Job | None, origin: Origin | None) -> tuple[Stage, Origin | None]:
-        """The stage in the sector that this search or an earlier one has found, and the state to start it from."""
-        job = stage.job.after(before) if before else stage.job
-        with self.comm.together(), about_stage(job.stage):
-            if job.found:
-                job.sector.check()
-            candidates = candidates_of(job)
+        before = self.plan.stages[place - 1] if place else None
+        origin = self._origin(setup, before)
+        if opens:
+            self._open(setup.stage, None, is_new=is_new)
+        origin = self._search(setup, before, origin)
+        setup = self._in_found_sector(setup)
+        settings, fresh = setup.start()
+        self._announce(setup, fresh)
+        return setup, settings, start_from(origin, setup, fresh)
+
+    def _in_found_sector(self, setup: Setup) -> Setup:
+        with self.comm.together(), about_stage(setup.stage.number):
+            return setup.in_sector(self.found.get(setup.stage.number, QuantumNumbers()))
+
+    def _origin(self, setup: Setup, before: Stage | None) -> Origin | None:
+        if before:
+            place = self.folder.checkpoints_of(before.number)
+            content = checkpoint.read(place, self.comm)
+            if content is None:
+                raise InputError(f"{place} has lost its checkpoints. Put them back, or choose another --out")
+            return Origin(before, content)
+        if not setup.stage.ansatz.init:
+            return None
+        origin, doubts = open_other_run(setup, RunFolder(Path(setup.stage.ansatz.init)))
+        self.doubts_about_start = doubts  # A restart does not open that run again.
+        if self.comm.rank == 0:
+            warn_of(doubts)
+        return origin
+
+    def _search(self, setup: Setup, before: Stage | None, origin: Origin | None) -> Origin | None:
+        """Note the sector that this stage finds or inherits, and return the state to start the stage from."""
+        stage = setup.stage
+        inherited = stage.inherited(self.found.get(before.number, QuantumNumbers())) if before else QuantumNumbers()
+        with self.comm.together(), about_stage(stage.number):
+            narrowed = stage.in_sector(inherited)
+            if inherited.as_keys():
+                narrowed.sector.check()
+            candidates = candidates_of(narrowed)
         found = candidates[0]
         if len(candidates) > 1:
-            place = self.folder.checkpoints_of(job.stage) / "search"
-            search = Search(job, origin, place, self.comm, self.trials, self._save_trials, self._reason_to_stop)
+            place = self.folder.checkpoints_of(stage.number) / "search"
+            search = Search(setup, origin, place, self.trials, self._save_trials, self._reason_to_stop)
             found, origin = search.best(candidates)
-        stage = self._in_sector(stage, found)
-        self.job = Job.of([replace(each, found=found) if each.stage == job.stage else each for each in self.job.stages])
+        self.found[stage.number] = found
         with self.comm.together():
-            if found and self.comm.rank == 0:
-                self.folder.write_job(self.job.to_record())
-        return stage, origin
+            if found.as_keys() and self.comm.rank == 0:
+                self._write_job()
+        return origin
+
+    def _write_job(self) -> None:
+        self.folder.write_job(self.plan.to_record(self.found, self.doubts_about_start))
 
     def _save_trials(self) -> None:
         with self.comm.together():
@@ -209,29 +241,16 @@ class _Run:
                 self.folder.write_search(self.trials, self.log.core_minutes())
 
     def _reason_to_stop(self, progressed: bool) -> str | None:
-        """This rank's."""
+        """Return this rank's reason, if it has one. It is not collective."""
         self.progressed |= progressed
         return self.stop.reason(progressed=self.progressed)
 
-    def _origin(self, stage: Stage, before: Job | None) -> Origin | None:
-        if before:
-            if (content := checkpoint.read(place := self.folder.checkpoints_of(before.stage), self.comm)) is None:
-                raise InputError(f"{place} has lost its checkpoints. Put them back, or choose another --out")
-            return Origin(before, content)
-        if not stage.job.ansatz.init:
-            return None
-        origin, doubts = open_other_run(stage.job, RunFolder(Path(stage.job.ansatz.init)), stage.driver.state)
-        self.job = replace(self.job, doubts=tuple(doubts))  # A restart does not open that run again.
-        if self.comm.rank == 0:
-            warn_of(doubts)
-        return origin
-
-    def _open(self, stage: Stage, *, is_new: bool) -> None:
-        """Nothing has been written until here, where the job is known to fit."""
-        folder, job, driver = self.folder, stage.job, stage.driver
-        if driver.step_count > (steps := job.optimizer.steps):
-            key = f"stage.{job.stage}." * bool(job.stage) + "optimizer.steps"
-            place = f"step {driver.step_count}" + " of that stage" * self.job.has_stages
+    def _open(self, stage: Stage, saved: RunState | None, *, is_new: bool) -> None:
+        """Make the folder ready to go on with `stage`. Nothing has been written until here, where the job fits."""
+        folder, steps, step = self.folder, stage.optimizer.steps, saved.step if saved else 0
+        if step > steps:
+            key = f"stage.{stage.number}.optimizer.steps" if stage.number else "optimizer.steps"
+            place = f"step {step} of that stage" if self.plan.has_stages else f"step {step}"
             raise InputError(
                 f"{key} = {steps}, but {folder.path} is at {place} already: raise it, or choose another --out"
             )
@@ -239,118 +258,130 @@ class _Run:
         with self.comm.together():
             if self.comm.rank != 0:
                 return
-            if result := folder.read_result(outdated=True):
+            result = folder.read_result(outdated=True)
+            if result:
                 if is_new and result["steps"]:
                     raise InputError(
                         f"{folder.path} holds a finished run but no checkpoint of it: choose another --out"
                     )
                 ended = last_stage(result)["stage"], last_stage(result)["steps"]
-                end = job.stage, driver.course.towards(steps, driver.step_count).end
-                if ended != end or job.stage != self.job.stages[-1].stage:
+                will_end = stage.number, saved.course.towards(steps, step).end if saved else steps
+                if ended != will_end or stage.number != self.plan.stages[-1].number:
                     folder.mark_outdated(result["steps"])
-            folder.write_job(self.job.to_record())
-            if self.job.draft:
-                self._write_chosen()
+            self._write_job()
+            self._write_chosen()
             if self.lower and is_new:
                 keep_copies(self.lower, folder)
-            self.log = StepLog(folder, self.steps_done + driver.step_count, cores, self.stop.started)
+            self.log = StepLog(folder, self.steps_done + step, cores, self.stop.started)
             if is_new:
                 folder.search_file.unlink(missing_ok=True)
             self.log.earlier_minutes = max(self.log.earlier_minutes, folder.read_search()["core_minutes"])
 
     def _write_chosen(self) -> None:
         """Say what kind = "auto" has chosen, and write that job into the folder. Only rank 0 calls it."""
-        chosen, path = self.job.draft.with_choice(self.job.choice), self.folder.chosen_file
-        choice = f'"auto" chose {describe_choice(self.job, chosen)}'
+        chosen, path = self.plan.chosen, self.folder.chosen_file
+        if chosen is None:
+            return
+        choice = f'"auto" chose {chosen.summary}'
         if path.exists() and not is_as_written(path.read_bytes()):
             announce(f"{choice}. {path} may have been edited, and is left as it is. Remove it to have it written anew")
             return
-        write_durably(path, job_file_of(chosen).encode())
+        write_durably(path, chosen.job_file.encode())
         announce(f"{choice}. {path} is that job")
 
-    def _announce(self, stage: Stage) -> None:
-        job, state, ranks = stage.job, stage.driver.state, self.comm.size
-        place = f", stage {job.stage}, {job.optimizer.steps} steps" * self.job.has_stages
+    def _announce(self, setup: Setup, state: RunState) -> None:
+        stage, ranks = setup.stage, self.comm.size
+        assert state.chains is not None
+        announce_rounding(stage.sampling.samples, state.chains.total)
+        place = f", stage {stage.number}, {stage.optimizer.steps} steps" if self.plan.has_stages else ""
         announce(
-            f"{self.folder.path}{place}: {job.hamiltonian.n_sites} sites, {state.n_parameters} parameters, "
-            f"{state.n_samples} samples, {ranks} rank{'s' * (ranks > 1)}"
+            f"{self.folder.path}{place}: {stage.hamiltonian.n_sites} sites, {setup.n_parameters} parameters, "
+            f"{_n_samples(setup, state)} samples, {ranks} {'ranks' if ranks > 1 else 'rank'}"
         )
-        earlier = ". The run keeps this default of the vmcsr that started it; a new run gets another"
-        sector = describe_sector(name_sector(job.sector, state.hilbert))
-        announce(f"sector: {sector}{earlier * has_earlier_default(job.sector)}")
+        announce(f"sector: {describe_sector(setup.sector_name)}")
 
-    def _optimise(self, stage: Stage) -> str | None:
-        """Take the remaining steps. Returns the reason to stop here, if any rank has one."""
-        job, driver, log, before = stage.job, stage.driver, self.log, self.steps_done
-        steps, first = job.optimizer.steps, driver.step_count
+    def _optimise(
+        self, stage: Stage, problem: Problem, settings: Settings, state: RunState
+    ) -> tuple[RunState, str | None]:
+        """Take the remaining steps. Return the state after them, and the reason to stop here if any rank has one."""
+        log, before, steps, output = self.log, self.steps_done, stage.optimizer.steps, stage.output
+        place = self.folder.checkpoints_of(stage.number)
+        pauses = Pauses(place, output.checkpoint_every, output.checkpoint_seconds)
+        pauses.stop = lambda: self._reason_to_stop(False) is not None
+        pauses.before_writing = lambda _: log.sync() if log else None
+        pauses.saved_step = state.step or None
 
-        def reason() -> str | None:
-            return self._reason_to_stop(driver.step_count > first)
+        with locked(place, self.comm), ExitStack() as stack:
+            has_bar = log and self.progress and state.step < steps
+            show = stack.enter_context(self.progress(before + steps)) if has_bar and self.progress else None
 
-        with ExitStack() as stack:
-            bar = self.progress(before + first, before + steps) if log and self.progress and first < steps else None
-            show = stack.enter_context(bar) if bar else None
-            driver.run(
-                steps,
-                out=[StepLogger(log, driver, show, before, job.stage if self.job.has_stages else None)] if log else [],
-                show_progress=False,
-                callback=[record_spectrum(every)] if (every := job.output.spectrum_every) else [],
-                checkpoint=self.folder.checkpoints_of(job.stage),
-                checkpoint_every=job.output.checkpoint_every,
-                checkpoint_seconds=job.output.checkpoint_seconds,
-                stop=lambda: reason() is not None,
-                verdict=False,
-            )
-        return next(filter(None, self.comm.host_gather(reason())), None)
+            def write_line(report: Report) -> None:
+                self.progressed = True
+                line = line_of(report, has_heat=bool(settings.heat), spectrum_every=output.spectrum_every)
+                line |= {"step": before + report.step} | ({"stage": stage.number} if self.plan.has_stages else {})
+                with self.comm.together():
+                    if log:
+                        log.append(line)
+                    if show:
+                        show(line)
 
-    def _close(self, stage: Stage) -> None:
-        state, steps = stage.driver.state, stage.driver.step_count
-        entry = {"stage": stage.job.stage, "steps": steps, "parameters": int(state.n_parameters)}
-        entry |= {"samples": int(state.n_samples), "sector": name_sector(stage.job.sector, state.hilbert)}
-        last = self.log.energies[-min(steps, _LAST_STEPS) :] if self.log and steps else ()
-        self.done.append(entry | {"energy": statistics.fmean(last) if last else None})
+            state = take_steps(problem, settings, state, steps, pauses, write_line)
+        return state, next(filter(None, self.comm.host_gather(self._reason_to_stop(False))), None)
+
+    def _close(self, setup: Setup, state: RunState) -> None:
+        last = self.log.energies[-min(state.step, _LAST_STEPS) :] if self.log and state.step else ()
+        entry = {"stage": setup.stage.number, "steps": state.step, "parameters": setup.n_parameters}
+        entry |= {"samples": _n_samples(setup, state)}
+        self.done.append(entry | {"sector": setup.sector_name, "energy": statistics.fmean(last) if last else None})
         with self.comm.together():
-            if self.comm.rank == 0 and self.job.has_stages:
+            if self.comm.rank == 0 and self.plan.has_stages:
                 self.folder.write_stages(self.done)
 
     def _history(self) -> Sequence[float]:
-        """For the verdict: the run's first energy, and those of the last stage that took steps."""
+        """Return the energies for the verdict: the run's first, and those of the last stage that took steps."""
         energies = self.log.energies if self.log else []
         steps = next((entry["steps"] for entry in reversed(self.done) if entry["steps"]), 0)
         return energies if steps >= len(energies) else [energies[0], *energies[-steps:]]
 
-    def _finish(self, stage: Stage) -> dict[str, Any]:
+    def _finish(self, setup: Setup, state: RunState, penalty: Penalty | None) -> dict[str, Any]:
         """Measure the final state, judge it, and write the result, which all ranks return."""
-        (setup, driver), comm, lower = stage, self.comm, self.lower
-        leaves = flatten_dict(driver.state.variables)
-        parameters = {"/".join(map(str, path)): np.asarray(leaf) for path, leaf in leaves.items()}
+        comm, lower, parameters = self.comm, self.lower, to_arrays(state.variables)
+        assert state.chains is not None
+        final = Opened(setup, state.variables, state.chains)
         with comm.together():
-            earlier = self.folder.result_of_state(setup.job.stage, self.steps_done, parameters) if self.log else None
-        result, evidence = measure(setup.job, driver.state, setup.operator, comm.host_broadcast(earlier))
+            earlier = self.folder.result_of_state(setup.stage.number, self.steps_done, parameters) if self.log else None
+        result, evidence = measure(final, comm.host_broadcast(earlier))
         if not np.isfinite(result["energy"]):
             raise NonFiniteError(
                 "the final energy is not finite. Raise optimizer.steps, with the same --out, to go on from the last "
                 "sound state"
             )
-        if lower:
-            result["orthogonal_to"] = compare_with_lower(setup.job, driver, lower, evidence)
+        if penalty:
+            result["orthogonal_to"] = compare_with_lower(final, penalty, lower, evidence)
         with comm.together():
             if self.log:
                 sectors = standings(self.trials)
-                finds_its_rate = all(each.optimizer.learning_rate == "auto" for each in self.job.stages)
-                doubts = [*self.doubts, *self.job.doubts]
+                has_searched = any(stage.searches for stage in self.plan.stages)
+                finds_its_rate = all(stage.optimizer.learning_rate == "auto" for stage in self.plan.stages)
+                doubts = [*self.doubts, *self.doubts_about_start]
                 doubts += doubts_about_steps(self.log, self.steps_done, finds_its_rate=finds_its_rate)
                 doubts += result.pop("warnings", [])  # those of the measurement
-                result |= judge(setup, evidence, self._history(), lower, sectors)
+                result |= judge(setup, evidence, self._history(), lower, sectors if has_searched else None)
                 result["warnings"] += doubts
                 if sectors:
                     result["sectors"] = sectors
                 if lower:
                     result["warnings"] += doubts_about_lower(lower, result["orthogonal_to"], evidence)
-                if self.job.has_stages:
+                if self.plan.has_stages:
                     result["stages"] = self.done
                 if self.log.repeated:
                     result["diverged_steps"] = self.log.repeated
                 result |= {"steps": self.steps_done, "ranks": comm.size, "format": FORMAT}
                 result = self.folder.write_result(result, parameters)
         return comm.host_broadcast(result)
+
+
+def _n_samples(setup: Setup, state: RunState) -> int:
+    """Return the samples of a step over all ranks, which are a multiple of the chains."""
+    n_chains = state.chains.total if state.chains else 1
+    return n_chains * setup.problem.sampling.chain_length(n_chains)

@@ -19,11 +19,13 @@ FromOne = Annotated[int, Meta(ge=1, le=10**9)]
 
 
 class Geometric(Struct, frozen=True):
+    """A schedule that changes by the same factor in each step, from `start` to `end`."""
+
     start: AboveZero
     end: AboveZero
 
     def over(self, steps: int) -> Callable[[int], float]:
-        """From `start` at step 0 to `end` at the last step."""
+        """Return the value as a function of the step: `start` at step 0, and `end` at the last of so many `steps`."""
         return lambda step: self.start * (self.end / self.start) ** (step / max(steps - 1, 1))
 
 
@@ -31,6 +33,8 @@ Scheduled = Annotated[Geometric, Meta(title="a schedule { start = ..., end = ...
 
 
 class SamplingKeys(Keys, frozen=True):
+    """The keys of [sampling]."""
+
     samples: Annotated[int, key("Per step, over all ranks.", ge=2, le=10**9)] = 4096
     chains: Annotated[FromOne | None, key("Over all ranks. Unset, 128 or as many as there are samples.")] = None
     seed: Annotated[int, key("Of parameters and chains.", ge=0, le=2**32 - 1)] = 0
@@ -41,12 +45,15 @@ class SamplingKeys(Keys, frozen=True):
     precision: Annotated[Literal["auto", "full"], key("With auto, steps use single where it does no harm.")] = "auto"
 
     def completed(self) -> Self:
+        """Return these keys with the number of chains filled in. More chains than samples are refused."""
         if self.chains and self.chains > self.samples:
             raise InputError(f"sampling.chains = {self.chains}: expected at most sampling.samples = {self.samples}")
         return replace(self, chains=self.chains or min(128, self.samples))
 
 
 class OptimizerKeys(Keys, frozen=True):
+    """The keys of [optimizer]."""
+
     steps: Annotated[int, key("Raise it to extend a finished run.", ge=0, le=10**9)] = 300
     search_steps: Annotated[
         Annotated[int, Meta(ge=0, le=10**9)] | None,
@@ -79,6 +86,7 @@ class OptimizerKeys(Keys, frozen=True):
     chunk_size: Annotated[FromOne | None, key("Samples evaluated at once. Unset, it follows from the memory.")] = None
 
     def completed(self) -> Self:
+        """Return these keys as they are, or raise InputError if the solver cannot do what the others ask for."""
         if self.solver == "minsr" and not (self.diag_shift or self.diag_scale):
             raise InputError('optimizer.solver = "minsr" needs optimizer.diag_shift > 0')
         if self.snr and self.solver not in ("auto", "pinv"):
@@ -89,12 +97,16 @@ class OptimizerKeys(Keys, frozen=True):
 
 
 class OutputKeys(Keys, frozen=True):
+    """The keys of [output]."""
+
     spectrum_every: Annotated[FromOne | None, key("Steps between spectra of the QGT in the log.", examples=[50])] = None
     checkpoint_every: Annotated[FromOne | None, key("Steps between checkpoints.", examples=[50])] = None
     checkpoint_seconds: Annotated[AboveZero, key("Seconds between checkpoints.")] = 600.0
 
 
 class ResourcesKeys(Keys, frozen=True):
+    """The keys of [resources]."""
+
     memory_gb: Annotated[
         Annotated[float, Meta(gt=0, le=1e6)] | None,
         key("The solver's memory per rank. Unset, 4 on a CPU.", examples=[4]),

@@ -1,61 +1,73 @@
-"""Start from an earlier state: that of the stage before, or of the run that ansatz.init names."""
+"""Start a stage from an earlier state: that of the stage before, of a trial, or of the run that ansatz.init names."""
 
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
-from vmcsr.jobs.job import Job
-from vmcsr.jobs.loading import SWEEPS_FROM_RANDOM
+from vmcsr.jobs.build import Setup
+from vmcsr.jobs.plan import Stage
 from vmcsr.jobs.settings import Geometric
 from vmcsr.models.ansatze.growth import Arrays, cast
-from vmcsr.netket.driver.attempts import SETTLING_SWEEPS
-from vmcsr.netket.driver.checkpoint import restore_chains
 from vmcsr.optim.control import Control
+from vmcsr.pytrees import Variables
+from vmcsr.storage.checkpoints import Checkpoint
 from vmcsr.storage.leaves import from_arrays, to_arrays
+from vmcsr.vmc.chains import SETTLING_SWEEPS, SWEEPS_FROM_RANDOM
+from vmcsr.vmc.problem import Problem
+from vmcsr.vmc.state import RunState
+from vmcsr.vmc.walk import Walk
 
 
 class Origin(NamedTuple):
-    """A job, and of its checkpoint the "variables", and perhaps the "chains" and the "solver"."""
+    """An earlier `stage`, and the `content` of its checkpoint: the "variables", and perhaps "chains" and "solver"."""
 
-    job: Job
-    content: dict[str, Any]
-
-
-def variables_from(earlier: Job, saved: Arrays, job: Job, template: Any) -> Any:
-    """Those for `job`, in the form of its fresh ones. Raises InputError if it cannot hold the earlier state."""
-    fresh = to_arrays(template)
-    if type(job.ansatz) is type(earlier.ansatz):
-        saved = job.ansatz.parameters_from(earlier.ansatz, saved, fresh, job.hamiltonian)
-    return from_arrays(template, cast(saved, fresh), "ansatz")
+    stage: Stage
+    content: Checkpoint
 
 
-def start_from(origin: Origin | None, job: Job, driver: Any) -> None:
-    """Give a driver that has taken no step the parameters, the chains and what step control has learnt. Collective."""
+def variables_from(earlier: Stage, saved: Arrays, setup: Setup) -> Variables:
+    """Return the variables for `setup` that hold the state `saved` by the `earlier` stage, or raise InputError."""
+    ansatz, fresh = setup.stage.ansatz, to_arrays(setup.fresh_variables)
+    if type(ansatz) is type(earlier.ansatz):
+        saved = ansatz.parameters_from(earlier.ansatz, saved, fresh, setup.stage.hamiltonian)
+    return from_arrays(setup.fresh_variables, cast(saved, fresh), "ansatz")
+
+
+def start_from(origin: Origin | None, setup: Setup, fresh: RunState) -> RunState:
+    """Return the `fresh` state of `setup` with the parameters, the chains and the step control of `origin`.
+
+    Its chains have settled, unless they and the parameters are both random. All ranks must call it.
+    """
+    problem = setup.problem
     if origin is None:
-        if job.ansatz.starts_from_mean_field:  # Random configurations are far from its own.
-            _settle(driver.state, 2 * SETTLING_SWEEPS)
-        return
-    (earlier, content), state = origin, driver.state
-    with state.comm.together():
-        state.variables = variables_from(earlier, content["variables"], job, state.variables)
-    if chains := content.get("chains"):
-        stream = chains if job.sampling.seed == earlier.sampling.seed else state.chains.save(state.sampler_state)
-        # The moves may be others, so what a rule keeps for itself stays behind.
-        restore_chains(state, chains | {"ranks": [], "stream": stream["stream"]}, state.comm)
-    _settle(state, SETTLING_SWEEPS if chains else SWEEPS_FROM_RANDOM)
+        # Random configurations are far from those of a mean field.
+        return _settled(problem, fresh, 2 * SETTLING_SWEEPS) if setup.stage.ansatz.starts_from_mean_field else fresh
+    earlier, content = origin
+    chains, saved = fresh.chains, content.get("chains")
+    with problem.comm.together():
+        variables = variables_from(earlier, content["variables"], setup)
+        if chains is not None and saved:
+            has_same_seed = setup.stage.sampling.seed == earlier.sampling.seed
+            stream = saved["stream"] if has_same_seed else to_arrays({"key": chains.stream})
+            # The moves may be others, so what a rule keeps for itself stays behind.
+            chains = chains.restored(saved | {"ranks": [], "stream": stream})
+    state = replace(fresh, variables=variables, chains=chains)
     if "solver" in content:
-        driver.solver_memory = driver.solver_memory._replace(control=_learnt(earlier, content["solver"]))
+        state = replace(state, solver=state.solver._replace(control=_learnt(earlier, content["solver"])))
+    return _settled(problem, state, SETTLING_SWEEPS if saved else SWEEPS_FROM_RANDOM)
 
 
-def _settle(state: Any, sweeps: int) -> None:
-    if not state.sampler.is_exact:
-        with state.comm.together():
-            state.sample(n_discard_per_chain=sweeps)
-        state.reset()
+def _settled(problem: Problem, state: RunState, sweeps: int) -> RunState:
+    if state.chains is None or state.chains.is_direct:
+        return state
+    with problem.comm.together():
+        return replace(state, chains=Walk(problem, state.variables, state.chains).draw(discard=sweeps).chains)
 
 
-def _learnt(earlier: Job, solver: Arrays) -> Control:
+def _learnt(earlier: Stage, solver: Arrays) -> Control:
     """Step control would open with steps of a fixed length, which is far too long for a trained state."""
     control = Control(**{name: float(solver.get(f"control/{name}", 0)) for name in ("rate", "shift", "longest")})
     for name, given in (("rate", earlier.optimizer.learning_rate), ("shift", earlier.optimizer.diag_shift)):
-        if last := given != "auto" and (given.end if isinstance(given, Geometric) else given):
+        last = given.end if isinstance(given, Geometric) else given
+        if last and last != "auto":
             control = control._replace(**{name: last})
     return control

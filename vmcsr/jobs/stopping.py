@@ -11,12 +11,18 @@ _SECONDS_TO_SAVE = 30.0
 
 
 class StopRequest:
-    """Whether this rank has been asked to stop. Create it first: importing JAX takes seconds."""
+    """A record of whether this rank has been asked to stop, by a signal or by a time limit.
+
+    `max_seconds` is the limit of --max-time, or None. It counts from the making of this object, so create it first:
+    importing JAX takes seconds.
+    """
 
     def __init__(self, max_seconds: float | None = None) -> None:
         self.started = time.monotonic()
         self._deadline = None if max_seconds is None else self.started + max_seconds
-        self._end, self._last_asked, self._longest_wait = math.inf, math.inf, 0.0
+        self._end = math.inf  # when Slurm will end the job
+        self._last_asked = math.inf  # when `reason` was last called
+        self._longest_wait = 0.0  # between two such calls, which is the time of the longest step
         self._ask_again: Callable[[], float | None] | None = None
         self._signal: str | None = None
         self._first_interrupt: float | None = None
@@ -36,11 +42,15 @@ class StopRequest:
         self._ask_again = ask_again
 
     def reason(self, *, progressed: bool) -> str | None:
-        """Return why to stop, if at all. The time limits wait for some progress, so that restarts always end."""
+        """Return why this rank should stop, which is the name of a signal or of a time limit, or None to go on.
+
+        The time limits count only once the run has `progressed`, so that a series of restarts always ends.
+        """
         if self._signal or not progressed:
             return self._signal
         now = time.monotonic()  # The first step, which compiles, is not timed.
-        self._last_asked, self._longest_wait = now, max(self._longest_wait, now - self._last_asked)
+        self._longest_wait = max(self._longest_wait, now - self._last_asked)
+        self._last_asked = now
         if self._deadline and now > self._deadline:
             return "--max-time"
         if self._is_near_the_end() and self._ask_again:
@@ -70,6 +80,9 @@ class StopRequest:
 
 
 def ignore_signals() -> None:
-    """Python drops its handlers as it shuts down, when a repeated signal would replace the exit status."""
+    """Ignore the signals that ask for a stop, from now until the process ends.
+
+    Python drops its handlers as it shuts down, when a repeated signal would replace the exit status.
+    """
     for number in _SIGNALS:
         signal.signal(number, signal.SIG_IGN)

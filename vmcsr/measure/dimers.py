@@ -16,6 +16,10 @@ from vmcsr.measure.survey import Survey
 
 
 def dimers(survey: Survey) -> dict[str, Any]:
+    """Estimate ⟨D⟩ of each bond on `survey`, and its correlations with the first bond. All ranks must call it.
+
+    On a lattice the result also has their structure factor and the order parameter.
+    """
     bonds, orbits = survey.bonds, survey.bonds.orbits
     means, pairs = np.split(survey.from_samples(_moments), [len(bonds.pairs)], axis=1)
     means = orbits.averaged(means)
@@ -26,12 +30,11 @@ def dimers(survey: Survey) -> dict[str, Any]:
 
 
 def _over_the_zone(survey: Survey, means: np.ndarray, pairs: np.ndarray) -> dict[str, Any]:
-    """The structure factor and the order parameter, summed over the kinds of bond that translations do not mix."""
+    """Return the structure factor and the order parameter, summed over the kinds of bond that shifts do not mix."""
     lattice, zone, (starts, vectors) = survey.hamiltonian.lattice, survey.zone, survey.bonds.arrows
     assert lattice is not None
-    kinds = np.unique(np.c_[starts % lattice.sites_per_cell, np.round(vectors, 6) + 0.0], axis=0, return_inverse=True)[
-        1
-    ]
+    places_and_vectors = np.c_[starts % lattice.sites_per_cell, np.round(vectors, 6) + 0.0]
+    _, kinds = np.unique(places_and_vectors, axis=0, return_inverse=True)
     total = order = np.zeros((len(means), 1))
     for kind in range(kinds.max() + 1):
         (own,) = np.nonzero(kinds == kind)
@@ -49,7 +52,7 @@ def _over_the_zone(survey: Survey, means: np.ndarray, pairs: np.ndarray) -> dict
 
 
 def _columnar(survey: Survey, bond: np.ndarray) -> list[np.ndarray]:
-    """On a chain, square or cubic lattice, the q that alternates along the bond, if it fits the boundaries."""
+    """Return the q that alternates along `bond`, if the lattice is a chain, square or cubic, and q fits on it."""
     lattice = survey.hamiltonian.lattice
     assert lattice is not None
     metric, q = lattice.basis @ lattice.basis.T, np.pi * bond / (bond @ bond)

@@ -6,26 +6,17 @@ fermion signs, are those that H lists at x'.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from jax.tree_util import Partial
 
 from vmcsr.measure.amplitudes import WHOLE_AT_ONCE, in_units_of_the_largest, log_psi
-from vmcsr.netket.adapters.models import amplitude_of
-from vmcsr.netket.adapters.operators import as_operator
-from vmcsr.netket.adapters.spaces import NetKetSpace
-from vmcsr.netket.devices import device_of
-from vmcsr.netket.insides import private
 from vmcsr.qgt.unique import first_occurrences
 from vmcsr.sampling.connections import Connections, Operator, Slots
+from vmcsr.sampling.evaluator import Evaluator
 from vmcsr.sampling.local_energy import over_moves
 from vmcsr.sampling.space import Space, padded
-
-if TYPE_CHECKING:
-    from netket.operator import DiscreteOperator
-
-    from vmcsr.netket import MCState
 
 _MOST_SITES = 8  # of a double move
 _NEAR_A_NODE = 1e6  # Beyond a ratio of this size, the fast ratios of a configuration may have lost their digits.
@@ -41,6 +32,7 @@ class Local(NamedTuple):
     inflow: np.ndarray  # Σ |H(x, x')| |ψ(x')|² over x' ≠ x
     couplings: np.ndarray  # Σ |H(x, x')| over x' ≠ x
 
+    # The same formulas serve arrays of NumPy with `Connections`, and those of JAX with `Slots`.
     @classmethod
     def from_moves(cls, moves: Connections | Slots, psi: Any, beyond: Any) -> Self:
         """Add up the `moves` of H, given ψ at their starts (`psi`) and at their targets (`beyond`)."""
@@ -49,10 +41,11 @@ class Local(NamedTuple):
         return cls(psi, h_psi, moves.total(sizes * (beyond * beyond.conj()).real), moves.total(sizes))
 
     def scaled(self, factors: np.ndarray) -> "Local":
-        """Return the same values in other units, in which ψ at each configuration is multiplied by its factor."""
+        """Return the same values in other units, in which ψ at the configurations is multiplied by `factors`."""
         return Local(self.psi * factors, self.h_psi * factors, self.inflow * abs(factors) ** 2, self.couplings)
 
     def take(self, rows: np.ndarray | slice) -> "Local":
+        """Return the values at these `rows`."""
         return Local(*(each[rows] for each in self))
 
     def shifted(self, energy: float) -> np.ndarray:
@@ -77,19 +70,17 @@ Summary = Callable[[Connections, Local, Local], np.ndarray]
 
 
 class Applied:
-    """A NetKet operator H applied to a state, at any configuration, nodes of ψ included. Nothing here is collective.
+    """An `operator` H applied to the ψ of `evaluator` on `space`, at any configuration, nodes of ψ included.
 
-    `x` has some configurations, (rows, modes), on which the operator is probed.
+    Nothing here is collective.
     """
 
-    def __init__(self, state: "MCState", operator: "DiscreteOperator", x: np.ndarray) -> None:
-        self.operator, self._state, self._space = as_operator(operator, x), state, NetKetSpace(state.hilbert)
-        amplitude = amplitude_of(private.linen_model(state), state.hilbert)
-        self._wave, self._how = (amplitude, state.variables), (device_of(state), state.unique)
+    def __init__(self, evaluator: Evaluator, operator: Operator, space: Space) -> None:
+        self.operator, self._evaluator, self._space = operator, evaluator, space
 
     def by_ratios(self, x: np.ndarray) -> Local:
         """Return the values at the rows of `x` in units of ψ(x). They mean nothing where `is_near_a_node`."""
-        found = over_moves(Partial(_by_ratios), self.operator, *self._wave, x, *self._how)
+        found = over_moves(Partial(_by_ratios), self.operator, self._evaluator, x)
         h_psi, inflow, couplings = found.reshape(-1, 3).astype(complex).T
         return Local(np.ones(len(x), complex), h_psi, inflow.real, couplings.real)
 
@@ -100,8 +91,11 @@ class Applied:
         return found
 
     def whole(self, x: np.ndarray) -> tuple[np.ndarray, Local]:
-        """Return the logarithm of each row's unit, and the values in it. That takes a whole amplitude for each row."""
-        logs, found = log_psi(self._state, x), self.by_ratios(x)
+        """Return the logarithm of a unit for each row of `x`, and the values in that unit.
+
+        That takes a whole amplitude for each row.
+        """
+        logs, found = log_psi(self._evaluator, x), self.by_ratios(x)
         at_nodes = found.is_near_a_node() | np.isneginf(logs.real)
         logs[at_nodes] = self._mend(x, found, at_nodes)
         return logs, found
@@ -123,7 +117,8 @@ class Applied:
             block.x, block.first = x, moves
             return block
 
-        def of_block(block: Any, ratios: np.ndarray) -> np.ndarray:
+        def of_block(moves: Connections, ratios: np.ndarray) -> np.ndarray:
+            block = cast(_Block, moves)
             if block.second is None:  # No row has a move.
                 own = self.once(block.x)
                 return summarise(block.first, own, own.take(slice(0)))
@@ -142,14 +137,12 @@ class Applied:
 
         most = first.max_connections * (self.operator.max_connections + 1)
         size = first.bytes_per_connection + self.operator.bytes_per_connection + _BYTES_A_MOVE
-        return over_moves(of_block, Operator(connect, first.dtype, most, size), *self._wave, x, *self._how)
+        return over_moves(of_block, Operator(connect, first.dtype, most, size), self._evaluator, x)
 
     def _has_double_moves(self, first: Operator, x: np.ndarray) -> bool:
         """Say whether to price double moves: not if they would take full passes, where H alone has fast ratios."""
         of_first, of_h = (_listed(operator, x).sites.shape[1] for operator in (first, self.operator))
-        amplitude, variables = self._wave
-        offers = amplitude.ratios, amplitude.at(variables, x.dtype, self._how[0]).native
-        reach = max((offer.max_sites for offer in offers if offer is not None), default=0)
+        reach = self._evaluator.reach
         return of_first + of_h <= _MOST_SITES and not of_h <= reach < of_first + of_h
 
     def _one_by_one(self, first: Operator, x: np.ndarray, summarise: Summary) -> np.ndarray:
@@ -173,7 +166,9 @@ class Applied:
         parts = []
         for some in _in_chunks(x[at_nodes][index], self.operator):
             moves = _listed(self.operator, some)
-            units, psi = in_units_of_the_largest(log_psi(self._state, np.vstack([some, moves.targets(some)])), moves)
+            units, psi = in_units_of_the_largest(
+                log_psi(self._evaluator, np.vstack([some, moves.targets(some)])), moves
+            )
             parts.append((units, *Local.from_moves(moves, psi[: len(some)], psi[len(some) :])))
         units, *mended = (np.concatenate(each)[inverse] for each in zip(*parts, strict=True))
         for values, better in zip(found, mended, strict=True):
@@ -182,7 +177,10 @@ class Applied:
 
 
 def squared(moves: Connections, own: Local, near: Local, centre: float) -> np.ndarray:
-    """Return (H − centre)²ψ at some rows, from the arguments of a `Summary` of the moves of H."""
+    """Return (H − `centre`)²ψ at some rows, from the `moves` of H, the rows' `own` values and those `near` them.
+
+    Those three are the arguments of a `Summary`.
+    """
     return (moves.diagonal - centre) * own.shifted(centre) + moves.total(moves.elements * near.shifted(centre))
 
 
@@ -232,13 +230,13 @@ def _doubled(space: Space, x: np.ndarray, first: Connections, operator: Operator
 
 
 def _steps(space: Space, x: np.ndarray, moves: Connections) -> np.ndarray:
-    """In levels, (M, K)."""
+    """Return the change of the level at each site of the `moves`, (M, K)."""
     changes = moves.values.astype(float) - x.take(moves.rows[:, None] * x.shape[1] + moves.sites)
     return np.rint(changes / space.spacing[moves.sites]).astype(np.int64)
 
 
 def _joined(sites: np.ndarray, steps: np.ndarray, count: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """A move in the first `count` columns and one in the others, as one on `width` distinct sites. It overwrites."""
+    """Join a move in the first `count` columns and one in the others into one on `width` distinct sites, in place."""
     meet = np.zeros(len(sites), bool)
     for i in range(count):
         for j in range(count, sites.shape[1]):
@@ -250,7 +248,7 @@ def _joined(sites: np.ndarray, steps: np.ndarray, count: int, width: int) -> tup
 
 
 def _listed(operator: Operator, x: np.ndarray) -> Connections:
-    """An operator that compiles for each number of rows gets a power of two."""
+    """Return the moves of `operator` from `x`. One that compiles for each number of rows gets a power of two."""
     if not operator.fixed_shape:
         return operator.connect(x)
     diagonal, *moves = operator.connect(np.resize(x, (1 << (len(x) - 1).bit_length(), x.shape[1])))

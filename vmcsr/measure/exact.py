@@ -1,22 +1,26 @@
 """The exact energy of a small system, by diagonalisation within a sector."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
+from netket.operator import DiscreteOperator
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from vmcsr.netket.adapters.elements import matrix_of
-from vmcsr.netket.adapters.spaces import NetKetSpace
-from vmcsr.physics.projection import reordering_signs
+from vmcsr.netket.adapters.operators import as_operator
+from vmcsr.netket.adapters.spaces import space_of
 from vmcsr.physics.sectors import Sector
+from vmcsr.physics.symmetry import reordering_signs
+from vmcsr.sampling.elements import matrix_of
 
 _ROUNDING = 1e-12  # of an eigenvalue, relative to the norm of H
 _LEAST_WEIGHT = 0.1  # of a state in a sector, for it to lie there
 
 
 class Level(NamedTuple):
+    """An eigenvalue of H, with one of its eigenstates."""
+
     energy: float
     vector: np.ndarray  # (n_states,), in the operator's basis: a random state of the level
 
@@ -24,15 +28,16 @@ class Level(NamedTuple):
 class Diagonalised:
     """A NetKet operator on all configurations, and its lowest level in any sector."""
 
-    def __init__(self, operator: Any) -> None:
-        self._space = NetKetSpace(operator.hilbert)
+    def __init__(self, operator: DiscreteOperator) -> None:
+        self._space = space_of(operator.hilbert)
         self._states = self._space.all_states()
-        self._matrix = matrix_of(operator, self._space, self._states)
+        self._matrix = matrix_of(as_operator(operator), self._space, self._states)
         self._images: dict[tuple[int, bytes], np.ndarray] = {}
         self.norm = float(abs(self._matrix).sum(axis=1).max()) or 1.0
         self.ground = self._lowest(self._matrix)
 
     def lowest(self, sector: Sector) -> Level:
+        """Return the lowest level within `sector`."""
         if not sector.is_restricted:
             return self.ground
         basis = self._basis(sector)
@@ -43,7 +48,7 @@ class Diagonalised:
         return Level(energy, basis @ vector)
 
     def next_level(self, sector: Sector, lower: Sequence[Callable[[np.ndarray], np.ndarray]]) -> float | None:
-        """The lowest energy in the sector that the `lower` states leave free; None if they fill it.
+        """Return the lowest energy in `sector` that the `lower` states leave free, or None if they fill it.
 
         Each is a function from configurations to log ψ, and need only be near an eigenstate.
         """
@@ -63,14 +68,15 @@ class Diagonalised:
         return None
 
     def holds(self, sector: Sector, level: Level) -> bool:
-        """Whether the sector has a state of this level."""
+        """Return whether `sector` has a state of this `level`."""
         return bool(np.linalg.norm(self._basis(sector).conj().T @ level.vector) > 1e-4)
 
     def is_below(self, energy: float, other: float) -> bool:
+        """Return whether `energy` is lower than `other` by more than rounding."""
         return energy < other - 1000 * _ROUNDING * self.norm
 
-    def _lowest(self, matrix: Any, without: np.ndarray | None = None) -> Level:
-        """`without` has eigenstates as columns, which are lifted above all others."""
+    def _lowest(self, matrix: scipy.sparse.sparray, without: np.ndarray | None = None) -> Level:
+        """Return the lowest level of `matrix`, after lifting the eigenstates in the columns of `without` away."""
         size = matrix.shape[0]
         lifted = np.zeros((size, 0)) if without is None else without
         # Another start each time: the last one has no part in the rest of a degenerate level.
@@ -90,22 +96,21 @@ class Diagonalised:
             value = np.vdot(vector, matrix @ vector).real / self.norm
         return Level(float(value) * self.norm if abs(value) > _ROUNDING else 0.0, vector / np.linalg.norm(vector))
 
-    def _basis(self, sector: Sector) -> Any:
-        """Orthonormal columns that span the sector: one for each orbit that has amplitude in it."""
-        fermions = sector.hamiltonian.is_fermionic
-        signs, permutations, characters = sector.projection().elements(fermions=fermions)
-        images = np.array(list(map(self._image, signs, permutations)))
+    def _basis(self, sector: Sector) -> scipy.sparse.sparray:
+        """Return orthonormal columns that span `sector`: one for each orbit that has amplitude in it."""
+        symmetry = sector.projection()
+        images = np.array(list(map(self._image, symmetry.signs.tolist(), symmetry.permutations)))
         firsts = np.flatnonzero(images.min(axis=0) == np.arange(images.shape[1]))
-        count, entries = len(firsts), np.outer(characters, np.ones(len(firsts)))
-        if fermions:
-            entries *= [reordering_signs(self._states[firsts], permutation) for permutation in permutations]
+        count, entries = len(firsts), np.outer(symmetry.characters, np.ones(len(firsts)))
+        if symmetry.fermions:
+            entries *= [reordering_signs(self._states[firsts], permutation) for permutation in symmetry.permutations]
         places = images[:, firsts].ravel(), np.tile(np.arange(count), len(images))
         basis = scipy.sparse.csc_array((entries.ravel(), places), (images.shape[1], count))
         norms = np.sqrt((abs(basis) ** 2).sum(axis=0))
         return basis[:, norms > 1e-6] @ scipy.sparse.diags_array(1 / norms[norms > 1e-6])
 
     def _image(self, sign: int, permutation: np.ndarray) -> np.ndarray:
-        """For each configuration σ, the index of sign · σ[permutation]."""
+        """Return, for each configuration σ, the index of sign · σ[permutation]."""
         key = sign, permutation.tobytes()
         if key not in self._images:
             # Σ code · σ names a configuration. The images are the same configurations, so both sort alike.

@@ -7,7 +7,7 @@ bounded, however small ψ(x) is.
 
 import numpy as np
 
-from vmcsr.measure.amplitudes import WHOLE_AT_ONCE, in_space, in_units_of_the_largest
+from vmcsr.measure.amplitudes import WHOLE_AT_ONCE, in_units_of_the_largest
 from vmcsr.measure.ladders import Ladders
 from vmcsr.measure.spins import lowering
 from vmcsr.measure.survey import Survey
@@ -26,7 +26,7 @@ def with_copies(survey: Survey) -> Survey:
     exchange for each sample would reach them so seldom that the error bar is unreliable. Copies cost next to nothing
     where most samples are repeats, and are made only there.
     """
-    n_samples = survey.state.n_samples
+    n_samples = survey.samples.n_samples
     copies = min(_MOST_COPIES, _MOST_ROWS // n_samples)
     if copies < 2 or not has_few_distinct(survey, n_samples // 4):
         return survey
@@ -49,10 +49,10 @@ class Exchanges:
         self._survey, self._count = survey, len(pairs)
         self._coefficients, self._columns, self._width = coefficients, columns, columns.max() + 1
         (i, j), down = np.vstack([pairs, pairs[:, ::-1]]).T, lowering(survey)
-        self._ladders = Ladders(survey.hamiltonian, survey.state, down.adjoint().take(i).times(down.take(j)))
+        self._ladders = Ladders(survey.hamiltonian, survey.evaluator, down.adjoint().take(i).times(down.take(j)))
 
     def blurred(self, x: np.ndarray, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Move the samples `x`, with a number in [0, 1) for each.
+        """Move the samples `x`, each by its number in [0, 1) among the `uniforms`.
 
         Returns the moved samples, ψ there, and each sum applied to ψ there, (rows, sums). The last two are divided by
         the root of the density with which the moved samples come.
@@ -63,7 +63,7 @@ class Exchanges:
         x[moved] = ladders.moves(x, moved, choices[moved]).targets(x)
 
         psi, sums = np.ones(len(x), complex), survey.over(ladders, x, self._sums)
-        (nodes,) = np.nonzero(~(sums[:, -1].real < _NEAR_A_NODE) | ~in_space(survey.state.hilbert, x))
+        (nodes,) = np.nonzero(~(sums[:, -1].real < _NEAR_A_NODE) | ~survey.space.contains(x))
         for some in np.array_split(nodes, len(nodes) * count // WHOLE_AT_ONCE + 1) if len(nodes) else []:
             psi[some], sums[some] = self._at_nodes(x[some])
         stays = _CHOICES * count - ladders.possible(x).sum(axis=1)

@@ -13,14 +13,14 @@ from vmcsr.optim.orthogonality import overlap
 
 
 def fidelity(a: Survey, b: Survey) -> dict[str, Any]:
-    """Return the "mean" and "error" of the fidelity. All ranks must call it.
+    """Return the "mean" and "error" of the fidelity of the states of the surveys `a` and `b`. All ranks must call it.
 
     The states may differ in gauge and in constraints, but have the same modes. Their samples are independent.
     """
-    comm, slopes = a.state.comm, gauge_phase(a.hamiltonian)[0] - gauge_phase(b.hamiltonian)[0]
+    comm, slopes = a.comm, gauge_phase(a.hamiltonian)[0] - gauge_phase(b.hamiltonian)[0]
     with comm.together(), np.errstate(invalid="ignore"):
         on_a, on_b = (a.log_psi(x) - b.log_psi(x) + 1j * (x @ slopes) for x in (a.x, b.x))
-    parts = np.append(~a.is_stray / a.state.n_samples, ~b.is_stray / -b.state.n_samples)
+    parts = np.append(~a.is_stray / a.samples.n_samples, ~b.is_stray / -b.samples.n_samples)
     value, log_norms = overlap(np.append(on_a, on_b), parts, 1, comm)
     means = _means(a, on_a - log_norms, 1), _means(b, on_b - log_norms, -1)
 

@@ -15,7 +15,10 @@ _MOST_ZONES = 4  # along an axis
 
 
 class Orbits:
-    """Of n things, such as sites or bonds, and of their ordered pairs, under a group of (G, n) permutations."""
+    """The orbits of n things, such as sites or bonds, and of their ordered pairs, under (G, n) `permutations`.
+
+    An orbit of pairs is called a class.
+    """
 
     def __init__(self, permutations: np.ndarray) -> None:
         self._permutations = permutations
@@ -23,7 +26,10 @@ class Orbits:
 
     @cached_property
     def of_pairs(self) -> np.ndarray:
-        """(n, n): the class of each. A symmetry takes i to the first of its orbit, and those that fix that move j."""
+        """The class of each pair (i, j), (n, n).
+
+        A symmetry takes i to the first of its orbit, and those that fix that one move j as low as they can.
+        """
         group, n = self._permutations, self._permutations.shape[1]
         lowest = np.array([group[group[:, first] == first].min(axis=0) for first in self._firsts])
         orbit = self._of_things[:, None]
@@ -36,23 +42,23 @@ class Orbits:
 
     @cached_property
     def reversed(self) -> np.ndarray:
-        """For the class of (i, j), that of (j, i)."""
+        """The class of (j, i) for each class of pairs (i, j)."""
         return self.per_class(self.of_pairs.T)
 
     @cached_property
     def ends(self) -> np.ndarray:
-        """(2, classes): i and j of one pair in each class."""
+        """The i and j of one pair in each class, (2, classes)."""
         n = len(self.of_pairs)
         return np.array(np.divmod(self.per_class(np.arange(n * n).reshape(n, n)), n))
 
     def per_class(self, matrix: np.ndarray) -> np.ndarray:
-        """The entries of an (n, n) matrix at one pair of each class."""
+        """Return the entry of `matrix`, (n, n), at one pair of each class."""
         entries = np.empty(len(self.sizes), matrix.dtype)
         entries[self.of_pairs] = matrix
         return entries
 
     def totals(self, matrix: np.ndarray) -> np.ndarray:
-        """The sums of a real (n, n) matrix over each class."""
+        """Return the sum of a real `matrix`, (n, n), over each class."""
         return np.bincount(self.of_pairs.ravel(), matrix.ravel())
 
     def products(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -60,12 +66,12 @@ class Orbits:
         return self.totals((values.conj().T * weights @ values).real) / self.sizes
 
     def averaged(self, values: np.ndarray) -> np.ndarray:
-        """(..., n), with the mean over its orbit in place of each entry."""
+        """Return the `values`, (..., n), with the mean over its orbit in place of each entry."""
         members = self._of_things[:, None] == np.arange(len(self._firsts))
         return (values @ (members / members.sum(axis=0)))[..., self._of_things]
 
     def disconnected(self, means: np.ndarray) -> np.ndarray:
-        """For each class, the product of the `averaged` (..., n) means at its two ends."""
+        """Return, for each class, the product of the `means` (..., n) at its two ends. They must be `averaged`."""
         return means[..., self.ends[0]] * means[..., self.ends[1]]
 
 
@@ -90,7 +96,7 @@ class Bonds:
         return np.where(backwards, *self.pairs.T[::-1]), np.where(backwards[:, None], -vectors, vectors)
 
     def labels(self) -> dict[str, Any]:
-        """The sites of each bond, and the distance of its middle from that of the first."""
+        """Return the sites of each bond, and the distance of its middle from that of the first, for result.json."""
         if self._lattice is None:
             return {"bonds": self.pairs.tolist()}
         steps, (first, second) = self._lattice.displacements(), self.pairs.T
@@ -108,11 +114,12 @@ class Zone:
         self.k = (zones[:, None] + lattice.wave_vectors()).reshape(-1, zones.shape[1])
         self.q, self.points = lattice.momenta(self.k), lattice.positions() @ lattice.basis
 
-    def labels(self, shift: Any = 0.0) -> dict[str, Any]:
+    def labels(self, shift: np.ndarray | float = 0.0) -> dict[str, Any]:
+        """Return the wave vectors k and their momenta q for result.json. `shift` is added to each q."""
         return {"k": self.k.tolist(), "q": _rounded(self.q + shift)}
 
     def peak(self, replicates: np.ndarray, name: str = "peak") -> dict[str, Any]:
-        """Return the largest entry, and its k: the first of those that differ by rounding only.
+        """Return the largest entry of `replicates` under `name`, and its k: the first of those equal but for rounding.
 
         Any entry within two of its error bars of the largest may be the true peak, so the widest of those bars counts.
         """
@@ -123,7 +130,7 @@ class Zone:
 
 
 def fourier_sum(values: np.ndarray, classes: np.ndarray, points: np.ndarray, q: np.ndarray) -> np.ndarray:
-    """The real part of Σ_ij exp(iq·(r_i − r_j)) values[..., classes[i, j]], (..., len(q)), for r = `points`."""
+    """Return Re Σ_ij exp(iq·(r_i − r_j)) values[..., classes[i, j]], (..., len(q)), for r = `points`."""
     steps = (points[:, None] - points).reshape(classes.size, -1)
     kinds = np.zeros(len(steps), np.int64)
     for component in np.round(steps, 8).T:  # Far fewer steps differ than there are pairs.
@@ -134,15 +141,16 @@ def fourier_sum(values: np.ndarray, classes: np.ndarray, points: np.ndarray, q: 
 
 
 def distances(hamiltonian: Hamiltonian) -> dict[str, Any]:
-    """From site 0 to the nearest image of each site, if there is a lattice."""
-    if (lattice := hamiltonian.lattice) is None:
+    """Return the distance from site 0 to the nearest image of each site, if `hamiltonian` has a lattice."""
+    lattice = hamiltonian.lattice
+    if lattice is None:
         return {}
     sites = np.arange(lattice.n_sites)
     return {"distance": _rounded(np.linalg.norm(lattice.nearest_images(sites[:1], sites)[0], axis=-1))}
 
 
 def _zones_along(offsets: np.ndarray) -> list[int]:
-    """From the offsets of a cell's sites along an axis. If the sums never repeat, the zones lie around q = 0."""
+    """Return the zones along an axis, from the `offsets` of a cell's sites. If no sum repeats, they surround q = 0."""
     for count in range(1, _MOST_ZONES + 1):
         if np.allclose(count * offsets, np.rint(count * offsets), atol=1e-3):
             return list(range(count))

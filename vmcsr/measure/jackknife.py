@@ -28,6 +28,7 @@ AddUp = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def weighted_sum(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the sum of the rows of `values`, (B, K), with their `weights`, (B,). It is the usual `AddUp`."""
     return weights @ values
 
 
@@ -112,7 +113,7 @@ class Groups:
 
 
 def error_of(replicates: np.ndarray, rounding: float = 0.0) -> np.ndarray:
-    """Return the error bar of each figure. It is 0 where no replicate differs from the first by more than `rounding`.
+    """Return the error bar of each figure from its `replicates`, or 0 where all agree to within `rounding`.
 
     It has three parts, in quadrature: the jackknife's error, the most that one stray would change, and twice the
     jackknife's bias. The last stands for the second order, which is all the error of a square whose root is near 0.
@@ -124,7 +125,10 @@ def error_of(replicates: np.ndarray, rounding: float = 0.0) -> np.ndarray:
 
 
 def estimate(replicates: np.ndarray) -> dict[str, Any]:
-    """Return {"mean", "error"}, each a number or a list. A figure whose spread is only rounding is conserved."""
+    """Return the "mean" and the "error" of `replicates`, each a number or a list.
+
+    A figure whose spread is only rounding is conserved, and gets an error of 0.
+    """
     mean = replicates[0]
     rounding = ROUNDING * max(1.0, np.abs(mean).max())
     return {

@@ -6,18 +6,16 @@ both ends, in proportion to |ψ|² there: ⟨O⟩ = ⟨h_O⟩ + conj⟨h_O†⟩
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from vmcsr.measure.amplitudes import gauge_phase, in_space
-from vmcsr.netket.adapters.models import amplitude_of
-from vmcsr.netket.adapters.spaces import NetKetSpace
-from vmcsr.netket.devices import device_of
-from vmcsr.netket.insides import private
+from vmcsr.measure.amplitudes import gauge_phase
+from vmcsr.netket.adapters.spaces import space_of
 from vmcsr.physics.hamiltonians.base import Hamiltonian
 from vmcsr.physics.sites import Bosons, Fermions, Spins
 from vmcsr.sampling.connections import Connections, Operator
+from vmcsr.sampling.evaluator import Evaluator
 from vmcsr.sampling.local_energy import over_moves
 from vmcsr.sampling.space import padded
 
@@ -30,23 +28,28 @@ class Products(NamedTuple):
     modes: np.ndarray  # (M, K)
     steps: Sequence[int]  # (K,)
 
-    def take(self, index: Any) -> "Products":
+    def take(self, index: np.ndarray | slice) -> "Products":
+        """Return the products that `index` selects."""
         return Products(self.modes[index], self.steps)
 
     def adjoint(self) -> "Products":
+        """Return the adjoint of each product."""
         return Products(self.modes[:, ::-1], [-step for step in reversed(self.steps)])
 
     def times(self, first: "Products") -> "Products":
-        """Each of these, after the one of `first` in the same row."""
+        """Return the products in which each of these acts after the one of `first` in the same row."""
         return Products(np.hstack([first.modes, self.modes]), [*first.steps, *self.steps])
 
 
 class Ladders:
-    """`products` on a state. They are in the physical basis, but for a twist, which is spread over the bonds."""
+    """The `products` applied to the ψ of `evaluator`, on the system of `hamiltonian`.
 
-    def __init__(self, hamiltonian: Hamiltonian, state: Any, products: Products) -> None:
-        self._state, self._sites, self._modes = state, hamiltonian.sites, products.modes
-        self._space = space = NetKetSpace(state.hilbert)
+    They are in the physical basis, but for a twist, which is spread over the bonds.
+    """
+
+    def __init__(self, hamiltonian: Hamiltonian, evaluator: Evaluator, products: Products) -> None:
+        self._evaluator, self._sites, self._modes = evaluator, hamiltonian.sites, products.modes
+        self._space = space = space_of(hamiltonian.hilbert())
         modes, steps = products.modes, np.array(products.steps)
         self._spacing = 2 if isinstance(self._sites, Spins) else 1
         same, earlier = modes[:, :, None] == modes[:, None], np.tri(len(steps), k=-1, dtype=bool)
@@ -64,11 +67,11 @@ class Ladders:
 
     @property
     def operator(self) -> Operator:
-        """It lists the moves within the space."""
+        """An `Operator` that lists the moves which stay within the space."""
         return Operator(self._connect, np.dtype(complex), len(self._modes) // 4 + 1, 200)
 
     def possible(self, x: np.ndarray) -> np.ndarray:
-        """(B, M): where the element is not 0, whatever the constraints."""
+        """Return where a product's element on a row of `x` is not 0, (B, M), whatever the constraints."""
         levels, top = self._levels(x), min(self._space.top[0], 2**15 - 1)
         found = np.ones((len(x), len(self._modes)), bool)
         for modes, offsets in zip(self._modes.T, self._offsets.T, strict=True):
@@ -77,7 +80,10 @@ class Ladders:
         return found
 
     def moves(self, x: np.ndarray, rows: np.ndarray, products: np.ndarray) -> Connections:
-        """Those `possible` ones. Each element has the fields "product" and "a", which includes the gauge."""
+        """Return the moves of these `products` on these `rows` of `x`, which must be `possible`.
+
+        Each element has the fields "product" and "a", which includes the gauge.
+        """
         places = rows[:, None], self._modes[products]
         elements = np.empty(len(rows), _ELEMENT)
         elements["product"], elements["a"] = products, self._phases[products]
@@ -92,16 +98,14 @@ class Ladders:
         return Connections(np.zeros(len(x)), rows.astype(np.int32), sites, values, elements)
 
     def over(self, x: np.ndarray, summarise: Callable[[Connections, np.ndarray], np.ndarray]) -> np.ndarray:
-        """For each row of `x`, what `summarise` makes of its moves within the space and their r."""
-        state = self._state
-        amplitude = amplitude_of(private.linen_model(state), state.hilbert)
-        return over_moves(summarise, self.operator, amplitude, state.variables, x, device_of(state), state.unique)
+        """Return, for each row of `x`, what `summarise` makes of its moves within the space and their ratios r."""
+        return over_moves(summarise, self.operator, self._evaluator, x)
 
     def _connect(self, x: np.ndarray) -> Connections:
         moves = self.moves(x, *np.nonzero(self.possible(x) & self.keeps_sums))
         if not self._space.has_own_constraint:
             return moves
-        inside = in_space(self._state.hilbert, moves.targets(x))
+        inside = self._space.contains(moves.targets(x))
         return Connections(moves.diagonal, *(array[inside] for array in moves[1:]))
 
     def _levels(self, x: np.ndarray) -> np.ndarray:

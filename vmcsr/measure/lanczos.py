@@ -15,7 +15,7 @@ The extrapolation is not variational: it can lie below the ground state.
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,9 +27,6 @@ from vmcsr.measure.stepped import Stepped
 from vmcsr.measure.survey import Survey
 from vmcsr.measure.widening import Few, Widened
 from vmcsr.sampling.connections import Connections
-
-if TYPE_CHECKING:
-    from netket.operator import DiscreteOperator
 
 _ROUNDING = 1e-10  # of the energy. A state with a smaller spread is an eigenstate.
 _RESOLVED = 3  # error bars, by which the step has to lower the variance for the extrapolation to mean anything
@@ -46,14 +43,11 @@ class Step(NamedTuple):
     extrapolated: float
 
 
-def lanczos_step(
-    survey: Survey, operator: "DiscreteOperator", centre: float, count: int, observables: Sequence[str] = ()
-) -> dict[str, Any]:
+def lanczos_step(survey: Survey, centre: float, count: int, observables: Sequence[str] = ()) -> dict[str, Any]:
     """Measure the state (1 + αH)ψ with the α of the lowest energy. All ranks must call it.
 
     Args:
         survey: the samples of ψ.
-        operator: H, in the basis of the ansatz.
         centre: an energy near that of ψ. Moments are taken about it, so that their digits do not cancel.
         count: about how many samples get H², over all ranks.
         observables: the names of those to measure in the new state.
@@ -61,8 +55,7 @@ def lanczos_step(
     Returns:
         The entries "lanczos" and "zero_variance" of result.json.
     """
-    with survey.state.comm.together():
-        applied = Applied(survey.state, operator, survey.x)
+    applied = Applied(survey.evaluator, survey.operator, survey.space)
     widened = Widened(survey, applied, count)
     vectors = np.column_stack([widened.at.psi, widened.at.shifted(centre)])
     of_all = widened.survey.groups.mean(vectors.__getitem__, 2, _overlaps).reshape(-1, 2, 2)
@@ -95,7 +88,7 @@ def lanczos_step(
 def _overlaps_of_few(few: Few, applied: Applied, centre: float) -> np.ndarray:
     """Blur the few samples again, and return the overlaps of the vectors (H − centre)ⁿψ, (replicates, 3, 3)."""
     survey = few.widened.survey
-    x, rate = blur_along([applied.operator], survey.state, survey.x[few.rows], few.numbers)
+    x, rate = blur_along([applied.operator], survey.samples, survey.x[few.rows], few.numbers)
 
     def summarise(moves: Connections, own: Local, near: Local) -> np.ndarray:
         stays = np.maximum(1 - rate * own.couplings, 0) * few.density(own)

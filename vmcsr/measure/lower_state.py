@@ -1,19 +1,21 @@
 """Whether a lower state lies outside a sector that was left to the defaults, and where it is."""
 
-from dataclasses import replace
-from typing import Any
-
 from vmcsr.measure.exact import Diagonalised, Level
-from vmcsr.netket.adapters.elements import has_signs
-from vmcsr.physics.sectors import Sector
+from vmcsr.netket.adapters.operators import as_operator
+from vmcsr.netket.adapters.spaces import space_of
+from vmcsr.physics.candidates import Candidates
+from vmcsr.physics.sectors import QuantumNumbers, Sector
+from vmcsr.sampling.elements import has_signs
 from vmcsr.schema import show
-
-_START_ANEW = "This folder keeps the default sector of the vmcsr that started it: run the job with another --out"
 
 
 def doubt_about_sector(sector: Sector, diagonalised: Diagonalised | None) -> str | None:
-    """The cause and what to try. Without a diagonalisation, only what follows from a rule."""
-    if parallel := sector.hamiltonian.parallel_spins():
+    """Return why a lower state may lie outside `sector`, and what to try, or None if there is no such doubt.
+
+    If H has not been `diagonalised`, the answer is only what follows from a rule.
+    """
+    parallel = sector.hamiltonian.parallel_spins()
+    if parallel:
         energy, is_lowest = parallel
         if diagonalised.is_below(energy, diagonalised.ground.energy) if diagonalised else is_lowest:
             return (
@@ -30,10 +32,12 @@ def doubt_about_sector(sector: Sector, diagonalised: Diagonalised | None) -> str
     return _by_diagonalisation(sector, diagonalised) if diagonalised else _by_rule(sector)
 
 
-def has_earlier_default(sector: Sector) -> bool:
-    """Whether it is that of a run folder whose default sector is not that of a new run."""
-    new = replace(sector, rule=Sector.rule)
-    return any(getattr(sector, name) != getattr(new, name) for name in ("spin_flip", "has_point_group", "strides"))
+def sector_of(level: Level, asked: Sector, diagonalised: Diagonalised) -> QuantumNumbers | None:
+    """Return the first candidate for `asked` that holds a state of this `level` of `diagonalised`, if any does."""
+    holding = (
+        numbers for numbers in Candidates(asked).numbers if diagonalised.holds(asked.with_numbers(numbers), level)
+    )
+    return next(holding, None)
 
 
 def _by_diagonalisation(sector: Sector, diagonalised: Diagonalised) -> str | None:
@@ -52,17 +56,18 @@ def _by_diagonalisation(sector: Sector, diagonalised: Diagonalised) -> str | Non
 
 
 def _where(sector: Sector, diagonalised: Diagonalised, level: Level) -> str:
-    """The keys that put the ansatz into a sector which holds the level."""
-    if has_earlier_default(sector) and diagonalised.holds(replace(sector, rule=Sector.rule), level):
-        return _START_ANEW
-    symmetry = "full" if sector.symmetry == "full" else "translation"
-    keys = sector.chosen_wave_vector, sector.chosen_spin_flip, sector.chosen_irrep
-    own = [sector] * (sector.symmetry != "none" and (sector.is_also_projected or not sector.built_in))
-    for other in [*own, Sector(sector.hamiltonian, symmetry, *keys)] if sector.hamiltonian.lattice else own:
-        for candidate in other.candidates():
-            if diagonalised.holds(other.with_keys(**candidate), level):
-                return _advice(sector, other, candidate)
-    return _advice(sector, Sector(sector.hamiltonian), {})
+    """Return advice on the keys that put the ansatz into a sector which holds the level."""
+    can_move = sector.symmetry != "none" and (sector.is_also_projected or not sector.built_in)
+    others = [sector] if can_move else []
+    if sector.hamiltonian.lattice:
+        symmetry = "full" if sector.symmetry == "full" else "translation"
+        keys = sector.chosen_wave_vector, sector.chosen_spin_flip, sector.chosen_irrep
+        others.append(Sector(sector.hamiltonian, symmetry, *keys))
+    for other in others:
+        numbers = sector_of(level, other, diagonalised)
+        if numbers is not None:
+            return _advice(sector, other, numbers)
+    return _advice(sector, Sector(sector.hamiltonian), QuantumNumbers())
 
 
 def _by_rule(sector: Sector) -> str | None:
@@ -71,7 +76,8 @@ def _by_rule(sector: Sector) -> str | None:
     contradiction = None if sector.is_chosen or hamiltonian.is_fermionic else _against_rule(sector)
     if contradiction or not hamiltonian.has_guessed_sector():
         return contradiction
-    if hamiltonian.needs_netket and not hamiltonian.is_fermionic and not has_signs(hamiltonian.operator()):
+    is_unknown = hamiltonian.needs_netket and not hamiltonian.is_fermionic
+    if is_unknown and not has_signs(as_operator(hamiltonian.operator()), space_of(hamiltonian.hilbert())):
         return None  # By the Perron-Frobenius theorem the ground state is positive, and so even under every symmetry.
     keys = 'ansatz.sector = "search"'
     if sector.built_in:
@@ -80,21 +86,20 @@ def _by_rule(sector: Sector) -> str | None:
 
 
 def _against_rule(sector: Sector) -> str | None:
-    hamiltonian, marshall = sector.hamiltonian, sector.hamiltonian.obeys_marshall()
+    hamiltonian, marshall = sector.hamiltonian, Candidates(sector).first_is_proven
     if marshall and sector.wave_vector not in (None, Sector(hamiltonian, "translation").wave_vector):
         return 'by Marshall\'s rule the ground state has another wave vector. Set system.sign_rule = "auto"'
     if sector.spin_flip in (0, hamiltonian.ground_state_parity()) or not hamiltonian.ground_state_parity():
         return None
     if marshall:
         return 'by Marshall\'s rule the ground state has the other spin-flip parity. Set system.sign_rule = "auto"'
-    advice = _START_ANEW if has_earlier_default(sector) else 'Set ansatz.kind = "rbm"'
     cause = f"on {hamiltonian.n_sites} sites a singlet has the other spin-flip parity"
-    return f"this sector holds no singlet: {cause}. {advice}"
+    return f'this sector holds no singlet: {cause}. Set ansatz.kind = "rbm"'
 
 
-def _advice(sector: Sector, other: Sector, numbers: dict[str, Any]) -> str:
-    """How to get from `sector` to `other` with these quantum numbers."""
+def _advice(sector: Sector, other: Sector, numbers: QuantumNumbers) -> str:
+    """Return how to get from `sector` to `other` with these quantum numbers."""
     is_rbm = other is not sector and (sector.built_in or sector.is_even)
     has_symmetry = other.symmetry == ("none" if sector.built_in and not sector.is_also_projected else sector.symmetry)
-    keys = {"kind": is_rbm and "rbm", "symmetry": not has_symmetry and other.symmetry, **numbers}
+    keys = {"kind": is_rbm and "rbm", "symmetry": not has_symmetry and other.symmetry, **numbers.as_keys()}
     return "Set " + " and ".join(f"ansatz.{key} = {show(value)}" for key, value in keys.items() if value)

@@ -12,6 +12,7 @@ from vmcsr.measure.blurring import blur_along
 from vmcsr.measure.double_moves import Applied
 from vmcsr.measure.jackknife import ROUNDING, error_of
 from vmcsr.measure.survey import Survey
+from vmcsr.netket.adapters.operators import as_operator
 from vmcsr.netket.state.estimators import has_fast_estimator
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ def expectation(survey: Survey, physical: "MCState", operator: "AbstractOperator
     """
     with physical.comm.together():
         is_listed = has_fast_estimator(physical, operator)
-        both_ways = [Applied(physical, each, survey.x) for each in _with_adjoint(operator)] if is_listed else []
+        listed = map(as_operator, _with_adjoint(operator) if is_listed else [])
+        both_ways = [Applied(physical.evaluator, each, survey.space) for each in listed]
     if both_ways:
         means = _blurred_means(survey, both_ways)
         means = means.real if len(both_ways) == 1 else means
@@ -54,7 +56,7 @@ def _with_adjoint(operator: "DiscreteOperator") -> list["DiscreteOperator"]:
 
 
 def _blurred_means(survey: Survey, both_ways: list[Applied]) -> np.ndarray:
-    x, rate = blur_along([each.operator for each in both_ways], survey.state, survey.x, survey.random(_BLUR))
+    x, rate = blur_along([each.operator for each in both_ways], survey.samples, survey.x, survey.random(_BLUR))
 
     def local(rows: slice) -> np.ndarray:
         found = [each.by_ratios(x[rows]) for each in both_ways]

@@ -12,7 +12,7 @@ from vmcsr.physics.sites import Fermions
 
 
 def pairing(survey: Survey) -> dict[str, Any]:
-    """The real parts of ⟨Δ†_0 Δ_j⟩, and under "uniform" of Σ_ij ⟨Δ†_i Δ_j⟩ / sites."""
+    """Estimate Re⟨Δ†_0 Δ_j⟩ on `survey`, and under "uniform" Re Σ_ij ⟨Δ†_i Δ_j⟩ / sites. All ranks must call it."""
     hamiltonian, n, sites = survey.hamiltonian, survey.n_sites, np.arange(survey.n_sites)
     assert isinstance(hamiltonian.sites, Fermions)
     result: dict[str, Any] = distances(hamiltonian) | {"uniform": {}}
@@ -43,5 +43,5 @@ def pairing(survey: Survey) -> dict[str, Any]:
 
 
 def _pairs(n_sites: int, down: np.ndarray, up: np.ndarray) -> Products:
-    """c↓ c↑ at these sites."""
+    """Return the products c↓ c↑ at the sites `down` and `up`."""
     return Products(np.column_stack([up + n_sites, down]), [-1, -1])

@@ -13,6 +13,7 @@ from vmcsr.physics.sites import Bosons
 
 
 def densities(survey: Survey) -> dict[str, Any]:
+    """Estimate the densities, their correlations and their structure factor on `survey`. All ranks must call it."""
     hamiltonian, orbits, count = survey.hamiltonian, survey.orbits, survey.n_sites
 
     def n(x: np.ndarray) -> np.ndarray:
@@ -39,7 +40,7 @@ def densities(survey: Survey) -> dict[str, Any]:
 
 
 def green_function(survey: Survey) -> dict[str, Any]:
-    """⟨c†_0 c_j⟩, summed over the spins, and for each."""
+    """Estimate ⟨c†_0 c_j⟩ on `survey`, summed over the spins and for each spin. All ranks must call it."""
     twist = survey.hamiltonian.twist_angles()
 
     def entry(pairs: np.ndarray) -> dict[str, Any]:
@@ -51,7 +52,10 @@ def green_function(survey: Survey) -> dict[str, Any]:
 
 
 def momentum_distribution(survey: Survey) -> dict[str, Any]:
-    """⟨c†_q c_q⟩ with c_q = Σ_j exp(−iq·r_j) c_j / √sites. A twist shifts the allowed q."""
+    """Estimate ⟨c†_q c_q⟩ on `survey`, with c_q = Σ_j exp(−iq·r_j) c_j / √sites. All ranks must call it.
+
+    A twist shifts the allowed q.
+    """
     found = {spin: survey.over_zone(pairs) for spin, pairs in survey.shared(_one_body).items()}
     n, points = np.sum(list(found.values()), axis=0), survey.zone.points
     shift = np.linalg.lstsq(np.c_[points, np.ones(len(points))], survey.hamiltonian.twist_angles())[0][:-1]
@@ -60,7 +64,7 @@ def momentum_distribution(survey: Survey) -> dict[str, Any]:
 
 
 def _one_body(survey: Survey) -> dict[str, np.ndarray]:
-    """⟨c†_i c_j⟩ for each class of pairs, by the name of the spin, which is "" if there is none."""
+    """Estimate ⟨c†_i c_j⟩ for each class of pairs, by the name of the spin, which is "" if there is none."""
     sites = np.arange(survey.n_sites)[:, None]
     firsts = {"up": survey.n_sites, "down": 0} if has_electrons(survey.hamiltonian) else {"": 0}
     return {spin: survey.two_point(Products(sites + first, [-1]), survey.orbits) for spin, first in firsts.items()}

@@ -8,11 +8,12 @@ from vmcsr.physics.sites import Bosons, Fermions, Spins
 
 
 def has_electrons(hamiltonian: Hamiltonian) -> bool:
+    """Return whether `hamiltonian` is of fermions with spin ½."""
     return isinstance(hamiltonian.sites, Fermions) and hamiltonian.sites.n_spins == 2
 
 
 def lacking(name: str, hamiltonian: Hamiltonian) -> str | None:
-    """What the observable needs, if the system does not have it."""
+    """Return what the observable `name` needs and the system of `hamiltonian` lacks, or None if it has all."""
     sites, electrons = hamiltonian.sites, has_electrons(hamiltonian)
     spin = isinstance(sites, Spins) or electrons, "spins, or fermions with spin"
     particles = isinstance(sites, Bosons | Fermions), "bosons or fermions"
@@ -33,7 +34,7 @@ def lacking(name: str, hamiltonian: Hamiltonian) -> str | None:
 
 
 def region_name(region: Sequence[int] | None) -> str:
-    """Its key in result.json: "half", or ranges of sites such as "0-3,8"."""
+    """Return the key of `region` in result.json: "half" for None, or ranges of sites such as "0-3,8"."""
     if region is None:
         return "half"
     runs = itertools.groupby(enumerate(sorted(set(region))), lambda entry: entry[1] - entry[0])

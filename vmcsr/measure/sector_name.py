@@ -10,10 +10,12 @@ from vmcsr.physics.sectors import Sector
 from vmcsr.physics.singly_occupied import SinglyOccupied
 
 
-def name_sector(sector: Sector, hilbert: Any) -> dict[str, Any]:
-    """What the Hilbert space fixes, and what the ansatz does."""
+def name_sector(sector: Sector, hilbert: nk.hilbert.AbstractHilbert) -> dict[str, Any]:
+    """Return the quantum numbers that the space `hilbert` fixes, followed by those of the ansatz's `sector`."""
     factors = [_fixed_by(factor) for factor, _ in factors_of(hilbert)]
-    fixed = factors[0] if len(factors) == 1 else {"factors": factors} if any(factors) else {}
+    fixed = factors[0] if len(factors) == 1 else {}
+    if len(factors) > 1 and any(factors):
+        fixed = {"factors": factors}
     name: dict[str, Any] = fixed | {"symmetry": sector.symmetry, "wave_vector": sector.wave_vector}
     if sector.has_point_group:
         name["irrep"] = sector.irrep
@@ -25,7 +27,7 @@ def name_sector(sector: Sector, hilbert: Any) -> dict[str, Any]:
     return name
 
 
-def _fixed_by(hilbert: Any) -> dict[str, Any]:
+def _fixed_by(hilbert: nk.hilbert.AbstractHilbert) -> dict[str, Any]:
     if isinstance(hilbert, SinglyOccupied):
         return {"n_up": hilbert.n_fermions_per_spin[1], "n_down": hilbert.n_fermions_per_spin[0]}
     constraint: Any = getattr(hilbert, "constraint", None)

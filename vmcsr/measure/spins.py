@@ -8,13 +8,12 @@ from vmcsr.measure.geometry import distances
 from vmcsr.measure.jackknife import estimate
 from vmcsr.measure.ladders import Products
 from vmcsr.measure.survey import Survey
-from vmcsr.netket.adapters.spaces import NetKetSpace
 from vmcsr.physics.lattices import Bond, marshall_sublattice
 from vmcsr.physics.sites import Spins
 
 
 def magnetisation(survey: Survey) -> dict[str, Any]:
-    """Per site."""
+    """Estimate the magnetisation per site on `survey`, and its squares along z. All ranks must call it."""
     signs = _neel_signs(survey)
 
     def local(x: np.ndarray) -> np.ndarray:
@@ -30,7 +29,7 @@ def magnetisation(survey: Survey) -> dict[str, Any]:
 
 
 def correlations(survey: Survey) -> dict[str, Any]:
-    """Of site 0 with each site."""
+    """Estimate the correlations of the spin at site 0 with each spin on `survey`. All ranks must call it."""
     row, phases = survey.orbits.of_pairs[0], twist_factors(survey)
     z, zz = survey.shared(_z), survey.shared(_zz)[:, row]
     transverse = (survey.shared(_transverse)[:, row] * phases[0].conj() * phases).real
@@ -45,7 +44,7 @@ def correlations(survey: Survey) -> dict[str, Any]:
 
 
 def structure_factor(survey: Survey) -> dict[str, Any]:
-    """Σ_ij exp(iq·(r_i − r_j)) C_ij / sites, for each of the `correlations` C."""
+    """Estimate Σ_ij exp(iq·(r_i − r_j)) C_ij / sites on `survey` for the correlations C. All ranks must call it."""
     orbits, zz, lowered = survey.orbits, survey.shared(_zz), survey.shared(_lowered)
     transverse = survey.shared(_transverse).real
     pairs = {"zz": zz, "transverse": transverse, "dot": zz + transverse}
@@ -55,20 +54,21 @@ def structure_factor(survey: Survey) -> dict[str, Any]:
     found = dict(zip(pairs, np.split(survey.over_zone(np.vstack(list(pairs.values()))), len(pairs)), strict=True))
     result = survey.zone.labels() | {name: estimate(values) for name, values in found.items()}
     result |= survey.zone.peak(found["zz"]) | survey.zone.peak(found["dot"], "dot_peak")
-    if (signs := _neel_signs(survey)) is not None:
+    signs = _neel_signs(survey)
+    if signs is not None:
         weights = orbits.totals(np.outer(signs, signs)) / survey.n_sites
         result |= {"staggered": estimate(zz @ weights), "dot_staggered": estimate(pairs["dot"] @ weights)}
     return result
 
 
 def along_z(survey: Survey, x: np.ndarray) -> np.ndarray:
-    """σᶻ at each site, in the job's units."""
+    """Return σᶻ at each site, (B, sites), of the configurations `x`, in the units of the Hamiltonian of `survey`."""
     n = survey.n_sites
     return survey.hamiltonian.spin_unit * (x if x.shape[1] == n else x[:, n:].astype(float) - x[:, :n])
 
 
 def lowering(survey: Survey) -> Products:
-    """S⁻ at each site: for fermions, c†↓ c↑."""
+    """Return S⁻ at each site of the system of `survey`. For fermions that is c†↓ c↑."""
     sites = np.arange(survey.n_sites)[:, None]
     if isinstance(survey.hamiltonian.sites, Spins):
         return Products(sites, [-1])
@@ -76,7 +76,7 @@ def lowering(survey: Survey) -> Products:
 
 
 def transverse_on_site(survey: Survey, z_squared: np.ndarray) -> np.ndarray:
-    """Return σˣσˣ + σʸσʸ of one site with itself, which follows from its (σᶻ)²."""
+    """Return σˣσˣ + σʸσʸ of a site of `survey` with itself, which follows from its (σᶻ)², `z_squared`."""
     sites = survey.hamiltonian.sites
     if isinstance(sites, Spins):
         return 4 * survey.hamiltonian.spin_unit**2 * sites.spin * (sites.spin + 1) - z_squared
@@ -92,7 +92,7 @@ def _zz(survey: Survey) -> np.ndarray:
 
 
 def _lowered(survey: Survey) -> np.ndarray:
-    """σˣ − iσʸ at each site."""
+    """Estimate σˣ − iσʸ at each site."""
     found = survey.expectations(lowering(survey), np.arange(survey.n_sites), survey.n_sites)
     return 2 * survey.hamiltonian.spin_unit * survey.orbits.averaged(found)
 
@@ -108,7 +108,7 @@ def _transverse(survey: Survey) -> np.ndarray:
 
 
 def _lowered_twice(survey: Survey) -> np.ndarray:
-    """4 S⁻_i S⁻_j for each class of pairs."""
+    """Estimate 4 S⁻_i S⁻_j for each class of pairs."""
     orbits, down, (i, j) = survey.orbits, lowering(survey), np.triu_indices(survey.n_sites)
     sums = survey.expectations(down.take(i).times(down.take(j)), orbits.of_pairs[i, j], len(orbits.sizes))
     both_orders = np.where(orbits.ends[0] == orbits.ends[1], sums, sums + sums[:, orbits.reversed])
@@ -116,18 +116,19 @@ def _lowered_twice(survey: Survey) -> np.ndarray:
 
 
 def twist_factors(survey: Survey) -> np.ndarray:
-    """The factors that take S⁻ at each site to the physical basis. Those of c†↓ and c↑ cancel."""
+    """Return the factors that take S⁻ at each site of `survey` to the physical basis. Those of c†↓ and c↑ cancel."""
     return np.exp(1j * survey.hamiltonian.twist_angles() * isinstance(survey.hamiltonian.sites, Spins))
 
 
 def _may_tilt(survey: Survey) -> bool:
-    """Whether x and y can differ, as they cannot at a fixed Σσᶻ."""
-    return isinstance(survey.hamiltonian.sites, Spins) and bool((NetKetSpace(survey.state.hilbert).groups < 0).all())
+    """Return whether x and y can differ, as they cannot at a fixed Σσᶻ."""
+    return isinstance(survey.hamiltonian.sites, Spins) and bool((survey.space.groups < 0).all())
 
 
 def _neel_signs(survey: Survey) -> np.ndarray | None:
-    """±1 on the two sublattices, if the bonds are bipartite."""
-    if (graph := survey.hamiltonian.graph) is None:
+    """Return ±1 on the two sublattices, or None if the bonds are not bipartite."""
+    graph = survey.hamiltonian.graph
+    if graph is None:
         return None
     sites = marshall_sublattice(survey.n_sites, [Bond(i, j, abs(J)) for i, j, J in graph.bonds()])
     return None if sites is None else 1.0 - 2 * sites

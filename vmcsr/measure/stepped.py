@@ -9,7 +9,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vmcsr.measure.amplitudes import in_space
 from vmcsr.measure.double_moves import Applied, Local
 from vmcsr.measure.jackknife import AddUp, weighted_sum
 from vmcsr.measure.ladders import Ladders, Products
@@ -41,12 +40,15 @@ class Stepped(Survey):
         self._few_in_phi = _WithRatiosOfPhi(weighted(few.rows, phi, few.odds), applied, coefficients)
 
     def diagonal(self, values: Callable[[np.ndarray], np.ndarray], add_up: AddUp = weighted_sum) -> np.ndarray:
+        """Return the mean in φ of `values`, summed by `add_up`, from all samples. See `Survey.diagonal`."""
         return self._all_in_phi.diagonal(values, add_up)
 
     def off_diagonal(self, products: Products, columns: np.ndarray, width: int) -> np.ndarray:
+        """Return what `Survey.off_diagonal` does for these `products`, `columns` and `width`, but in φ."""
         return self._corrected(lambda survey: survey.off_diagonal(products, columns, width))
 
     def from_samples(self, means: Callable[[Survey], np.ndarray]) -> np.ndarray:
+        """Return the `means` of all samples in ψ, corrected by their difference between φ and ψ on the few."""
         return self._corrected(lambda survey: survey.from_samples(means))
 
     def _corrected(self, means: Callable[[Survey], np.ndarray]) -> np.ndarray:
@@ -63,7 +65,7 @@ class _WithRatiosOfPhi(Survey):
     def log_psi(self, x: np.ndarray) -> np.ndarray:
         units, at = self._applied.whole(x)
         with np.errstate(divide="ignore"):
-            return np.where(in_space(self.state.hilbert, x), units + np.log(self._phi(at)), -np.inf)
+            return np.where(self.space.contains(x), units + np.log(self._phi(at)), -np.inf)
 
     def over(self, ladders: Ladders, x: np.ndarray, summarise: Callable) -> np.ndarray:
         def with_ratios(moves: Connections, own: Local, near: Local) -> np.ndarray:

@@ -3,9 +3,8 @@
 import copy
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-import jax
 import numpy as np
 
 from vmcsr.measure.amplitudes import log_psi
@@ -13,17 +12,12 @@ from vmcsr.measure.geometry import Bonds, Orbits, Zone, fourier_sum
 from vmcsr.measure.jackknife import STRAYS, AddUp, Groups, weighted_sum
 from vmcsr.measure.ladders import Ladders, Products
 from vmcsr.netket.adapters.operators import as_operator
-from vmcsr.netket.devices import device_of
-from vmcsr.netket.insides.streams import stream_of
+from vmcsr.netket.adapters.spaces import space_of
 from vmcsr.physics.hamiltonians.base import Hamiltonian
 from vmcsr.sampling.blur import draw_neighbours
 from vmcsr.sampling.connections import Connections, sum_by_row
 from vmcsr.sampling.streams import uniforms
-
-if TYPE_CHECKING:
-    from netket.operator import DiscreteOperator
-
-    from vmcsr.netket import MCState
+from vmcsr.vmc.samples import Samples
 
 # Of more products than this, each sample takes a random part. The next sample is cheaper than the rest, and newer.
 MOST_PRODUCTS = 2**14
@@ -32,7 +26,7 @@ T = TypeVar("T")
 
 
 class Survey:
-    """The samples that a state holds, ready for means over them. All ranks must make one, and take each mean, together.
+    """The samples of a state, ready for means over them. All ranks must make one, and take each mean, together.
 
     `x` has this rank's samples, (rows, modes), followed by its strays. A mean is returned as its replicates.
     `vmcsr.measure.jackknife` explains both words.
@@ -40,36 +34,34 @@ class Survey:
     Args:
         hamiltonian: the system.
         symmetries: the permutations of the sites, (G, sites), over which each mean is averaged.
-        state: the state, in the basis of the ansatz.
+        samples: a draw of |ψ|², in the basis of the ansatz.
         region: the sites of the Rényi entropy.
-        operator: the NetKet operator of `hamiltonian`, if that is built already.
+
+    Attributes:
+        evaluator, space, comm: those of the samples.
+        operator: the elements of H, in the basis of the ansatz.
     """
 
     def __init__(
-        self,
-        hamiltonian: Hamiltonian,
-        symmetries: np.ndarray,
-        state: "MCState",
-        region: Sequence[int] | None = None,
-        operator: "DiscreteOperator | None" = None,
+        self, hamiltonian: Hamiltonian, symmetries: np.ndarray, samples: Samples, region: Sequence[int] | None = None
     ) -> None:
-        self.hamiltonian, self.symmetries, self.state, self.region = hamiltonian, symmetries, state, region
+        self.hamiltonian, self.symmetries, self.samples, self.region = hamiltonian, symmetries, samples, region
+        self.evaluator, self.space, self.comm = samples.evaluator, space_of(hamiltonian.hilbert()), samples.comm
         self.n_sites, self.orbits = hamiltonian.n_sites, Orbits(symmetries)
-        with state.comm.together():
-            samples = np.asarray(state.samples)
-            chains, self._length = state.chains.mine, samples.shape[1]
+        with self.comm.together():
+            self.operator = as_operator(hamiltonian.operator())
+            chains, self._length, x = samples.chains.mine, samples.chain_length, samples.flat
             rows = range(chains.start * self._length, chains.stop * self._length)
-            x = samples.reshape(-1, samples.shape[-1])
             # A stray stays on the rank of the sample that it starts from, so it does not depend on the number of ranks.
-            starts = np.arange(STRAYS) * state.n_chains * self._length // STRAYS
+            starts = np.arange(STRAYS) * samples.n_samples // STRAYS
             (self._strays,) = np.nonzero((rows.start <= starts) & (starts < rows.stop))
-            self._seed = _seed(state)
-            strays = self._wander(x[starts[self._strays] - rows.start], operator)
+            self._seed = samples.seed
+            strays = self._wander(x[starts[self._strays] - rows.start])
         self.x = np.vstack([x, strays])
         self.is_stray = np.arange(len(self.x)) >= len(x)
         # Without symmetries, each group holds sums for all pairs of sites.
         most_groups = 128 if self.n_sites <= 256 else 32
-        self.groups = Groups(rows, state.n_chains, self._length, state.comm, most_groups, self._strays)
+        self.groups = Groups(rows, samples.chains.total, self._length, self.comm, most_groups, self._strays)
         self.uniforms = self.random(0)[:, 0]  # one for each row, for the random choices of an observable
         self.most_products = MOST_PRODUCTS
         self._kept: dict[Hashable, Any] = {}
@@ -79,7 +71,7 @@ class Survey:
 
         Each `draw` gives other numbers. They follow the chains, whichever rank holds those.
         """
-        of_samples = uniforms(self._seed, np.asarray(self.state.chains.mine), draw, 1, self._length * copies)
+        of_samples = uniforms(self._seed, np.asarray(self.samples.chains.mine), draw, 1, self._length * copies)
         of_strays = np.random.default_rng([self._seed, draw]).random((STRAYS, copies, 2))[self._strays]
         return np.vstack([of_samples.reshape(-1, 2), of_strays.reshape(-1, 2)])
 
@@ -92,15 +84,15 @@ class Survey:
 
     def gathered(self, values: np.ndarray) -> np.ndarray:
         """Join the `values` of the rows of all ranks: those of the samples in order, then those of the strays."""
-        ranks = self.state.comm.host_gather((values[~self.is_stray], values[self.is_stray]))
+        ranks = self.comm.host_gather((values[~self.is_stray], values[self.is_stray]))
         return np.concatenate([samples for samples, _ in ranks] + [strays for _, strays in ranks])
 
     def log_psi(self, x: np.ndarray) -> np.ndarray:
         """Return log ψ at the rows of `x`. A rank may call it alone."""
-        return log_psi(self.state, x)
+        return log_psi(self.evaluator, x)
 
     def over(self, ladders: Ladders, x: np.ndarray, summarise: Callable) -> np.ndarray:
-        """Return what `Ladders.over` does, for the state of this survey. A rank may call it alone."""
+        """Return what `summarise` makes of the moves of `ladders` from each row of `x`. A rank may call it alone."""
         return ladders.over(x, summarise)
 
     def shared(self, function: Callable[["Survey"], T]) -> T:
@@ -115,19 +107,21 @@ class Survey:
 
     @cached_property
     def bonds(self) -> Bonds:
+        """The first bonds of the system, with their orbits."""
         return Bonds(self.hamiltonian, self.symmetries)
 
     @cached_property
     def zone(self) -> Zone:
+        """The wave vectors of the lattice, which the system must have."""
         assert self.hamiltonian.lattice is not None
         return Zone(self.hamiltonian.lattice)
 
     def over_zone(self, pairs: np.ndarray) -> np.ndarray:
-        """Σ_ij exp(iq·(r_i − r_j)) C_ij / sites, from C for each class of pairs."""
+        """Return Σ_ij exp(iq·(r_i − r_j)) C_ij / sites at each q of the zone, from the C of each class of `pairs`."""
         return fourier_sum(pairs, self.orbits.of_pairs, self.zone.points, self.zone.q) / self.n_sites
 
     def diagonal(self, values: Callable[[np.ndarray], np.ndarray], add_up: AddUp = weighted_sum) -> np.ndarray:
-        """The mean of a function of configurations, (B, modes) to (B, K)."""
+        """Return the mean of `values`, which maps configurations (B, modes) to (B, K). `add_up` sums their rows."""
         return self.groups.mean(lambda rows: values(self.x[rows].astype(float)), self.x.shape[1], add_up)
 
     def off_diagonal(self, products: Products, columns: np.ndarray, width: int) -> np.ndarray:
@@ -141,12 +135,15 @@ class Survey:
         return self._kept[key]
 
     def expectations(self, products: Products, columns: np.ndarray, width: int) -> np.ndarray:
-        """The sum of ⟨O⟩ over the products of each column."""
+        """Return the sums of ⟨O⟩ over the `products` O, (replicates, `width`). `columns` says which each is in."""
         forth, back = (self.off_diagonal(each, columns, width) for each in (products, products.adjoint()))
         return forth + back.conj()
 
     def two_point(self, operators: Products, orbits: Orbits, owners: np.ndarray | None = None) -> np.ndarray:
-        """⟨A†_i A_j⟩ for each class of pairs. A_i is the sum of the `operators` whose owner is i: by default, one."""
+        """Return ⟨A†_i A_j⟩ for each class of pairs in `orbits`, (replicates, classes).
+
+        A_i is the sum of those `operators` whose entry in `owners` is i. By default it is the i-th operator alone.
+        """
         count = len(operators.modes)
         owners = np.arange(count) if owners is None else owners
         left, right = np.indices((count, count)).reshape(2, -1)
@@ -156,7 +153,7 @@ class Survey:
 
     def _off_diagonal(self, products: Products, columns: np.ndarray, width: int) -> np.ndarray:
         parts = random_parts(len(columns), self.most_products)
-        tables = [Ladders(self.hamiltonian, self.state, products.take(part)) for part in parts]
+        tables = [Ladders(self.hamiltonian, self.evaluator, products.take(part)) for part in parts]
 
         def summarise(columns: np.ndarray, moves: Connections, r: np.ndarray) -> np.ndarray:
             n_rows, r = len(moves.diagonal), r.astype(complex)
@@ -174,7 +171,7 @@ class Survey:
 
         return self.groups.mean(local, 2 * width)
 
-    def _wander(self, x: np.ndarray, operator: "DiscreteOperator | None") -> np.ndarray:
+    def _wander(self, x: np.ndarray) -> np.ndarray:
         """Make this rank's strays from the samples `x`, by so many moves of H that all strays together touch each site.
 
         Their first moves are spread evenly over the terms of H. Some go further than others, since a connected
@@ -182,14 +179,13 @@ class Survey:
         """
         if not len(x):
             return x
-        listed = as_operator(self.hamiltonian.operator() if operator is None else operator, x)
         each = np.arange(STRAYS)
         steps = np.maximum(-(-self.n_sites // STRAYS) * (1 + each % 2), 1 + each % 4)
         picks = np.random.default_rng(self._seed).random((steps.max(), STRAYS))
         picks[0] = (each + picks[0]) / STRAYS
         for step, numbers in enumerate(picks):
             goes_on = step < steps[self._strays]
-            targets = draw_neighbours(listed, x, numbers[self._strays], device_of(self.state)).targets
+            targets = draw_neighbours(self.operator, x, numbers[self._strays], self.evaluator.device).targets
             x = np.where(goes_on[:, None], targets, x)
         return x
 
@@ -198,9 +194,3 @@ def random_parts(count: int, most: int) -> list[np.ndarray]:
     """Deal the numbers below `count` into sorted parts of at most `most`, in the same way on every rank."""
     shuffled = np.random.default_rng(0).permutation(count)
     return [np.sort(part) for part in np.array_split(shuffled, -(-count // most))]
-
-
-def _seed(state: "MCState") -> int:
-    """Return a seed that is new after each draw, and the same on all ranks."""
-    stream = stream_of(state.sampler_state)
-    return 0 if stream is None else int(np.asarray(jax.random.key_data(stream)).view(np.uint64)[0])

@@ -11,7 +11,7 @@ from vmcsr.measure.survey import Survey, random_parts
 
 
 def total_spin(survey: Survey) -> dict[str, Any]:
-    """Estimate ⟨(Σσ)²⟩, and the S for which that is 4 S (S + 1)."""
+    """Estimate ⟨(Σσ)²⟩ on `survey`, and the S for which that is 4 S (S + 1). All ranks must call it."""
     squared = survey.from_samples(_squared)
     spin = (np.sqrt(np.maximum(1 + squared / survey.hamiltonian.spin_unit**2, 0)) - 1) / 2
     return {"squared": estimate(squared), "spin": estimate(spin)}

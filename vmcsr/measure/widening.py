@@ -29,11 +29,11 @@ class Widened:
         self._whole, self._copies = whole, _copies(whole, count * applied.operator.max_connections)
         sources, copy = np.divmod(np.arange(len(whole.x) * self._copies), self._copies)
         before = whole.x[sources]
-        x, self._rate = blur_along([applied.operator], whole.state, before, whole.random(_FIRST_BLUR, self._copies))
+        x, self._rate = blur_along([applied.operator], whole.samples, before, whole.random(_FIRST_BLUR, self._copies))
         self._kept = (copy == 0) | (x != before).any(axis=1)
         self.is_first_copy = copy[self._kept] == 0
         self.survey = whole.part(sources[self._kept], x[self._kept], np.ones(self._kept.sum()))
-        with whole.state.comm.together(), np.errstate(all="ignore"):  # A stray may lie where ψ and Hψ are both 0.
+        with whole.comm.together(), np.errstate(all="ignore"):  # A stray may lie where ψ and Hψ are both 0.
             at = applied.once(self.survey.x)
             self.at = at.scaled(self.density(at) ** -0.5)
 
@@ -42,7 +42,7 @@ class Widened:
         return at.density(self._rate, self._copies)
 
     def random(self, draw: int) -> np.ndarray:
-        """Return two random numbers for each row, as `Survey.random` does."""
+        """Return two random numbers for each row. Each `draw` gives others, as with `Survey.random`."""
         return self._whole.random(draw, self._copies)[self._kept]
 
 
@@ -61,10 +61,10 @@ class Few:
 
     def __init__(self, widened: Widened, count: int, energy: float, mean_square: float) -> None:
         self.widened, self._energy, self._mean_square = widened, energy, mean_square
-        is_stray, state = widened.survey.is_stray, widened.survey.state
+        is_stray, comm = widened.survey.is_stray, widened.survey.comm
         if has_few_distinct(widened.survey, count):
             count *= _MORE_IF_REPEATED
-        self._share = count / sum(state.comm.host_gather(int((~is_stray).sum())))
+        self._share = count / sum(comm.host_gather(int((~is_stray).sum())))
         odds = self.density(widened.at)
         is_chosen = np.where(is_stray, widened.is_first_copy & (odds > 0), widened.random(_CHOICE)[:, 0] < odds)
         (self.rows,) = np.nonzero(is_chosen)
@@ -83,7 +83,7 @@ def _copies(survey: Survey, neighbours: int) -> int:
 
     Where most samples are repeats, their neighbours repeat too, and cost next to nothing. All ranks must call it.
     """
-    n_samples = survey.state.n_samples
+    n_samples = survey.samples.n_samples
     if 2 * n_samples > _MOST_BLURRED:
         return 1
     affordable = _MOST_COPIES if has_few_distinct(survey, n_samples // 4) else neighbours // (4 * n_samples)
@@ -91,9 +91,12 @@ def _copies(survey: Survey, neighbours: int) -> int:
 
 
 def has_few_distinct(survey: Survey, most: int) -> bool:
-    """Say whether repeats are evaluated once, and at most so many samples of all ranks differ. All must call it."""
-    comm, own = survey.state.comm, survey.x[~survey.is_stray]
+    """Return whether repeats are evaluated once, and at `most` so many samples of `survey` differ over all ranks.
+
+    All ranks must call it.
+    """
+    comm, own = survey.comm, survey.x[~survey.is_stray]
     distinct = own[first_occurrences(own)[0]]
-    if not survey.state.unique or comm.any(len(distinct) > most):
+    if not survey.evaluator.unique or comm.any(len(distinct) > most):
         return False
     return len(first_occurrences(np.concatenate(comm.host_gather(distinct)))[0]) <= most

@@ -15,8 +15,21 @@ if TYPE_CHECKING:
     from vmcsr.models.ratios import Ratios
     from vmcsr.models.rbm.symmetric import SymmetricRBM
     from vmcsr.models.vit import ViT
+    from vmcsr.physics.symmetry import Symmetry
 
-__all__ = ["CNN", "GCNN", "MLP", "Backflow", "PairProduct", "Plaquette", "Projected", "Ratios", "SymmetricRBM", "ViT"]
+__all__ = [
+    "CNN",
+    "GCNN",
+    "MLP",
+    "Backflow",
+    "PairProduct",
+    "Plaquette",
+    "Projected",
+    "Ratios",
+    "SymmetricRBM",
+    "Symmetry",
+    "ViT",
+]
 
 __getattr__ = lazy_attributes(
     __name__,
@@ -29,5 +42,6 @@ __getattr__ = lazy_attributes(
     Projected="vmcsr.models.projected",
     Ratios="vmcsr.models.ratios",
     SymmetricRBM="vmcsr.models.rbm.symmetric",
+    Symmetry="vmcsr.physics.symmetry",
     ViT="vmcsr.models.vit",
 )

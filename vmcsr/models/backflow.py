@@ -1,11 +1,13 @@
 """A Slater determinant for each spin, whose orbitals depend on the whole configuration."""
 
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from vmcsr.backend import lapack
 from vmcsr.errors import InputError
@@ -16,7 +18,7 @@ lapack.install()  # also for a program that takes nothing but this model from vm
 
 
 class Backflow(nn.Module):
-    """ψ(n) = Π_s det[(φ_s + f_s(n))[occupied sites]], with a perceptron f.
+    """The neural backflow state ψ(n) = Π_s det[(φ_s + f_s(n))[occupied sites]], with a perceptron f.
 
     n is (..., spins · sites) of 0 and 1, a block of sites for each spin, as in NetKet's `SpinOrbitalFermions`.
     ψ is real, with a sign, unless `orbitals` is complex.
@@ -32,7 +34,7 @@ class Backflow(nn.Module):
     fermions: tuple[int, ...]
     features: tuple[int, ...] = (64,)
     orbitals: Any = None
-    param_dtype: Any = jnp.float64
+    param_dtype: DTypeLike = jnp.float64
 
     def __post_init__(self) -> None:
         self.fermions = tuple(map(int, self.fermions))
@@ -46,6 +48,7 @@ class Backflow(nn.Module):
 
     @nn.compact
     def __call__(self, samples: jax.Array) -> jax.Array:
+        """Return the complex log ψ, (...), of the occupations `samples`, (..., spins · sites)."""
         sites, left_over = divmod(samples.shape[-1], len(self.fermions))
         if left_over or max(self.fermions) > sites:
             raise InputError(f"{self.fermions} fermions do not fit configurations of {samples.shape[-1]} modes.")
@@ -66,8 +69,13 @@ class Backflow(nn.Module):
         return log_determinants(matrices).reshape(samples.shape[:-1])
 
     @nn.nowrap
-    def _layer(self, name: str, sites: int, count: int, part: Any) -> nn.Dense:
-        def start(key: jax.Array, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    def _layer(self, name: str, sites: int, count: int, part: Callable[[np.ndarray], np.ndarray]) -> nn.Dense:
+        """Return the last layer for one spin: its bias is φ, and its kernel gives f. It has sites · count outputs.
+
+        `part` takes the real or the imaginary part of `orbitals`, which the bias starts from.
+        """
+
+        def start(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
             noise = jax.random.normal(key, shape, dtype) / sites**0.5
             if self.orbitals is None:
                 return noise
@@ -82,14 +90,21 @@ class Backflow(nn.Module):
 
 
 def occupied_sites(occupied: jax.Array, count: int) -> jax.Array:
-    """(batch, count). The kth is the first site up to which there are more than k fermions."""
+    """Return the sites of the `count` fermions in each row of the mask `occupied`, (batch, sites), as (batch, count).
+
+    They come in rising order: the kth is the first site up to which there are more than k fermions.
+    """
     return jnp.sum(jnp.cumsum(occupied, axis=1)[:, None] <= jnp.arange(count)[:, None], axis=2)
 
 
 def log_determinants(matrices: list[jax.Array]) -> jax.Array:
-    """The complex logarithm of their product."""
+    """Return the complex logarithm of the product of the determinants of `matrices`, as (batch,).
+
+    Each of the matrices is (batch, n, n), with an n of its own.
+    """
     sign, log_size = jnp.linalg.slogdet(matrices[0])
     for factor, logarithm in map(jnp.linalg.slogdet, matrices[1:]):
-        sign, log_size = sign * factor, log_size + logarithm
+        sign = sign * factor
+        log_size = log_size + logarithm
     phase = jnp.angle(sign) if jnp.iscomplexobj(sign) else jnp.where(sign < 0, jnp.pi, 0).astype(log_size.dtype)
     return jax.lax.complex(log_size, phase)

@@ -1,5 +1,6 @@
 """A group-convolutional network, whose ψ lies in one sector of its group."""
 
+import dataclasses
 from typing import Any, Literal
 
 import flax.linen as nn
@@ -9,8 +10,10 @@ import numpy as np
 
 from vmcsr.errors import InputError
 from vmcsr.models.exponentials import log_sum_of_exponentials
-from vmcsr.models.images import freeze_symmetries, images_of, require_flippable, require_sites_of
+from vmcsr.models.images import Coefficients, freeze_symmetries, require_flippable, require_modes, split_sector
 from vmcsr.models.settings import require_real
+from vmcsr.physics.symmetry import Symmetry
+from vmcsr.pytrees import ApplyFunction, Variables
 from vmcsr.schema import Count, checked
 
 
@@ -23,7 +26,7 @@ class GCNN(nn.Module):
     is added or subtracted. It is for spins and bosons.
 
     Attributes:
-        permutations, characters, spin_flip: as for `SymmetricRBM`. The permutations must form a group.
+        permutations, characters, spin_flip: as for `Projected`. The permutations must form a group.
         taps: the rows of `permutations` that the sum over t takes, such as those that move site 0 to a neighbour
             or leave it. None takes all, at a cost that grows with the square of their number.
         channels: the width of every layer.
@@ -55,8 +58,9 @@ class GCNN(nn.Module):
         super().__post_init__()
 
     @nn.compact
-    def __call__(self, samples: jax.Array) -> jax.Array:
-        require_sites_of(self, samples)
+    def __call__(self, samples: jax.Array, coefficients: Coefficients | None = None) -> jax.Array:
+        """Return log ψ, (...), of `samples` (..., n_sites). `coefficients` may replace those of `symmetry`."""
+        require_modes(self.permutations.shape[1], samples)
         permutations = np.asarray(self.permutations)
         inputs = _products(permutations, permutations[np.asarray(self.taps)])
         x = samples.reshape(-1, 1, samples.shape[-1]).astype(self.param_dtype)
@@ -69,12 +73,40 @@ class GCNN(nn.Module):
         for number in range(1, self.depth):
             h += layer(number, jax.lax.collapse(h[:, :, inputs], 3))
         h = jax.lax.collapse(h[:, :, np.flatnonzero(self.characters)], 1, 3)
-        return log_sum_of_exponentials(self, h, images_of(self).coefficients).reshape(samples.shape[:-1])
+        coefficients = self.symmetry().coefficients if coefficients is None else coefficients
+        return log_sum_of_exponentials(self, h, coefficients).reshape(samples.shape[:-1])
+
+    @nn.nowrap
+    def symmetry(self) -> Symmetry:
+        """Return the elements that ψ sums over, with their coefficients."""
+        return Symmetry.of(self.permutations, self.characters, self.spin_flip)
+
+    @nn.nowrap
+    def for_any_sector(self) -> ApplyFunction:
+        """Return `apply` in a form that is equal for all sectors of the group, since it is given the coefficients."""
+        return _AnySector(self.without_characters())
+
+    @nn.nowrap
+    def without_characters(self) -> "GCNN":
+        """Return the network that sums over the same elements, all with the coefficient 1."""
+        return self.clone(characters=np.asarray(self.characters) != 0, spin_flip=abs(self.spin_flip))
 
     @nn.nowrap
     def ratios(self, n_sites: int, local_states: tuple[float, ...]) -> None:
-        """It has none, as every unit sees every site. This is where a module learns the values of its sites."""
+        """Return None, since every unit sees all `n_sites` sites and no ratio is faster than a full pass.
+
+        This is where a module learns the values `local_states` of its sites, so they are checked here.
+        """
         require_flippable(self, local_states)
+
+
+@dataclasses.dataclass(frozen=True)
+class _AnySector:
+    model: GCNN
+
+    def __call__(self, variables: Variables, samples: jax.Array) -> jax.Array:
+        own, coefficients = split_sector(variables)
+        return jnp.asarray(self.model.apply(own, samples, coefficients))
 
 
 def _products(group: np.ndarray, taps: np.ndarray) -> np.ndarray:

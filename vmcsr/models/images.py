@@ -1,136 +1,96 @@
-"""Sums over the images of a configuration, for a module with `permutations`, `characters` and `spin_flip`."""
+"""Sums over the images of a configuration, for a module with `permutations`, `characters` and `spin_flip`.
 
-import dataclasses
-import functools
-from typing import Any
+The coefficients of such a sum can be an argument of compiled code, so that all sectors of a group share that code. They
+then travel with the variables, in the collection `SECTOR`.
+"""
+
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
+from numpy.typing import ArrayLike
 
 from vmcsr.errors import InputError
 from vmcsr.models import geometry
 from vmcsr.models.constant import Constant
+from vmcsr.physics.symmetry import Symmetry, reordering_signs, without_rounding
+from vmcsr.pytrees import Variables
 
-_NEGLIGIBLE = 1e-12  # Character tables are computed, so their zeros and real entries carry rounding.
+SECTOR = "vmcsr_sector"
+
+Coefficients = np.ndarray | jax.Array  # (G,), one for each element of a `Symmetry`
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Images:
-    """ψ(x) = Σ_g coefficients[g] term_g(x), with term_g(x) = φ(signs[g] x[permutations[g]]). It compares by value.
+class Symmetrised(Protocol):
+    """A module whose fields name a sector. They are whatever the user gave, until `freeze_symmetries` has seen them."""
 
-    With `fermions`, x are occupations, the signs are 1, and term_g has the factor `parities`. Then g acts on φ as the
-    unitary c†_i → c†_j, with j = permutations[g, i].
+    permutations: Constant
+    characters: Constant
+    spin_flip: int
+
+
+def coefficients_as(symmetry: Symmetry, dtype: DTypeLike) -> np.ndarray:
+    """Return the coefficients of `symmetry` for terms whose logarithms have this `dtype`.
+
+    They are complex if ψ can have a sign that no term has, so that log ψ is complex too.
     """
-
-    permutations: np.ndarray  # (G, n)
-    signs: np.ndarray  # (G,)
-    coefficients: np.ndarray  # (G,), real if all are
-    fermions: bool = False
-
-    def __post_init__(self) -> None:
-        coefficients = _without_rounding(self.coefficients)
-        for name, array in (
-            ("permutations", np.array(self.permutations, np.int32)),
-            ("signs", np.array(self.signs, np.int8)),
-            ("coefficients", coefficients if coefficients.imag.any() else coefficients.real.copy()),
-        ):
-            array.flags.writeable = False
-            object.__setattr__(self, name, array)
-
-    @functools.cached_property
-    def _key(self) -> tuple[Any, ...]:
-        return self.permutations.tobytes(), self.signs.tobytes(), self.coefficients.tobytes(), bool(self.fermions)
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Images) and self._key == other._key
-
-    def of(self, x: jax.Array) -> jax.Array:
-        """(..., G, n): the arguments of φ, for x (..., n)."""
-        return x[..., self.permutations] * self.signs[:, None]
-
-    def parities(self, x: jax.Array) -> jax.Array:
-        """(..., G): −1 where an odd number of pairs of fermions change their order, and else 1."""
-        places, occupied = np.argsort(self.permutations, axis=1), (x > 0).astype(jnp.float32)
-        is_swapped = jnp.asarray(np.triu(places[:, :, None] > places[:, None]))
-        passed = jnp.einsum("...a,gab->...gb", occupied, is_swapped.astype(jnp.float32))
-        return 1 - 2 * (jnp.sum(passed * occupied[..., None, :], axis=-1) % 2)
-
-    def coefficients_as(self, dtype: Any) -> np.ndarray:
-        """For terms whose logarithms have this dtype. They are complex if ψ can have a sign that no term has."""
-        is_positive = not self.fermions and np.all(self.coefficients == abs(self.coefficients))
-        return self.coefficients.astype(dtype if is_positive else np.result_type(dtype, np.complex64))
-
-    def factors(self, x: jax.Array, dtype: Any) -> Any:
-        """Of φ in the sum: those coefficients, and with `fermions` the `parities`."""
-        return self.coefficients_as(dtype) * self.parities(x) if self.fermions else self.coefficients_as(dtype)
-
-    def log_psi(self, log_phi: jax.Array, x: jax.Array) -> jax.Array:
-        """From log φ (..., G) of the images of x."""
-        return log_sum(log_phi, self.factors(x, log_phi.dtype))
+    return symmetry.coefficients.astype(dtype if symmetry.is_positive else np.result_type(dtype, np.complex64))
 
 
-def translations_of(extent: tuple[int, ...], sites_per_cell: int, patch: Any = 1) -> Images:
-    """The `invariances` of a module that shifts by whole patches of cells leave as it is."""
+def split_sector(variables: Variables) -> tuple[Variables, jax.Array | None]:
+    """Return the model's own collections among the `variables`, and the coefficients that travel with them, if any."""
+    own = {name: collection for name, collection in variables.items() if name != SECTOR}
+    return own, variables.get(SECTOR)
+
+
+def factors_of(symmetry: Symmetry, x: jax.Array, dtype: DTypeLike, coefficients: Coefficients | None) -> Coefficients:
+    """Return the factor of φ in each term, (G,) or (..., G), for the configurations `x` (..., n_modes).
+
+    `dtype` is that of log φ. `coefficients` take the place of those of `symmetry`, unless they are None.
+    """
+    coefficients = coefficients_as(symmetry, dtype) if coefficients is None else coefficients
+    if not symmetry.fermions:
+        return coefficients
+    return coefficients * reordering_signs(jnp.asarray(x), symmetry.permutations)
+
+
+def log_sum(log_terms: jax.Array, coefficients: Coefficients | float) -> jax.Array:
+    """Return log Σ_g coefficients[g] exp(log_terms[..., g]). The result is complex if either argument is."""
+    shift = jax.lax.stop_gradient(jnp.maximum(log_terms.real.max(axis=-1), -1e30))  # Every term may be 0.
+    return shift + jnp.log(jnp.sum(coefficients * jnp.exp(log_terms - shift[..., None]), axis=-1))
+
+
+def translations_of(extent: tuple[int, ...], sites_per_cell: int, patch: int | tuple[int, ...] = 1) -> Symmetry:
+    """Return the `invariances` of a module that stays as it is under shifts by whole patches.
+
+    The lattice has `extent` cells along each axis, with `sites_per_cell` sites in each. A patch has `patch` cells.
+    """
     cells = geometry.shifted(extent, geometry.box(tuple(np.floor_divide(extent, patch))) * patch).T
     permutations = (cells[..., None] * sites_per_cell + np.arange(sites_per_cell)).reshape(len(cells), -1)
-    return Images(permutations, np.ones(len(cells)), np.ones(len(cells)))
+    return Symmetry(permutations, np.ones(len(cells)), np.ones(len(cells)))
 
 
-def images_of(model: Any, *, fermions: bool = False) -> Images:
-    """Those whose character is not zero. For fermions, `spin_flip` swaps the two halves of the modes."""
-    characters = np.asarray(model.characters)
-    permutations, coefficients = np.asarray(model.permutations)[characters != 0], characters[characters != 0].conj()
-    signs, n = np.ones(len(permutations)), permutations.shape[1]
-    if model.spin_flip:
-        permutations = np.vstack([permutations, (permutations + n // 2) % n if fermions else permutations])
-        signs = np.append(signs, signs if fermions else -signs)
-        coefficients = np.append(coefficients, model.spin_flip * coefficients)
-    return Images(permutations, signs, coefficients, fermions)
-
-
-@functools.lru_cache(maxsize=32)
-def merged(images: Images, invariances: Images) -> Images:
-    """The same ψ with one image for each coset gH, where the group H of `invariances` has term_h = c_h φ.
-
-    The element gh has the permutation p_g[p_h], and term_gh = c_h term_g.
-    """
-    left: dict[tuple[bytes, int], complex] = {}
-    for row, sign, coefficient in zip(images.permutations, images.signs, images.coefficients, strict=True):
-        left[row.tobytes(), sign] = left.get((row.tobytes(), sign), 0) + coefficient
-    sums = np.zeros(len(images.signs), complex)
-    for g, (row, sign) in enumerate(zip(images.permutations, images.signs, strict=True)):
-        if (row.tobytes(), sign) in left:
-            coset = zip(row[invariances.permutations], sign * invariances.signs, strict=True)
-            sums[g] = np.dot([left.pop((p.tobytes(), s), 0) for p, s in coset], invariances.coefficients)
-    if not (kept := abs(sums) > 1e-9 * abs(images.coefficients).max()).any():
-        raise InputError(
-            "the projection leaves nothing, as the model has a symmetry of its own with another character. "
-            "Choose another sector, or a model without that symmetry."
-        )
-    return Images(images.permutations[kept], images.signs[kept], sums[kept], images.fermions)
-
-
-def freeze_symmetries(model: Any) -> None:
-    """Check those three fields, and make them hashable."""
+def freeze_symmetries(model: Symmetrised) -> None:
+    """Check the three fields of `model` that name its sector, and make them hashable."""
     model.permutations = Constant.of(_checked_permutations(model.permutations))
     model.characters = Constant.of(_checked_characters(model.characters, model.permutations.shape[0]))
     if model.spin_flip not in (-1, 0, 1):
         raise InputError(f"spin_flip must be +1, -1, or 0 for no projection, not {model.spin_flip!r}.")
 
 
-def require_sites_of(model: Any, samples: jax.Array) -> None:
-    if samples.shape[-1] != (n_sites := model.permutations.shape[1]):
+def require_modes(n_modes: int, samples: jax.Array) -> None:
+    """Refuse `samples` that do not have the `n_modes` sites which a module's permutations act on."""
+    if samples.shape[-1] != n_modes:
         raise InputError(
-            f"The configurations have {samples.shape[-1]} sites, but the permutations have {n_sites}. "
+            f"The configurations have {samples.shape[-1]} sites, but the permutations have {n_modes}. "
             "Take the symmetries from the system's own lattice."
         )
 
 
-def require_flippable(model: Any, local_states: tuple[float, ...]) -> None:
+def require_flippable(model: Symmetrised, local_states: tuple[float, ...]) -> None:
+    """Refuse the spin flip of `model` if it leads out of the values `local_states` that a site takes."""
     if model.spin_flip and sorted(local_states) != sorted(-state for state in local_states):
         raise InputError(
             f"spin_flip sends σ to −σ, which is no configuration when sites take the values "
@@ -138,20 +98,8 @@ def require_flippable(model: Any, local_states: tuple[float, ...]) -> None:
         )
 
 
-def log_sum(log_terms: jax.Array, coefficients: Any) -> jax.Array:
-    """log Σ_g c_g exp(t_g) over the last axis. The result is complex if either argument is."""
-    shift = jax.lax.stop_gradient(jnp.maximum(log_terms.real.max(axis=-1), -1e30))  # Every term may be 0.
-    return shift + jnp.log(jnp.sum(coefficients * jnp.exp(log_terms - shift[..., None]), axis=-1))
-
-
-def _without_rounding(values: Any) -> np.ndarray:
-    array = np.array(values, complex)
-    for part in (array.real, array.imag):
-        part[np.abs(part) < _NEGLIGIBLE * np.abs(array).max(initial=1)] = 0
-    return array
-
-
-def _checked_permutations(permutations: Any) -> np.ndarray:
+def _checked_permutations(permutations: ArrayLike) -> np.ndarray:
+    """Return a user's `permutations` as an array (G, n_sites), or raise InputError if they are none."""
     array = np.asarray(permutations)
     if array.ndim != 2 or not array.size or np.any(np.sort(array, axis=1) != np.arange(array.shape[1])):
         raise InputError(
@@ -161,8 +109,8 @@ def _checked_permutations(permutations: Any) -> np.ndarray:
     return array.astype(np.int32)
 
 
-def _checked_characters(characters: Any, n_symmetries: int) -> np.ndarray:
-    array = np.ones(n_symmetries, complex) if characters is None else _without_rounding(characters)
+def _checked_characters(characters: ArrayLike | None, n_symmetries: int) -> np.ndarray:
+    array = np.ones(n_symmetries, complex) if characters is None else without_rounding(characters)
     if array.shape != (n_symmetries,) or not np.isfinite(array).all() or not array.any():
         raise InputError(
             f"characters must be {n_symmetries} finite numbers, one for each permutation and not all zero, "

@@ -16,11 +16,12 @@ import numpy as np
 # So many factors, none above 1, share a logarithm. Their product stays in range even in single precision.
 _FACTORS = 16
 # Taylor's series in r², exact to rounding for |r| ≤ π/2.
-_COSINE, _SINE = ([(-1) ** n / math.factorial(2 * n + odd) for n in range(11)] for odd in (0, 1))
+_COSINE = [(-1) ** n / math.factorial(2 * n) for n in range(11)]
+_SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in range(11)]  # of sin r / r
 
 
 def sum_log_cosh(theta: jax.Array) -> jax.Array:
-    """Over the last axis, up to a multiple of 2πi."""
+    """Return Σ log cosh θ over the last axis of the real or complex `theta`, up to a multiple of 2πi."""
     if jnp.iscomplexobj(theta):
         return _of_parts(theta.real, theta.imag)
     theta = jnp.where(theta < 0, -theta, theta)
@@ -28,7 +29,7 @@ def sum_log_cosh(theta: jax.Array) -> jax.Array:
 
 
 def _pieces(x: jax.Array, y: jax.Array) -> tuple[jax.Array, ...]:
-    """k, cosh x and sinh x over exp|x|, cos r and sin r."""
+    """Return k, cosh x / exp|x|, sinh x / exp|x|, cos r and sin r, for θ = x + iy and y = kπ + r."""
     k = jnp.round(y / np.pi)
     r = y - k * np.pi
     sign = jnp.where(x < 0, -1, 1).astype(x.dtype)
@@ -36,7 +37,8 @@ def _pieces(x: jax.Array, y: jax.Array) -> tuple[jax.Array, ...]:
     return k, (1 + e) / 2, sign * (1 - e) / 2, _series(_COSINE, r * r), r * _series(_SINE, r * r)
 
 
-def _series(coefficients: list[float], square: jax.Array) -> Any:
+def _series(coefficients: list[float], square: jax.Array) -> jax.Array:
+    """Return Σ_n coefficients[n] · squareⁿ, by Horner's rule."""
     total: Any = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = total * square + coefficient
@@ -45,6 +47,7 @@ def _series(coefficients: list[float], square: jax.Array) -> Any:
 
 @jax.custom_jvp
 def _of_parts(x: jax.Array, y: jax.Array) -> jax.Array:
+    """Return Σ log cosh(x + iy) over the last axis."""
     k, cosh, sinh, cos, sin = _pieces(x, y)
     factors = jax.lax.complex(cosh * cos, sinh * sin)
     groups = jnp.pad(factors, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % _FACTORS)], constant_values=1)
@@ -53,11 +56,14 @@ def _of_parts(x: jax.Array, y: jax.Array) -> jax.Array:
 
 
 @_of_parts.defjvp
-def _derivative(parts: tuple[jax.Array, jax.Array], changes: tuple[jax.Array, jax.Array]) -> Any:
-    """d log cosh θ = tanh θ dθ."""
+def _derivative(
+    parts: tuple[jax.Array, jax.Array], changes: tuple[jax.Array, jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    """Return `_of_parts` at `parts` = (x, y), and its change for `changes` = (dx, dy): d log cosh θ = tanh θ dθ."""
     _, cosh, sinh, cos, sin = _pieces(*parts)
     scale = 1 / ((cosh * cos) ** 2 + (sinh * sin) ** 2)
-    real, imaginary = scale * sinh * cosh, scale * (cosh - sinh) * (cosh + sinh) * sin * cos
+    real = scale * sinh * cosh  # Re tanh θ
+    imaginary = scale * (cosh - sinh) * (cosh + sinh) * sin * cos  # Im tanh θ
     dx, dy = changes
     change = jax.lax.complex((real * dx - imaginary * dy).sum(axis=-1), (real * dy + imaginary * dx).sum(axis=-1))
     return _of_parts(*parts), change

@@ -1,16 +1,15 @@
 """A multilayer perceptron: the ansatz that assumes nothing about the lattice."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from vmcsr.schema import Counts, checked
 
 
 class MLP(nn.Module):
-    """log ψ = w · gelu(… gelu(W₁σ + b₁) …), for σ of shape (..., n_sites).
+    """The perceptron log ψ = w · gelu(… gelu(W₁σ + b₁) …), for σ of shape (..., n_sites).
 
     With real parameters ψ is positive. With complex ones it has a phase; gelu then acts on real and
     imaginary parts apart, which has no poles to stumble on but is not holomorphic.
@@ -21,7 +20,7 @@ class MLP(nn.Module):
     """
 
     features: tuple[int, ...] = (64, 64)
-    param_dtype: Any = jnp.float64
+    param_dtype: DTypeLike = jnp.float64
 
     def __post_init__(self) -> None:
         self.features = checked("features", self.features, Counts)
@@ -29,6 +28,7 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, samples: jax.Array) -> jax.Array:
+        """Return log ψ, (...), of the configurations `samples`, (..., n_sites)."""
         x = samples
         for width in self.features:
             x = nn.Dense(width, param_dtype=self.param_dtype)(x)

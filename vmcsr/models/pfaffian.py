@@ -13,14 +13,17 @@ lapack.install()
 
 @jax.custom_jvp
 def log_pfaffian(upper: jax.Array) -> jax.Array:
-    """Of antisymmetric matrices of even size, from the entries above their diagonals, row by row. It is complex.
+    """Return the complex logarithm of the Pfaffian of antisymmetric matrices a of even size n, as (...).
+
+    `upper`, (..., n (n − 1) / 2), holds the entries above their diagonals, row by row.
 
     Two rows and columns are eliminated at a time. The pivot a[0, 1] is first made the largest of its row, by adding
     another row and column to the second, which leaves the Pfaffian as it is.
     """
     a = _matrices(upper)
     total = jnp.zeros(a.shape[:-2], jnp.result_type(a, 1j))
-    while (n := a.shape[-1]) > 2:
+    while a.shape[-1] > 2:
+        n = a.shape[-1]
         first, second, rest = a[..., 0, 2:], a[..., 1, 2:], a[..., 2:, 2:]
         largest = jnp.argmax(a[..., 0, 1:].real ** 2 + a[..., 0, 1:].imag ** 2, axis=-1)
         added = (largest[..., None] == jnp.arange(1, n - 1)).astype(a.real.dtype)
@@ -29,18 +32,22 @@ def log_pfaffian(upper: jax.Array) -> jax.Array:
         pivot = a[..., 0, 1] + sign * entry
         second += sign[..., None] * (added[..., None] * rest).sum(axis=-2)
         outer = second[..., None] * (first / jnp.where(pivot == 0, 1, pivot)[..., None])[..., None, :]
-        a, total = rest + outer - outer.mT, total + jnp.log(pivot.astype(total.dtype))
+        a = rest + outer - outer.mT
+        total = total + jnp.log(pivot.astype(total.dtype))
     return total + jnp.log(a[..., 0, 1].astype(total.dtype))
 
 
 @log_pfaffian.defjvp
 def _derivative(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
-    value, inverse = log_pfaffian(*primals), jnp.linalg.inv(_matrices(*primals))
+    """Return log Pf a and its change, d log Pf a = ½ tr(a⁻¹ da)."""
+    value = log_pfaffian(*primals)
+    inverse = jnp.linalg.inv(_matrices(*primals))
     rows, columns = np.triu_indices(inverse.shape[-1], 1)
     return value, (inverse[..., columns, rows] * tangents[0]).sum(axis=-1).astype(value.dtype)
 
 
 def _matrices(upper: jax.Array) -> jax.Array:
+    """Return the antisymmetric matrices, (..., n, n), that have the entries `upper` above their diagonals."""
     n = math.isqrt(2 * upper.shape[-1]) + 1
     place = np.zeros((n, n), np.int32)
     place[np.triu_indices(n, 1)] = np.arange(upper.shape[-1])

@@ -1,20 +1,21 @@
 """A correlator-product state: ψ is a product of one table entry per plaquette, so its Jacobian is sparse."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from vmcsr.errors import InputError
 from vmcsr.models import geometry
-from vmcsr.models.images import Images, translations_of
+from vmcsr.models.images import translations_of
 from vmcsr.models.ratios import Ratios
 from vmcsr.models.settings import require_per_axis, require_sites
+from vmcsr.physics.symmetry import Symmetry
+from vmcsr.pytrees import Variables
 from vmcsr.schema import Count, Counts, checked
 
 MAX_ENTRIES = 2**26
@@ -35,11 +36,12 @@ class Plaquettes:
 
     @property
     def n_codes(self) -> int:
+        """The number of configurations of one plaquette."""
         return len(self.local_states) ** (math.prod(self.shape) * self.sites_per_cell)
 
     @property
     def max_sites(self) -> int:
-        """Comparing the touched plaquettes in pairs must cost less than reading all plaquettes' sites."""
+        """The most sites of a move for which comparing the touched plaquettes in pairs beats reading all plaquettes."""
         per_site = math.prod(self.shape)
         return math.isqrt(2 * math.prod(self.extent) * per_site * self.sites_per_cell) // per_site
 
@@ -48,29 +50,35 @@ class Plaquettes:
         return jnp.sum(x[..., None] > (states[:-1] + states[1:]) / 2, axis=-1, dtype=jnp.int32)
 
     def _place_values(self) -> np.ndarray:
-        """(cells of a plaquette, sites_per_cell); the first site is the lowest digit."""
+        """Return the value of each digit, (cells of a plaquette, sites_per_cell). The first site is the lowest."""
         positions = np.arange(math.prod(self.shape) * self.sites_per_cell, dtype=np.int32)
         return (len(self.local_states) ** positions).reshape(-1, self.sites_per_cell)
 
     def codes(self, x: jax.Array) -> jax.Array:
-        """The code of each plaquette, (B, cells), in configurations x (B, n_sites)."""
+        """Return the code of each plaquette, (B, cells), in the configurations `x`, (B, n_sites)."""
         digits = self._digits(x).reshape(len(x), math.prod(self.extent), self.sites_per_cell)
         members = geometry.shifted(self.extent, geometry.box(self.shape))
         return jnp.sum(digits[:, members] * self._place_values(), axis=(2, 3), dtype=jnp.int32)
 
-    def entries(self, table: jax.Array, plaquettes: Any, codes: jax.Array) -> jax.Array:
-        """Look up codes, in each plaquette's row of the table or in the one row that all share."""
+    def entries(self, table: jax.Array, plaquettes: np.ndarray | jax.Array, codes: jax.Array) -> jax.Array:
+        """Look up the `codes` of these `plaquettes`, each in its own row of `table`, or in one shared row."""
         return table[plaquettes % len(table), codes]
 
-    def prepare(self, variables: Mapping[str, Any]) -> jax.Array:
+    def prepare(self, variables: Variables) -> jax.Array:
+        """Return the table among the `variables`, (plaquettes or 1, n_codes)."""
         return jnp.asarray(variables["params"]["table"])
 
     def cache(self, tables: jax.Array, x: jax.Array) -> jax.Array:
+        """Return the codes of the configurations `x`, (B, cells). They do not depend on the `tables`."""
         return self.codes(x)
 
     def propose(
-        self, tables: Any, cache: Any, x: jax.Array, rows: jax.Array, sites: jax.Array, values: jax.Array
-    ) -> tuple[jax.Array, Any]:
+        self, tables: jax.Array, cache: jax.Array, x: jax.Array, rows: jax.Array, sites: jax.Array, values: jax.Array
+    ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        """Return log ψ'/ψ of M moves, and the plaquettes that each touches with the shifts of their codes.
+
+        Move m writes `values[m]` at `sites[m]` of `x[rows[m]]`. `tables` and `cache` are from `prepare` and `cache`.
+        """
         cells, channels = jnp.divmod(sites, self.sites_per_cell)
         steps = self._digits(values) - self._digits(x[rows[:, None], sites])
         flat = (len(rows), sites.shape[1] * math.prod(self.shape))
@@ -84,7 +92,10 @@ class Plaquettes:
         log_ratios = self.entries(tables, touched, codes + shifts) - self.entries(tables, touched, codes)
         return log_ratios.sum(axis=1), (touched, shifts)
 
-    def commit(self, tables: Any, cache: Any, change: Any, accepted: jax.Array) -> jax.Array:
+    def commit(
+        self, tables: jax.Array, cache: jax.Array, change: tuple[jax.Array, jax.Array], accepted: jax.Array
+    ) -> jax.Array:
+        """Return the `cache` after the `accepted` moves of `change`, which is from `propose`. It needs no `tables`."""
         touched, shifts = change
         return cache.at[jnp.arange(len(cache))[:, None], touched].add(shifts * accepted[:, None])
 
@@ -109,7 +120,7 @@ class Plaquette(nn.Module):
     shape: int | tuple[int, ...] | None = None
     local_states: tuple[float, ...] = (-1, 1)
     symmetry: str = "none"
-    param_dtype: Any = jnp.float64
+    param_dtype: DTypeLike = jnp.float64
 
     def __post_init__(self) -> None:
         self.extent = checked("extent", self.extent, Counts)
@@ -149,12 +160,13 @@ class Plaquette(nn.Module):
         return entries.sum(axis=1).reshape(samples.shape[:-1])
 
     @nn.nowrap
-    def invariances(self, n: int) -> Images | None:
+    def invariances(self, n: int) -> Symmetry | None:
+        """Return the translations of the `n` sites if all plaquettes share one table, and else None."""
         return translations_of(self.extent, self.sites_per_cell) if self.symmetry == "translation" else None
 
     @nn.nowrap
     def ratios(self, n_sites: int, local_states: tuple[float, ...]) -> Ratios | None:
-        """Ratios from the plaquettes that a move touches."""
+        """Return the ratios from the plaquettes that a move touches, for `n_sites` sites with these `local_states`."""
         require_sites(n_sites, self.extent, self.sites_per_cell)
         if not set(local_states) <= set(self.local_states):
             raise InputError(

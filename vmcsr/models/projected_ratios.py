@@ -5,53 +5,66 @@ So where one grows by a huge factor the moves take full passes, and after a huge
 """
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vmcsr.models.images import Images, log_sum
+from vmcsr.models.images import factors_of, log_sum, split_sector
+from vmcsr.physics.symmetry import Symmetry
+from vmcsr.pytrees import ApplyFunction, PyTree, Variables
 from vmcsr.sampling.full_pass import FullPass
 from vmcsr.sampling.moves.move import moved
 from vmcsr.sampling.ratios import Ratios
 
 
 class _Cache(NamedTuple):
-    inner: Any  # its leaves are (B, G, ...)
+    inner: PyTree  # its leaves are (B, G, ...)
     log_terms: jax.Array  # (B, G), with their coefficients and signs
 
 
 @dataclasses.dataclass(frozen=True)
 class ImageRatios:
-    """The tables are those of `inner`, and the variables of `model`, whose ratios it gives."""
+    """The `Ratios` of `model` summed over the images of `symmetry`, from `inner`, which are those of `model` itself.
 
-    model: Any
+    The tables are those of `inner`, the variables of `model`, and the coefficients that came with them, if any.
+    """
+
+    model: nn.Module
     inner: Ratios
-    images: Images
+    symmetry: Symmetry
 
     @property
     def max_sites(self) -> int:
+        """The most sites that a move may change, as for `inner`."""
         return self.inner.max_sites
 
-    def prepare(self, variables: Mapping[str, Any]) -> Any:
-        return self.inner.prepare(variables), variables
+    def prepare(self, variables: Variables) -> PyTree:
+        """Return the tables for these `variables`."""
+        own, coefficients = split_sector(variables)
+        return self.inner.prepare(own), own, coefficients
 
-    def cache(self, tables: Any, x: jax.Array) -> _Cache:
-        inner = self.inner.cache(tables[0], _as_rows(self.images.of(x)))
+    def cache(self, tables: PyTree, x: jax.Array) -> _Cache:
+        """Return the cache of `inner` and the logarithm of the term for each image of `x`, from the `tables`."""
+        inner = self.inner.cache(tables[0], _as_rows(self.symmetry.images(x)))
         return _Cache(self._by_image(inner), self._log_terms(tables, x))
 
     def propose(
-        self, tables: Any, cache: _Cache, x: jax.Array, rows: jax.Array, sites: jax.Array, values: jax.Array
-    ) -> tuple[jax.Array, Any]:
-        count, before, y = len(self.images.signs), cache.log_terms[rows], self.images.of(x)
-        places = jnp.asarray(np.argsort(self.images.permutations, axis=1).T, sites.dtype)[sites].mT  # (M, G, K)
+        self, tables: PyTree, cache: _Cache, x: jax.Array, rows: jax.Array, sites: jax.Array, values: jax.Array
+    ) -> tuple[jax.Array, PyTree]:
+        """Return log ψ'/ψ of M moves, and what `commit` needs.
+
+        Move m writes `values[m]` at `sites[m]` of `x[rows[m]]`. `tables` and `cache` are from `prepare` and `cache`.
+        """
+        count, before, y = len(self.symmetry), cache.log_terms[rows], self.symmetry.images(x)
+        places = jnp.asarray(np.argsort(self.symmetry.permutations, axis=1).T, sites.dtype)[sites].mT  # (M, G, K)
         image_rows = rows[:, None] * count + jnp.arange(count, dtype=rows.dtype)
-        moves = image_rows, places, values[:, None] * self.images.signs[:, None]
+        moves = image_rows, places, values[:, None] * self.symmetry.signs[:, None]
         log_ratios, change = self.inner.propose(tables[0], *_as_rows((cache.inner, y, *moves)))
         log_ratios = log_ratios.reshape(before.shape)
-        if self.images.fermions:
+        if self.symmetry.fermions:
             log_ratios += 1j * np.pi * _reorderings(x, y, rows, sites, places, values)
 
         huge = -0.4 * np.log(jnp.finfo(before.dtype).eps)
@@ -64,11 +77,12 @@ class ImageRatios:
         can_update = (is_sound & (log_ratios.real > -huge)).all(axis=1)
         return log_sum(after, 1) - log_sum(cache.log_terms, 1)[rows], (change, after, can_update, x, sites, values)
 
-    def commit(self, tables: Any, cache: _Cache, change: Any, accepted: jax.Array) -> _Cache:
+    def commit(self, tables: PyTree, cache: _Cache, change: PyTree, accepted: jax.Array) -> _Cache:
+        """Return the `cache` after the `accepted` moves of `change`. It is rebuilt from the `tables` if it must be."""
         inner_change, after, can_update, x, sites, values = change
 
         def updated() -> _Cache:
-            each = jnp.repeat(accepted, len(self.images.signs))
+            each = jnp.repeat(accepted, len(self.symmetry))
             inner = self.inner.commit(tables[0], _as_rows(cache.inner), inner_change, each)
             return _Cache(self._by_image(inner), jnp.where(accepted[:, None], after, cache.log_terms))
 
@@ -77,17 +91,18 @@ class ImageRatios:
 
         return jax.lax.cond((can_update | ~accepted).all(), updated, rebuilt)
 
-    def _log_terms(self, tables: Any, x: jax.Array) -> jax.Array:
-        log_phi = FullPass(self.model.apply).cache(tables[1], _as_rows(self.images.of(x))).reshape(len(x), -1)
-        return log_phi + jnp.log(self.images.factors(x, log_phi.dtype))
+    def _log_terms(self, tables: PyTree, x: jax.Array) -> jax.Array:
+        full_pass = FullPass(cast(ApplyFunction, self.model.apply))
+        log_phi = full_pass.cache(tables[1], _as_rows(self.symmetry.images(x))).reshape(len(x), -1)
+        return log_phi + jnp.log(factors_of(self.symmetry, x, log_phi.dtype, tables[2]))
 
-    def _by_image(self, tree: Any) -> Any:
-        count = len(self.images.signs)
+    def _by_image(self, tree: PyTree) -> PyTree:
+        count = len(self.symmetry)
         return jax.tree.map(lambda leaf: leaf.reshape(len(leaf) // count, count, *leaf.shape[1:]), tree)
 
 
-def _as_rows(tree: Any) -> Any:
-    """(B, G, ...) → (B G, ...)"""
+def _as_rows(tree: PyTree) -> PyTree:
+    """Merge the first two axes of each leaf: (B, G, ...) becomes (B G, ...)."""
     return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), tree)
 
 

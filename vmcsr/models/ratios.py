@@ -11,12 +11,13 @@ from vmcsr.sampling.ratios import Ratios
 __all__ = ["Ratios"]
 
 
-def declared_ratios(model: Any, n_sites: int, local_states: tuple[float, ...]) -> Ratios | None:
+def declared_ratios(model: object, n_sites: int, local_states: tuple[float, ...]) -> Ratios | None:
+    """Return the ratios that `model` declares for `n_sites` sites with the values `local_states`, or None."""
     return declared(model, "ratios", n_sites, local_states)
 
 
-def declared(model: Any, method: str, *arguments: Any) -> Any:
-    """Return what ``model`` declares by this method, or None.
+def declared(model: object, method: str, *arguments: object) -> Any:
+    """Return what `model` declares by this `method`, called with the `arguments`, or None if it has no such method.
 
     A subclass that overrides ``__call__`` or ``setup`` is another function, so it does not inherit that.
     """

@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from vmcsr.errors import InputError
 from vmcsr.schema import Count, Counts, checked
 
 
 def require_per_axis(name: str, value: object, extent: tuple[int, ...]) -> tuple[int, ...]:
-    """One whole number for each axis of the lattice, from as many or from one for all."""
+    """Return the setting `value` as one positive whole number for each axis of a lattice with `extent` cells.
+
+    `value` gives a number for each axis, or one for all. Anything else raises an InputError, which calls the setting
+    `name`.
+    """
     if not isinstance(value, Iterable):
         return (checked(name, value, Count),) * len(extent)
     counts = checked(name, value, Counts)
@@ -20,8 +24,11 @@ def require_per_axis(name: str, value: object, extent: tuple[int, ...]) -> tuple
     return counts
 
 
-def require_real(model: str, dtype: Any) -> None:
-    """Refuse parameters that are not real, for a model that makes its phase from real ones."""
+def require_real(model: str, dtype: DTypeLike) -> None:
+    """Raise InputError unless the parameters' `dtype` is a real floating type.
+
+    `model` is the name, for the message, of a model that makes its phase from real parameters.
+    """
     if not jnp.issubdtype(dtype, jnp.floating):
         raise InputError(
             f"{model} has real parameters: use float64 or float32, not {jnp.dtype(dtype).name}. "
@@ -30,7 +37,10 @@ def require_real(model: str, dtype: Any) -> None:
 
 
 def require_sites(n_sites: int, extent: tuple[int, ...], sites_per_cell: int) -> None:
-    """Refuse configurations of another lattice, which a reshape could otherwise take for a batch."""
+    """Raise InputError unless configurations of `n_sites` fit a lattice of `extent` cells with `sites_per_cell` each.
+
+    A reshape could otherwise take a configuration of another lattice for a batch.
+    """
     if n_sites != math.prod(extent) * sites_per_cell:
         raise InputError(
             f"The configurations have {n_sites} sites, but extent={extent} and sites_per_cell="

@@ -5,40 +5,49 @@ fermion that it passes. It changes G by a matrix of rank 1. Any other move takes
 """
 
 import abc
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vmcsr.pytrees import Variables
 from vmcsr.sampling.moves.move import moved
 
 
 class _Cache(NamedTuple):
+    """What the ratios keep for each of B configurations: above all G = M A⁻¹, with the blocks one below the other."""
+
     g: jax.Array  # (B, modes, most fermions of a block)
     columns: jax.Array  # (B, modes): the column of G that belongs to the fermion in each mode
     fits: jax.Array  # (B,): whether each block has its number of fermions, and a determinant other than 0
 
 
 class SlaterRatios(abc.ABC):
-    """The tables are the model's variables."""
+    """The `Ratios` of a product of determinants. A subclass gives the orbitals M and the model's full pass.
+
+    The tables are the model's variables.
+    """
 
     max_sites = 2
 
     @abc.abstractmethod
-    def orbitals(self, variables: Mapping[str, Any]) -> list[jax.Array]:
-        """M of each block, (modes, fermions)."""
+    def orbitals(self, variables: Variables) -> list[jax.Array]:
+        """Return the matrix M of each block, (modes of the block, its fermions), from the model's `variables`."""
 
     @abc.abstractmethod
-    def log_psi(self, variables: Mapping[str, Any], x: jax.Array) -> jax.Array:
-        """The model's full pass."""
+    def log_psi(self, variables: Variables, x: jax.Array) -> jax.Array:
+        """Return log ψ, (B,), of the occupations `x`, (B, modes), by a full pass of the model with its `variables`."""
 
-    def prepare(self, variables: Mapping[str, Any]) -> Any:
+    def prepare(self, variables: Variables) -> Variables:
+        """Return the tables that the other methods take, which are the model's `variables` themselves."""
         return variables
 
-    def cache(self, tables: Any, x: jax.Array) -> _Cache:
-        orbitals, gs, columns, fits = self.orbitals(tables), [], [], jnp.ones(len(x), bool)
+    def cache(self, tables: Variables, x: jax.Array) -> _Cache:
+        """Compute G = M A⁻¹ afresh for each row of the occupations `x`, (B, modes), with the M that `tables` give."""
+        orbitals = self.orbitals(tables)
+        gs, columns = [], []
+        fits = jnp.ones(len(x), bool)
         most = max(m.shape[1] for m in orbitals)
         for m, occupied in zip(orbitals, jnp.split(x > 0, len(orbitals), axis=1), strict=True):
             counts = jnp.cumsum(occupied, axis=1, dtype=jnp.int32)
@@ -49,12 +58,27 @@ class SlaterRatios(abc.ABC):
         return _Cache(jnp.concatenate(gs, axis=1), jnp.concatenate(columns, axis=1), fits)
 
     def propose(
-        self, tables: Any, cache: _Cache, x: jax.Array, rows: jax.Array, sites: jax.Array, values: jax.Array
-    ) -> tuple[jax.Array, Any]:
+        self, tables: Variables, cache: _Cache, x: jax.Array, rows: jax.Array, sites: jax.Array, values: jax.Array
+    ) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+        """Evaluate moves n → n': hops within a block from G, and any others by full passes.
+
+        Args:
+            tables: the model's variables.
+            cache: the cache of `x`.
+            x: the occupations n, (B, modes).
+            rows: the row of `x` that each move starts from, (moves,).
+            sites: the one or two modes that each move writes to, (moves, K).
+            values: what it writes there, (moves, K).
+
+        Returns:
+            log ψ(n') − log ψ(n), (moves,), up to a multiple of 2πi, and the `change` that `commit` needs.
+        """
         steps = (values > 0).astype(jnp.int32) - (x[rows[:, None], sites] > 0)
         leaves = steps[:, 0] < 0
-        source, target = jnp.where(leaves, sites[:, 0], sites[:, -1]), jnp.where(leaves, sites[:, -1], sites[:, 0])
-        blocks, stays = self._blocks(tables, x), (steps == 0).all(axis=1)
+        source = jnp.where(leaves, sites[:, 0], sites[:, -1])
+        target = jnp.where(leaves, sites[:, -1], sites[:, 0])
+        blocks = self._blocks(tables, x)
+        stays = (steps == 0).all(axis=1)
         hops = cache.fits[rows] & (steps[:, 0] * steps[:, -1] < 0) & (blocks[source] == blocks[target])
 
         before = jnp.cumsum(x > 0, axis=1, dtype=jnp.int32)
@@ -73,21 +97,27 @@ class SlaterRatios(abc.ABC):
         change = source, target, hops, is_simple, x, after()
         return jax.lax.cond(is_simple, lambda: log_ratios, by_full_passes), change
 
-    def commit(self, tables: Any, cache: _Cache, change: Any, accepted: jax.Array) -> _Cache:
+    def commit(self, tables: Variables, cache: _Cache, change: tuple[jax.Array, ...], accepted: jax.Array) -> _Cache:
+        """Return the `cache` after one move from each row, for the moves that are `accepted`, (B,).
+
+        `change` is what `propose` has returned for these moves. If each was a hop or changed nothing, G gets an update
+        of rank 1. Otherwise it is computed afresh from the `tables`.
+        """
         source, target, hops, is_simple, x, after = change
 
         def updated() -> _Cache:
-            rows, hopped, blocks = jnp.arange(len(x)), (accepted & hops)[:, None], self._blocks(tables, x)
+            rows = jnp.arange(len(x))
+            hopped = (accepted & hops)[:, None]
+            blocks = self._blocks(tables, x)
             column = cache.columns[rows, source]
             left = jnp.where(hopped & (blocks == blocks[source, None]), cache.g[rows, :, column], 0)
-            right = (cache.g[rows, target] - (jnp.arange(cache.g.shape[2]) == column[:, None])) / jnp.where(
-                hopped, cache.g[rows, target, column][:, None], 1
-            )
+            right = cache.g[rows, target] - (jnp.arange(cache.g.shape[2]) == column[:, None])
+            right = right / jnp.where(hopped, cache.g[rows, target, column][:, None], 1)
             columns = jnp.where(hopped & (jnp.arange(x.shape[1]) == target[:, None]), column[:, None], cache.columns)
             return _Cache(cache.g - left[:, :, None] * right[:, None], columns, cache.fits)
 
         return jax.lax.cond(is_simple, updated, lambda: self.cache(tables, jnp.where(accepted[:, None], after, x)))
 
-    def _blocks(self, tables: Any, x: jax.Array) -> jax.Array:
-        """The block of each mode."""
+    def _blocks(self, tables: Variables, x: jax.Array) -> jax.Array:
+        """Return the block of each mode, (modes,)."""
         return jnp.asarray(np.arange(x.shape[1]) * len(self.orbitals(tables)) // x.shape[1])

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 
 from vmcsr.errors import InputError
 from vmcsr.models import geometry
-from vmcsr.models.images import Images, translations_of
+from vmcsr.models.images import translations_of
 from vmcsr.models.log_cosh import sum_log_cosh
 from vmcsr.models.settings import require_per_axis, require_real, require_sites
+from vmcsr.physics.symmetry import Symmetry
 from vmcsr.schema import Count, Counts, checked
 
 
@@ -109,5 +110,6 @@ class ViT(nn.Module):
         return sum_log_cosh(angles).reshape(samples.shape[:-1])
 
     @nn.nowrap
-    def invariances(self, n: int) -> Images:
+    def invariances(self, n: int) -> Symmetry:
+        """Return the shifts by whole patches, which leave ψ as it is. The number of sites `n` is unused."""
         return translations_of(self.extent, self.sites_per_cell, self.patch)

@@ -1,6 +1,6 @@
 """The NetKet plugin. Import it before NetKet and JAX: it gives this rank its share of cores and devices."""
 
-from vmcsr.parallel import prepare_process
+from vmcsr.backend.process import prepare_process
 
 prepare_process()
 

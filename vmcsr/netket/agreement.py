@@ -7,17 +7,22 @@ callbacks and loggers differ.
 
 import functools
 from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any
+from typing import TypeAlias
 
 import netket as nk
 from netket.callbacks import AbstractCallback, RunFinished, StopRun
+from netket.driver import AbstractDriver
 from netket.utils import struct
+from netket.vqs import VariationalState
 
-from vmcsr.netket.insides import private, readers
-from vmcsr.parallel import Communicator, announce
+from vmcsr.netket.insides import private
+from vmcsr.parallel import Communicator
 from vmcsr.parallel.leaves import checksum
-from vmcsr.storage.leaves import from_arrays, to_arrays
+from vmcsr.vmc.loop import announce_drift, of_rank_zero
+
+# One entry of the arguments `out` and `callback` of NetKet's `run`.
+Logger: TypeAlias = nk.logging.AbstractLog | AbstractCallback
+Callback: TypeAlias = AbstractCallback | Callable[..., bool]
 
 _HOOKS = (
     "on_run_start",
@@ -33,19 +38,21 @@ _FOR_RANK_ZERO = (*private.PROGRESS_BARS, nk.logging.SaveVariationalState, nk.ca
 
 
 class Hooks(AbstractCallback):
-    """A callback whose hooks all go to `handle(name of the hook, *its arguments)`."""
+    """A callback whose hooks all go to `handle(name of the hook, *its arguments)`. Lower `order`s come first."""
 
-    handle: Callable[..., Any] = struct.field(pytree_node=False, serialize=False)
+    handle: Callable[..., bool | None] = struct.field(pytree_node=False, serialize=False)
     order: float = struct.field(pytree_node=False, serialize=False)
 
-    def __init__(self, handle: Callable[..., Any], order: float) -> None:
+    def __init__(self, handle: Callable[..., bool | None], order: float) -> None:
         self.handle, self.order = handle, order
 
     @property
     def callback_order(self) -> float:
+        """The place of this callback among those of a run."""
         return self.order
 
-    def forward(self, hook: str, *arguments: Any) -> Any:
+    def forward(self, hook: str, *arguments: object) -> bool | None:
+        """Pass the name of the `hook` and its `arguments` to `handle`, and return what that does."""
         return self.handle(hook, *arguments)
 
 
@@ -54,7 +61,7 @@ for _hook in _HOOKS:
 
 
 class Agreement:
-    """What the callbacks and loggers of one run have asked for on this rank."""
+    """The requests that the callbacks and loggers of one run have made on this rank, which is one of `comm`."""
 
     def __init__(self, comm: Communicator) -> None:
         self.comm = comm
@@ -64,8 +71,8 @@ class Agreement:
         self.failure: Exception | None = None
         self.drifted = False
 
-    def callback(self, callback: Any) -> Any:
-        """`callback`, with its requests noted instead of raised."""
+    def callback(self, callback: Callback) -> Callback:
+        """Return `callback` in a form that notes its requests instead of raising them."""
         if isinstance(callback, Hooks):  # ours, which agree by themselves
             return callback
         if isinstance(callback, _FOR_RANK_ZERO):
@@ -74,15 +81,15 @@ class Agreement:
             return self._noting(callback, StopRun, active=True)
         self.hooks.add("before_parameter_update")
 
-        def goes_on(step: Any, log_data: dict, driver: Any) -> bool:
+        def goes_on(step: float, log_data: dict, driver: AbstractDriver) -> bool:
             if not callback(step, log_data, driver):
                 self._note(StopRun(f"the callback {callback} asked for it on rank {self.comm.rank}."))
             return True
 
         return goes_on
 
-    def logger(self, logger: Any) -> Any:
-        """`logger` for rank 0 alone, with its errors noted instead of raised."""
+    def logger(self, logger: Logger) -> Logger:
+        """Return `logger` in a form that runs on rank 0 alone, and notes its errors instead of raising them."""
         if isinstance(logger, AbstractCallback):
             return self._noting(logger, Exception, active=self.comm.rank == 0)
         # Scripts read a RuntimeLog afterwards, on any rank. It writes its files on rank 0 only.
@@ -90,25 +97,24 @@ class Agreement:
         return _Logger(logger if active else None, self._note)
 
     def closing_callback(self) -> Hooks:
-        """The callback that comes last in each hook, and acts on the notes of all ranks. Collective."""
+        """Return the last callback of each hook, which acts on the notes of all ranks. All ranks must call it."""
         self.hooks = set().union(*self.comm.host_gather(self.hooks)) - {"on_run_end", "on_run_error"}
         return Hooks(self._close, float("inf"))
 
     def raise_failure(self) -> None:
-        """Raise on all ranks the error that a logger has met on one. Collective."""
+        """Raise on all ranks the error that a logger has met on one. All ranks must call it."""
         with self.comm.together():
             if self.failure is not None:
                 raise self.failure
 
-    def _noting(self, callback: Any, noted: type[Exception], *, active: bool) -> Hooks:
+    def _noting(self, callback: AbstractCallback, noted: type[Exception], *, active: bool) -> Hooks:
         kind = type(callback)
         self.hooks |= {hook for hook in _HOOKS if getattr(kind, hook) is not getattr(AbstractCallback, hook)}
 
-        def handle(hook: str, *arguments: Any) -> None:
+        def handle(hook: str, *arguments: object) -> None:
             try:
-                with nullcontext() if noted is StopRun else readers.logger_running():
-                    if active and getattr(callback, hook)(*arguments) is True:
-                        self.repeat |= hook == "on_compute_update_end"
+                if active and getattr(callback, hook)(*arguments) is True:
+                    self.repeat |= hook == "on_compute_update_end"
             except noted as request:
                 self._note(request)
 
@@ -120,23 +126,21 @@ class Agreement:
         else:
             self.failure = self.failure or request
 
-    def _close(self, hook: str, step: Any, *arguments: Any) -> bool:
+    def _close(self, hook: str, step: int, *arguments: AbstractDriver | dict) -> bool:
         if hook not in self.hooks:
             return False
-        state = arguments[-1].state
-        bits = hook == "on_step_end" and self.comm.size > 1 and checksum(state.variables)
+        driver: AbstractDriver = arguments[-1]
+        state = driver.state
+        bits = checksum(state.variables) if hook == "on_step_end" and self.comm.size > 1 else None
         notes = self.comm.host_gather((self.stop, self.repeat, self.failure is not None, bits))
         stops, repeats, failures, checksums = zip(*notes, strict=True)
         self.repeat = False
         if any(failures):
             self.raise_failure()
         if len(set(checksums)) > 1:
-            adopt_rank_zero(state, self.comm)
+            state.variables = of_rank_zero(state.variables, self.comm)
             if not self.drifted:
-                announce(
-                    f"The ranks' parameters differed after step {step}; all take those of rank 0. Rounding "
-                    "on unlike processors does this, and so does a callback that depends on the rank."
-                )
+                announce_drift(step)
             self.drifted = True
         for finished, reason in filter(None, stops):
             # NetKet prints the reason for any stop but RunFinished.
@@ -145,26 +149,20 @@ class Agreement:
 
 
 class _Logger:
-    def __init__(self, logger: Any, note: Callable[[Exception], None]) -> None:
+    """A `logger`, or None on a rank that does not log, whose errors go to `note` in place of being raised."""
+
+    def __init__(self, logger: nk.logging.AbstractLog | None, note: Callable[[Exception], None]) -> None:
         self.logger, self.note = logger, note
 
-    def __call__(self, step: Any, log_data: dict, state: Any) -> None:
+    def __call__(self, step: float, log_data: dict, state: VariationalState) -> None:
         self._call("__call__", step, log_data, state)
 
-    def flush(self, state: Any) -> None:
+    def flush(self, state: VariationalState) -> None:
         self._call("flush", state)
 
-    def _call(self, method: str, *arguments: Any) -> None:
+    def _call(self, method: str, *arguments: object) -> None:
         try:
             if self.logger is not None:
-                with readers.logger_running():
-                    getattr(self.logger, method)(*arguments)
+                getattr(self.logger, method)(*arguments)
         except Exception as error:
             self.note(error)
-
-
-def adopt_rank_zero(state: Any, comm: Communicator) -> None:
-    """Give the state rank 0's variables on all ranks. Collective."""
-    arrays = comm.host_broadcast(to_arrays(state.variables))
-    with comm.together():
-        state.variables = from_arrays(state.variables, arrays, "ansatz of rank 0")

@@ -6,22 +6,29 @@ logs and shows progress, a callback that stops one rank stops all, and all are c
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import netket as nk
 
-from vmcsr.errors import InputError
-from vmcsr.netket import fingerprint
-from vmcsr.netket.adapters.spaces import probes_of
-from vmcsr.netket.agreement import Agreement, adopt_rank_zero
+from vmcsr.netket.adapters.operators import fingerprint_of
+from vmcsr.netket.adapters.spaces import domain_of
+from vmcsr.netket.agreement import Agreement, Callback, Logger
 from vmcsr.netket.insides import private
 from vmcsr.netket.state.mc_state import MCState
 from vmcsr.parallel import Communicator, announce
 from vmcsr.parallel.leaves import checksum
+from vmcsr.vmc.fingerprint import require_same_operators
+from vmcsr.vmc.loop import of_rank_zero
+
+# What the arguments `out` and `callback` of NetKet's `run` take.
+Out: TypeAlias = str | Path | Logger | Iterable[Logger] | None
+Callbacks: TypeAlias = Callback | Iterable[Callback] | None
 
 
-def run_in_lockstep(driver: Any, comm: Communicator, run: Callable[..., Any], given: dict[str, Any]) -> Any:
-    """Call NetKet's `run` for `driver`, with the arguments `given` by name. Collective."""
+def run_in_lockstep(
+    driver: nk.driver.AbstractDriver, comm: Communicator, run: Callable[..., Any], given: dict[str, Any]
+) -> tuple[Logger, ...]:
+    """Call NetKet's `run` for `driver` with the arguments `given` by name, on all ranks of `comm` together."""
     private.set_log_writer(comm.rank == 0)
     if comm.size == 1:
         return run(**given)
@@ -40,46 +47,40 @@ def run_in_lockstep(driver: Any, comm: Communicator, run: Callable[..., Any], gi
     return loggers
 
 
-def loggers_from(out: Any, save_params_every: Any, write_every: Any) -> tuple[Any, ...]:
-    """The loggers that the `out` of a `run` stands for."""
+def loggers_from(out: Out, save_params_every: int | None, write_every: int | None) -> tuple[Logger, ...]:
+    """Return the loggers that `out` stands for. A file name gets one with `save_params_every` and `write_every`."""
     if isinstance(out, str | Path):
         return (nk.logging.JsonLog(out, "w", save_params_every, write_every),)
     return as_tuple(out)
 
 
-def as_tuple(items: Any) -> tuple[Any, ...]:
+def as_tuple(items: Out | Callbacks) -> tuple[Any, ...]:
+    """Return the `items`, of which there may be none, one or several, as a tuple."""
     return () if items is None else tuple(items) if isinstance(items, Iterable) else (items,)
 
 
-def _require_same_states(driver: Any, comm: Communicator) -> None:
+def _require_same_states(driver: nk.driver.AbstractDriver, comm: Communicator) -> None:
     state, target = driver.state, getattr(driver, "target_state", None)
     if isinstance(state, MCState):
         state.require_same_on_all_ranks()
     elif len(set(comm.host_gather(checksum(state.variables)))) > 1:
         # NetKet's FullSumState cannot share a seed that it was not given.
-        adopt_rank_zero(state, comm)
+        state.variables = of_rank_zero(state.variables, comm)
         announce("The ranks' initial parameters differ; all take those of rank 0.")
     if isinstance(target, nk.vqs.VariationalState):
         comm.require_same("the parameters of the target state", target.variables)
 
 
-def _evolves(driver: Any) -> bool:
-    """Whether the driver's Hamiltonian is a function of time, as that of `TDVP` is."""
+def _evolves(driver: nk.driver.AbstractDriver) -> bool:
+    """Return whether the driver's Hamiltonian is a function of time, as that of `TDVP` is."""
     return callable(getattr(driver, "generator", None)) and hasattr(driver, "t")
 
 
-def _require_same_operators(driver: Any, comm: Communicator) -> None:
+def _require_same_operators(driver: nk.driver.AbstractDriver, comm: Communicator) -> None:
     with comm.together():
         operators = private.operators_of(driver)
         if _evolves(driver):
             operators.append(driver.generator(driver.t))
-        probes = [probes_of(operator.hilbert) for operator in operators]
-        own = list(map(fingerprint.operator_fingerprint, operators, probes))
-    comm.require_same("the Hilbert space", probes)
-    tolerances = map(fingerprint.operator_tolerance, operators)
-    matches = comm.host_gather(all(map(fingerprint.agree, comm.host_broadcast(own), own, tolerances)))
-    if not all(matches):
-        raise InputError(
-            f"Ranks 0 and {matches.index(False)} differ in the Hamiltonian. Build the same on every "
-            "rank: give the generator of any random couplings a fixed seed."
-        )
+        probes = [domain_of(operator.hilbert).probes() for operator in operators]
+        own = list(map(fingerprint_of, operators, probes))
+    require_same_operators(probes, own, comm)

@@ -2,12 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import netket as nk
 
 from vmcsr.errors import InputError
+from vmcsr.optim.step import Schedule
+
+T = TypeVar("T")
 
 _solvers = nk.optimizer.solver
 # These solve the shifted system exactly, so any of our solvers finds the same direction.
@@ -15,8 +18,12 @@ _EXACT = (_solvers.cholesky, _solvers.cholesky_with_fallback, _solvers.LU, _solv
 _TRUNCATING = (_solvers.pinv, _solvers.pinv_smooth, _solvers.svd)
 
 
-def merge(name: str, ours: Any, unset: Any, **netkets: Any) -> Any:
-    """The value of our option `name`, given what NetKet's arguments ask of it (None: nothing)."""
+def merge(name: str, ours: T, unset: T, **netkets: T | None) -> T:
+    """Return the value of our option `name`, or raise InputError if it is asked to have two.
+
+    `ours` is what the user gave for it, and is `unset` if they gave nothing. `netkets` has, by the name of each of
+    NetKet's arguments, the value that this asks for, or None.
+    """
     asked = {source: value for source, value in netkets.items() if value is not None}
     if ours != unset:
         asked[name] = ours
@@ -27,11 +34,12 @@ def merge(name: str, ours: Any, unset: Any, **netkets: Any) -> Any:
 
 
 def choose(flag: bool | None, if_true: str, if_false: str) -> str | None:
+    """Return `if_true` or `if_false` according to `flag`, or None if that is None."""
     return None if flag is None else if_true if flag else if_false
 
 
-def mode_from(mode: Any, holomorphic: bool | None = None) -> str:
-    """Our mode for NetKet's `mode` (a string, a `JacobianMode` or None) and `holomorphic`."""
+def mode_from(mode: object, holomorphic: bool | None = None) -> str:
+    """Return our mode for NetKet's `mode` (a string, a `JacobianMode` or None) and `holomorphic`."""
     named = "auto" if mode is None else str(mode)
     if holomorphic is False and named == "real":
         return named
@@ -39,7 +47,7 @@ def mode_from(mode: Any, holomorphic: bool | None = None) -> str:
 
 
 def solver_name(linear_solver: Callable[..., Any]) -> str | None:
-    """The solver of ours that does the job of NetKet's; None if it has to be called as it is."""
+    """Return the name of our solver that does the job of `linear_solver`, or None if that must be called as it is."""
     if linear_solver in _EXACT:
         return "auto"
     if linear_solver in _TRUNCATING:
@@ -48,7 +56,7 @@ def solver_name(linear_solver: Callable[..., Any]) -> str | None:
 
 
 def cg_settings(solver: Callable[..., Any]) -> dict[str, Any] | None:
-    """`tol` and `maxiter`, if `solver` is JAX's conjugate gradients with at most these two set."""
+    """Return the `tol` and `maxiter` of `solver` if it is JAX's CG with at most these two set, and else None."""
     settings: dict[str, Any] = {}
     if isinstance(solver, functools.partial) and not solver.args:
         settings, solver = dict(solver.keywords), solver.func
@@ -57,8 +65,8 @@ def cg_settings(solver: Callable[..., Any]) -> dict[str, Any] | None:
     return None
 
 
-def value_at(setting: Any, step: Any) -> float:
-    """For `SR`: a number, None or an optax schedule, as a number."""
+def value_at(setting: Schedule | None, step: int | None) -> float:
+    """Return the value at this `step` of a `setting` of `SR`, which is a number, an optax schedule, or None for 0."""
     if callable(setting):
         if step is None:
             raise InputError("A schedule needs the step: call the preconditioner with `step`.")

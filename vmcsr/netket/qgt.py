@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,34 +11,43 @@ import netket as nk
 import numpy as np
 from flax import struct
 from jax.flatten_util import ravel_pytree
+from netket.vqs import VariationalState
 
 from vmcsr.errors import InputError
 from vmcsr.netket import options
-from vmcsr.netket.devices import device_of
-from vmcsr.netket.insides import private
-from vmcsr.netket.state import reweighting
-from vmcsr.netket.state.rows import communicator_of, rows_of
-from vmcsr.solve.build import TensorBuilder
+from vmcsr.netket.state.problems import communicator_of, problem_of, rows_of_basis, samples_of
+from vmcsr.parallel import Ranks
+from vmcsr.pytrees import PyTree
+from vmcsr.solve import GeometricTensor
+from vmcsr.vmc.reweighting import normalised
+from vmcsr.vmc.samples import tensor_on
 
 
 @struct.dataclass
 class QGTOperator(nk.optimizer.LinearOperator):
-    """S over the samples of all ranks. Every method is collective."""
+    """The tensor S over the samples of all ranks, which must all call each method.
 
-    tensor: Any = None
-    parameters: Any = None
+    Attributes:
+        tensor: S itself.
+        parameters: those of the state, which give the form of a vector.
+        has_collectives: whether there are several ranks.
+    """
+
+    tensor: GeometricTensor = struct.field(default=None)
+    parameters: PyTree = None
     has_collectives: bool = struct.field(pytree_node=False, default=False)
 
     @property
     def mode(self) -> str:
+        """The mode of differentiation: "real", "complex" or "holomorphic"."""
         return self.tensor.mode
 
     @property
-    def shifted(self) -> Any:
+    def shifted(self) -> GeometricTensor:
         """The `vmcsr.GeometricTensor`, with whatever has been added to `diag_shift` since."""
         return self.tensor.replace(diag_shift=self.diag_shift)
 
-    def __matmul__(self, vector: Any) -> Any:
+    def __matmul__(self, vector: PyTree) -> PyTree:
         tree, restore = self._as_tree(vector)
         if not (self.has_collectives and isinstance(jax.tree.leaves(tree)[0], jax.core.Tracer)):
             return restore(self.shifted @ tree)
@@ -54,10 +63,16 @@ class QGTOperator(nk.optimizer.LinearOperator):
         return restore(product)
 
     def to_dense(self) -> jax.Array:
+        """Return S with its shift as a matrix. Unless the mode is holomorphic, complex parameters are split in two."""
         return self.shifted.to_dense()
 
-    def solve(self, solve_fun: Any, y: Any, *, x0: Any = None, **settings: Any) -> tuple[Any, Any]:
-        """Solve S x = y with a solver of NetKet's or JAX's, or with one of ours, given by its name."""
+    def solve(
+        self, solve_fun: str | Callable, y: PyTree, *, x0: PyTree = None, **settings: Any
+    ) -> tuple[PyTree, object]:
+        """Solve S x = `y`, starting from `x0` if it is given, and return x and the solver's report.
+
+        `solve_fun` is a solver of NetKet's or JAX's, or the name of one of ours, and is given the `settings`.
+        """
         b, restore = self._as_tree(y)
         start = None if x0 is None else self._as_tree(x0)[0]
         cg = None if isinstance(solve_fun, str) else options.cg_settings(partial(solve_fun, **settings))
@@ -71,8 +86,8 @@ class QGTOperator(nk.optimizer.LinearOperator):
             x, info = _solve_flat(solve_fun, tuple(settings.items()), self, b, start)
         return restore(x), info
 
-    def _as_tree(self, vector: Any) -> tuple[Any, Callable[[Any], Any]]:
-        """`vector` shaped like the parameters, and the way back to the form that it came in."""
+    def _as_tree(self, vector: PyTree) -> tuple[PyTree, Callable[[PyTree], PyTree]]:
+        """Return `vector` shaped like the parameters, and the way back to the form that it came in."""
         structure: Any = jax.tree.structure(vector)
         if structure == jax.tree.structure(self.parameters):
             return vector, lambda tree: tree
@@ -92,8 +107,8 @@ class QGTOperator(nk.optimizer.LinearOperator):
         return f"QGT(mode={self.mode}, method={self.tensor.method}, diag_shift={self.diag_shift})"
 
 
-def _real_where(is_real: np.ndarray, vector: Any) -> Any:
-    """`vector`, which is refused if it has an imaginary part in an entry that stands for a real number."""
+def _real_where(is_real: np.ndarray, vector: jax.Array) -> jax.Array:
+    """Return `vector`, or refuse it if it has an imaginary part in an entry for which `is_real` is true."""
     if not (jnp.iscomplexobj(vector) and is_real.any()):
         return vector
     lost = is_real & (vector.imag != 0)
@@ -109,7 +124,9 @@ def _real_where(is_real: np.ndarray, vector: Any) -> Any:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _solve_flat(solve_fun: Any, settings: tuple, operator: QGTOperator, b: Any, x0: Any) -> tuple[Any, Any]:
+def _solve_flat(
+    solve_fun: Callable, settings: tuple, operator: QGTOperator, b: PyTree, x0: PyTree
+) -> tuple[PyTree, object]:
     # Direct solvers use to_dense(), so the right-hand side must be in its order: complex leaves split.
     layout = operator.tensor.layout
     start = {} if x0 is None else {"x0": layout.flatten(x0)}
@@ -118,34 +135,42 @@ def _solve_flat(solve_fun: Any, settings: tuple, operator: QGTOperator, b: Any, 
 
 
 def QGT(
-    vstate: Any = None,
+    vstate: VariationalState | None = None,
     *,
     diag_shift: float | None = 0.0,
     diag_scale: float | None = None,
-    mode: Any = None,
+    mode: object = None,
     holomorphic: bool | None = None,
     method: str = "auto",
     chunk_size: int | None = None,
     memory_gb: float | None = None,
-    comm: Any = None,
-) -> Any:
-    """The quantum geometric tensor of `vstate` over all ranks, for NetKet's `SR` and `TDVP`. Collective.
+    comm: Ranks = None,
+) -> QGTOperator | Callable[..., QGTOperator]:
+    """Return the quantum geometric tensor of `vstate`, for NetKet's `SR` and `TDVP`. All ranks must call it.
 
-    The options are those of `vmcsr.geometric_tensor`, and NetKet's `holomorphic`. `chunk_size` and
-    `memory_gb` default to the state's. Without a state, this returns a constructor with the options set.
+    Args:
+        vstate: an `MCState` or a `FullSumState`. Without one, the result is this function with its options set.
+        diag_shift, diag_scale, mode, method: as for `vmcsr.geometric_tensor`.
+        holomorphic: NetKet's way to choose between the modes "holomorphic" and "complex".
+        chunk_size, memory_gb: as for `vmcsr.geometric_tensor`, and by default those of the state.
+        comm: the ranks that share a `FullSumState`. An `MCState` brings its own.
     """
     settings: dict[str, Any] = {"method": method, "mode": options.mode_from(mode, holomorphic)}
     if vstate is None:
         settings |= {"chunk_size": chunk_size, "memory_gb": memory_gb, "comm": comm}
         # NetKet's SR warns of a constructor that has shifts of its own.
         shifts: dict[str, Any] = {"diag_shift": diag_shift, "diag_scale": diag_scale}
-        return partial(QGT, **settings, **{name: shift for name, shift in shifts.items() if shift})
+        given = {name: shift for name, shift in shifts.items() if shift}
+        return cast(Callable[..., QGTOperator], partial(QGT, **settings, **given))
     ranks = communicator_of(vstate, comm)
     with ranks.together():
-        device = device_of(vstate).within(memory_gb, chunk_size)
-        builder = TensorBuilder(private.apply_function(vstate), device=device, comm=ranks, **settings)
-        rows, logarithms = rows_of(vstate, ranks), reweighting.log_weights(vstate)
-    rows = rows.settled(None if logarithms is None else reweighting.normalised(logarithms, ranks), ranks)
-    shift, scale = diag_shift or 0.0, diag_scale or 0.0
-    tensor = builder.build(vstate.parameters, vstate.model_state, rows.samples, rows.weights, shift, scale)
+        if isinstance(vstate, nk.vqs.FullSumState):
+            rows, logarithms = rows_of_basis(vstate, ranks), None
+            evaluator = problem_of(vstate, None, ranks).evaluator(vstate.variables, rows.samples.dtype)
+        else:
+            samples = samples_of(vstate, ranks)
+            rows, logarithms, evaluator = samples.rows(), samples.log_weights(), samples.evaluator
+    rows = rows.settled(None if logarithms is None else normalised(logarithms, ranks), ranks)
+    shift = diag_shift or 0.0
+    tensor = tensor_on(evaluator, rows, ranks, shift, diag_scale or 0.0, memory_gb, chunk_size, **settings)
     return QGTOperator(diag_shift=shift, tensor=tensor, parameters=vstate.parameters, has_collectives=ranks.size > 1)

@@ -1,15 +1,20 @@
 """Stochastic reconfiguration as a preconditioner for NetKet's `VMC` driver."""
 
 import inspect
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import netket as nk
 from netket.optimizer.preconditioner import AbstractLinearPreconditioner
 from netket.utils import struct
+from netket.vqs import VariationalState
 
 from vmcsr.errors import InputError, NonFiniteError
 from vmcsr.netket import options
-from vmcsr.netket.qgt import QGT
+from vmcsr.netket.qgt import QGT, QGTOperator
+from vmcsr.optim.step import Schedule
+from vmcsr.parallel import Ranks
+from vmcsr.pytrees import PyTree
 from vmcsr.storage.leaves import is_finite
 
 # NetKet binds options to the function inside its decorator, so that is the one to look for.
@@ -21,7 +26,9 @@ _METHODS = {
 
 
 class SR(AbstractLinearPreconditioner, mutable=True):  # type: ignore[call-arg]
-    """Turns the gradient F into d with (S + diag_shift·I + diag_scale·diag(S)) d = F, over all ranks.
+    """The preconditioner that turns the gradient F into d with (S + diag_shift·I + diag_scale·diag(S)) d = F.
+
+    S covers the samples of all ranks, which must all call it.
 
     Args:
         qgt: None or `QGT`; one of NetKet's tensors stands for the method that holds S in its way.
@@ -32,18 +39,18 @@ class SR(AbstractLinearPreconditioner, mutable=True):  # type: ignore[call-arg]
         **tensor_options: passed to `QGT`.
     """
 
-    diag_shift: Any = struct.field(serialize=False, default=None)
-    diag_scale: Any = struct.field(serialize=False, default=None)
+    diag_shift: Schedule | None = struct.field(serialize=False, default=None)
+    diag_scale: Schedule | None = struct.field(serialize=False, default=None)
     solver_options: dict = struct.field(serialize=False, default=None)
     tensor_options: dict = struct.field(serialize=False, default=None)
 
     def __init__(
         self,
-        qgt: Any = None,
-        solver: Any = "auto",
+        qgt: Callable | None = None,
+        solver: str | Callable = "auto",
         *,
-        diag_shift: Any = 0.01,
-        diag_scale: Any = None,
+        diag_shift: Schedule | None = 0.01,
+        diag_scale: Schedule | None = None,
         solver_restart: bool = False,
         tol: float | None = None,
         maxiter: int | None = None,
@@ -58,14 +65,18 @@ class SR(AbstractLinearPreconditioner, mutable=True):  # type: ignore[call-arg]
         self.tensor_options = _tensor_options(qgt, tensor_options)
 
     @property
-    def comm(self) -> Any:
+    def comm(self) -> Ranks:
+        """The ranks that were given for a `FullSumState`, or None."""
         return self.tensor_options["comm"]
 
-    def lhs_constructor(self, vstate: Any, step: Any = None) -> Any:
+    def lhs_constructor(self, vstate: VariationalState, step: int | None = None) -> QGTOperator:
+        """Return the tensor of `vstate`, with the shifts that their schedules give at this `step`."""
         shift, scale = options.value_at(self.diag_shift, step), options.value_at(self.diag_scale, step)
-        return QGT(vstate, diag_shift=shift, diag_scale=scale, **self.tensor_options)
+        return cast(QGTOperator, QGT(vstate, diag_shift=shift, diag_scale=scale, **self.tensor_options))
 
-    def __call__(self, vstate: Any, gradient: Any, step: Any = None, *_: Any, **__: Any) -> Any:
+    def __call__(
+        self, vstate: VariationalState, gradient: PyTree, step: int | None = None, *_: object, **__: object
+    ) -> PyTree:
         _require_finite(gradient, "gradient", step)
         start = getattr(self, "x0", None) if self.solver_restart else None
         tensor = self.lhs_constructor(vstate, step)
@@ -78,15 +89,17 @@ class SR(AbstractLinearPreconditioner, mutable=True):  # type: ignore[call-arg]
         return f"SR(solver={self.solver!r}, diag_shift={self.diag_shift}, diag_scale={self.diag_scale})"
 
 
-def _tensor_options(qgt: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of `QGT` that `qgt`, which may have options bound to it, and `given` ask for."""
-    kind, bound = inspect.unwrap(getattr(qgt, "func", qgt)), getattr(qgt, "keywords", {})
+def _tensor_options(qgt: Callable | None, given: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments of `QGT` that `qgt`, which may have options bound to it, and `given` ask for."""
+    function: Any = getattr(qgt, "func", qgt)
+    kind, bound = inspect.unwrap(function), getattr(qgt, "keywords", {})
     automatic = nk.optimizer.qgt.QGTAuto
     if kind not in (None, QGT, automatic, *_METHODS) and not isinstance(kind, automatic):
         raise InputError(f"qgt={qgt!r} has no counterpart in vmcsr. Leave it out, or use netket.optimizer.SR.")
     bound = {name: value for name, value in bound.items() if value not in (None, "auto")}
     allowed = set(inspect.signature(QGT).parameters) - {"vstate", "diag_shift", "diag_scale"}
-    if unknown := {*bound, *given} - allowed:
+    unknown = {*bound, *given} - allowed
+    if unknown:
         raise InputError(
             f"The tensor does not take {sorted(unknown)} here. Its options are {sorted(allowed)}; "
             "the shifts are arguments of SR itself."
@@ -96,7 +109,7 @@ def _tensor_options(qgt: Any, given: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _require_finite(tree: Any, what: str, step: Any) -> None:
+def _require_finite(tree: PyTree, what: str, step: int | None) -> None:
     if not is_finite(tree):
         raise NonFiniteError(
             f"The {what} of step {step} is not finite, and was not applied. Check the model for overflow and "

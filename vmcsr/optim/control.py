@@ -22,7 +22,7 @@ That metric is blind where all samples agree, as in an eigenstate, so the Euclid
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, SupportsFloat
 
 from vmcsr.schema import Count, NotNegative, Positive, checked
 
@@ -42,15 +42,16 @@ STALL, STALL_GAIN, LARGEST_MOVE = 0.05, 2.0, 2.0
 
 @dataclass(frozen=True)
 class StepControl:
-    """Makes `NaturalGradient` return finished steps: θ ← θ − step.
+    """The option that makes `NaturalGradient` return finished steps, to be applied as θ ← θ − step.
 
-    steps: the length of the run. The rate is annealed towards its end; with None it is not.
-    learning_rate: "auto", or a number or a function of the step, which is then used exactly as it is.
-    norm_constraint: SPRING's bound C on the squared Euclidean norm of a step.
+    Attributes:
+        steps: The length of the run. The rate is annealed towards its end, but not with None.
+        learning_rate: "auto", or a number or a function of the step, which is then used exactly as it is.
+        norm_constraint: SPRING's bound C on the squared Euclidean norm of a step, or None for no bound.
     """
 
     steps: int | None = None
-    learning_rate: str | float | Callable[[Any], Any] = "auto"
+    learning_rate: str | float | Callable[[int], SupportsFloat] = "auto"
     norm_constraint: float | None = None
 
     def __post_init__(self) -> None:
@@ -61,25 +62,35 @@ class StepControl:
 
 
 class Control(NamedTuple):
-    """What step control carries from step to step. 0 stands for not yet known.
+    """The state that step control carries from step to step. A value of 0 stands for not yet known.
 
-    length: ‖d‖ of the last direction on its own samples. recent: a running mean of that. longest: the largest
-    that mean has been. caution: the factor for a rate that was given, which falls when the run diverges.
+    Attributes:
+        rate: The learning rate, before the trust radius and the annealing.
+        shift: The diag_shift for the next step.
+        length: The length ‖d‖ of the last direction on its own samples.
+        recent: A running mean of `length`.
+        longest: The largest that `recent` has been.
+        caution: The factor for a rate that the user gave. It falls when the run diverges.
     """
 
-    rate: Any = 0.0
-    shift: Any = FIRST_SHIFT
-    length: Any = 0.0
-    recent: Any = 0.0
-    longest: Any = 0.0
-    caution: Any = 1.0
+    rate: float = 0.0
+    shift: float = FIRST_SHIFT
+    length: float = 0.0
+    recent: float = 0.0
+    longest: float = 0.0
+    caution: float = 1.0
 
 
 class Observation(NamedTuple):
-    """On the new samples: ‖d'‖, ‖d‖ and F'†d.
+    """What a step's new samples show of the new direction d' and the last one d, with ‖v‖² = v†X†Xv.
 
-    noise: Var(E) / N, or 0 where the control's rate is not the one in use. curvature: ‖d'‖² / d'†d'.
-    crowding: P / N.
+    Attributes:
+        length: The length ‖d'‖ of the new direction.
+        last_length: The length ‖d‖ of the last direction.
+        slope: The product F'†d of the new force with the last direction.
+        noise: Var(E) / N for N samples, or 0 where the control's rate is not the one in use.
+        curvature: The ratio ‖d'‖² / d'†d'.
+        crowding: The number of parameters for each sample, P / N.
     """
 
     length: float
@@ -91,7 +102,10 @@ class Observation(NamedTuple):
 
 
 def adapt(control: Control, seen: Observation, progress: float) -> Control:
-    """The control after a solve. `progress` runs from 0 to 1 over the run."""
+    """Return `control` with its rate and shift adapted to what was `seen` after a solve.
+
+    `progress` runs from 0 to 1 over the run.
+    """
     rate, shift = control.rate, control.shift
     if control.length and seen.last_length and seen.length:
         excess = 2 * math.log(seen.last_length / control.length) - math.log(OVERFIT_TARGET)
@@ -119,13 +133,16 @@ def adapt(control: Control, seen: Observation, progress: float) -> Control:
 
 
 def more_careful(control: Control) -> Control:
-    """The control to go on with from the last sound state of a run that has diverged."""
+    """Return `control` with a lower rate and a larger shift, to go on from a diverged run's last sound state."""
     shift = min(max(10 * control.shift, FIRST_SHIFT / 10), LARGEST_SHIFT)
     return control._replace(rate=control.rate / 4, shift=shift, length=0.0, caution=control.caution / 4)
 
 
 def bounded_rate(control: Control, progress: float, norm: float) -> float:
-    """The factor for the direction that `adapt` has just seen, whose Euclidean length is `norm`."""
+    """Return the factor for the direction that `adapt` has just seen, whose Euclidean length is `norm`.
+
+    It is the rate of `control`, kept within the trust radius and the Euclidean bound, and annealed by `progress`.
+    """
     if not (control.length and norm):
         return 0.0
     trust_radius = min(RADIUS_OVER_RECENT * control.rate * control.recent, LARGEST_RADIUS)
@@ -133,5 +150,5 @@ def bounded_rate(control: Control, progress: float, norm: float) -> float:
 
 
 def annealing(progress: float) -> float:
-    """1 for most of the run, then a straight fall."""
+    """Return the factor for the rate at `progress`, from 0 to 1. It is 1 for most of the run, then falls linearly."""
     return min(1.0, max(LAST_RATE, (1 - progress) / ANNEALED_PART))

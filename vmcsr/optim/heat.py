@@ -16,26 +16,38 @@ TRAINED = 0.25
 
 
 class Heat(NamedTuple):
-    """T falls from `first` at step `begin` to 0, over a part of the steps up to `end`. It does so once."""
+    """The schedule of the temperature T, which falls to 0 over a part of the run. A run is heated only once.
+
+    Attributes:
+        first: The temperature at the step `begin`.
+        begin: The step at which the heat began.
+        end: The length that the run had then, or 0 if the heat has not begun.
+    """
 
     first: float = 0.0
     begin: int = 0
     end: int = 0
 
     def is_due(self, step: int, end: int) -> bool:
+        """Return whether the heat may begin at `step` of a run of `end` steps: it has not yet, and enough are left."""
         return self.end == 0 and end - step >= LEAST_STEPS
 
     def temperature(self, step: int, end: int) -> float:
-        """A run that has been cut down to `end` steps cools sooner."""
+        """Return T at `step` of a run of `end` steps. A run that has been cut short cools sooner."""
         length = min(HOT_PART * (min(self.end, end) - self.begin), MOST_HOT_STEPS)
         return self.first * (1 - (step - self.begin) / length) ** COOLING if step - self.begin < length else 0.0
 
 
 def first_temperature(spread: float, hopping: float, sites: int) -> float:
-    """The energy scale of one site, as far as the state is from a ground state. A trained one gets no heat.
+    """Return the temperature to begin with: the energy scale of one site, as far as the state is from a ground state.
 
-    `spread` is √Var(E). `hopping` is the mean of the off-diagonal part of H, which is positive only if most signs
-    are wrong, as at the top of the spectrum, where the spread is small too.
+    A trained state gets no heat.
+
+    Args:
+        spread: The spread √Var(E) of the local energies.
+        hopping: The mean of the off-diagonal part of H. It is positive only if most signs are wrong, as at the top of
+            the spectrum, where the spread is small too.
+        sites: The number of sites.
     """
     if spread * math.sqrt(sites) < -TRAINED * hopping:
         return 0.0

@@ -1,19 +1,19 @@
 """Stochastic reconfiguration: from samples and local energies to the natural-gradient direction."""
 
 from collections.abc import Callable
-from typing import Any
+
+from jax.typing import ArrayLike
 
 from vmcsr.backend.device import Device
 from vmcsr.errors import InputError
 from vmcsr.optim.control import Control, StepControl
 from vmcsr.optim.state import StepState
-from vmcsr.optim.step import Sampled, Settings, Step
-from vmcsr.parallel import get_communicator
+from vmcsr.optim.step import Coefficients, Sampled, Schedule, Step
+from vmcsr.parallel import Ranks, get_communicator
+from vmcsr.pytrees import PyTree, Variables
 from vmcsr.solve import SolveInfo
 from vmcsr.solve.build import TensorBuilder
 from vmcsr.solve.options import Request
-
-Schedule = float | str | Callable[[Any], Any]
 
 
 class _Unset(float):
@@ -61,7 +61,7 @@ class NaturalGradient:
         preconditioner: str = "auto",
         chunk_size: int | None = None,
         memory_gb: float | None = None,
-        comm: Any = None,
+        comm: Ranks = None,
     ) -> None:
         if not isinstance(step_control, StepControl | bool | None):
             raise InputError(f"step_control is {step_control!r}. Give True, a vmcsr.StepControl, or None.")
@@ -70,30 +70,31 @@ class NaturalGradient:
             ("auto" if control else float(value)) if isinstance(value, _Unset) else value
             for value in (diag_shift, diag_scale, momentum)
         ]
-        Settings.at(0, Control(), *self._schedules)
+        Coefficients.at(0, Control(), *self._schedules)
         builder = TensorBuilder(apply_fun, method, mode, Device.here(memory_gb, chunk_size), get_communicator(comm))
         self._step = Step(builder, Request(solver, tol, maxiter, preconditioner, snr), control, march, freeze, clip)
 
-    def init(self, params: Any) -> StepState:
-        """The state before the first step: an opaque pytree."""
+    def init(self, params: PyTree) -> StepState:
+        """Return the state before the first step, for parameters like `params`. It is an opaque pytree."""
         return self._step.init(params)
 
     def update(
         self,
         state: StepState,
-        params: Any,
-        samples: Any,
-        local_energies: Any,
+        params: PyTree,
+        samples: ArrayLike,
+        local_energies: ArrayLike,
         *,
-        weights: Any = None,
-        model_state: Any = None,
-    ) -> tuple[Any, StepState, SolveInfo]:
-        """The direction or step, the next state, and how the solve went. Collective; call it outside `jit`.
+        weights: ArrayLike | None = None,
+        model_state: Variables | None = None,
+    ) -> tuple[PyTree, StepState, SolveInfo]:
+        """Return the direction or step, the state after `state`, and how the solve went.
 
-        samples (..., n_sites), local_energies (...) and weights (...) are this rank's.
+        All ranks must call it, outside `jit`. `params` and `model_state` are the same on all of them, while `samples`
+        (..., n_sites), `local_energies` (...) and `weights` (...) are this rank's.
         Raises NonFiniteError on all ranks if a local energy or the direction is NaN or infinite.
         """
         step, control = int(state.step), self._step.step_control
         progress = step / control.steps if control and control.steps else 0.0
         data = Sampled(params, model_state, samples, weights, local_energies)
-        return self._step.take(state, data, Settings.at(step, state.control, *self._schedules), progress)
+        return self._step.take(state, data, Coefficients.at(step, state.control, *self._schedules), progress)

@@ -29,17 +29,19 @@ _GROUPS = 32
 
 
 class Overlap(NamedTuple):
+    """The overlap of two states, and the ratio of their norms."""
+
     value: complex  # ⟨φ|ψ⟩ of the normalised states
     log_norms: float  # log (‖ψ‖ / ‖φ‖)
 
     def projected(self, log_ratios: np.ndarray) -> np.ndarray:
-        """The local values of |φ⟩⟨φ|, from log (ψ/φ)."""
+        """Return the local values of |φ⟩⟨φ| at some configurations, from their `log_ratios` log (ψ/φ)."""
         size = np.exp(np.minimum(self.log_norms - log_ratios.real, _FAR))
         return np.where(np.isfinite(log_ratios), self.value * size * _phases(log_ratios).conj(), 0)
 
 
 def overlap(logs: np.ndarray, shares: np.ndarray, odds: float, comm: Communicator) -> Overlap:
-    """From log (ψ/φ) on this rank's samples. Collective.
+    """Estimate the overlap from `logs`, which are log (ψ/φ) on this rank's samples. All ranks of `comm` must call it.
 
     The `shares` of all ranks add up to 1 over the samples of |ψ|², and to −`odds` over those of |φ|².
     """
@@ -60,7 +62,7 @@ def overlap(logs: np.ndarray, shares: np.ndarray, odds: float, comm: Communicato
 
 
 def overlap_with_error(on_psi: np.ndarray, on_phi: np.ndarray) -> tuple[float, float]:
-    """|⟨φ|ψ⟩|, from log (ψ/φ) on all samples of each state, in the order of their chains.
+    """Return |⟨φ|ψ⟩| and its error, from log (ψ/φ) on all samples `on_psi` and `on_phi`, in the order of their chains.
 
     The error is the jackknife's, of the complex number. So it also covers the bias of a size that is near 0.
     """
@@ -75,10 +77,15 @@ def overlap_with_error(on_psi: np.ndarray, on_phi: np.ndarray) -> tuple[float, f
 
 
 def strengths(gaps: np.ndarray, weights: np.ndarray, floors: np.ndarray, progress: float) -> np.ndarray:
-    """Each β_k, from E − E_k, from |⟨φ_k|ψ⟩|², and from an energy that parts the states of one level.
+    """Return each β_k, at this `progress` from 0 to 1 of the run.
 
     It follows the energy of the part of ψ that is orthogonal to all φ_k. Unlike E, that cannot fall below the next
     level, so β_k stays above the gap however far ψ has slid into the lower states.
+
+    Args:
+        gaps: each E − E_k.
+        weights: each |⟨φ_k|ψ⟩|².
+        floors: for each k, an energy that parts the states of one level.
     """
     of_the_rest = gaps + weights @ gaps / max(1 - weights.sum(), _LEAST_REST)
     return OVER_GAP * (2 - annealing(progress)) * (np.maximum(of_the_rest, 0) + floors)

@@ -9,45 +9,50 @@ import numpy as np
 
 from vmcsr.errors import InputError
 from vmcsr.optim.control import Control
+from vmcsr.pytrees import PyTree
 from vmcsr.solve.experience import Experience
 from vmcsr.solve.nystrom import Nystrom
 
 
 class StepState(NamedTuple):
-    """All but `experience` depends on neither the ranks nor the solver.
+    """What one solve hands to the next. Only `experience` depends on the ranks or on the solver.
 
-    previous: the last direction. spread: MARCH's decaying sum, or None.
+    Attributes:
+        step: the number of solves so far.
+        previous: the last direction, shaped like the parameters.
+        spread: MARCH's decaying sum, or None.
+        control: what step control has learnt.
+        experience: what the solvers have learnt.
     """
 
-    step: Any
-    previous: Any
-    spread: Any
+    step: np.int32
+    previous: PyTree
+    spread: PyTree
     control: Control
     experience: Experience
 
 
-def _stored(group: str, field: str) -> str:
-    """Checkpoints keep the names of the first release."""
-    return f"{group}/{field.replace('skip_', 'rest_')}"
-
-
 def state_to_arrays(state: StepState) -> dict[str, np.ndarray]:
-    """The state by name. Names under "cache/" are only worth restoring on the same version and ranks."""
-    arrays = {"step": state.step}
+    """Return the arrays of `state` by name. Those under "cache/" only hold for the same version and ranks."""
+    arrays: dict[str, Any] = {"step": state.step}
     for name, tree in (("previous", state.previous), ("spread", state.spread)):
         arrays |= {f"{name}/{k}": leaf for k, leaf in enumerate(jax.tree.leaves(tree))}
     arrays |= {f"control/{name}": value for name, value in state.control._asdict().items()}
     counters = state.experience._asdict()
-    if (sketch := counters.pop("sketch")) is not None:
+    sketch = counters.pop("sketch")
+    if sketch is not None:
         counters |= {"basis": sketch.basis, "values": sketch.values}
-    arrays |= {_stored("cache", name): value for name, value in counters.items()}
+    arrays |= {f"cache/{name}": value for name, value in counters.items()}
     return {name: np.asarray(value) for name, value in arrays.items()}
 
 
 def state_from_arrays(template: StepState, arrays: Mapping[str, np.ndarray], keep_caches: bool) -> StepState:
-    """The inverse of `state_to_arrays`. `template` is a fresh state for the same parameters."""
+    """Undo `state_to_arrays`. `template` is a fresh state for the same parameters as the `arrays`.
 
-    def tree(name: str, like: Any) -> Any:
+    What the solvers had learnt is taken over only with `keep_caches`.
+    """
+
+    def tree(name: str, like: PyTree) -> PyTree:
         leaves, structure = jax.tree.flatten(like)
         saved = [arrays.get(f"{name}/{k}") for k in range(len(leaves))]
         if any(old is None or old.shape != leaf.shape for old, leaf in zip(saved, leaves, strict=True)):
@@ -55,7 +60,7 @@ def state_from_arrays(template: StepState, arrays: Mapping[str, np.ndarray], kee
         return jax.tree.unflatten(structure, map(jnp.asarray, saved, [leaf.dtype for leaf in leaves]))
 
     def numbers(group: str, names: tuple[str, ...]) -> dict[str, Any]:
-        return {name: arrays[key].item() for name in names if (key := _stored(group, name)) in arrays}
+        return {name: arrays[f"{group}/{name}"].item() for name in names if f"{group}/{name}" in arrays}
 
     experience = Experience(**numbers("cache", Experience._fields)) if keep_caches else Experience()
     if keep_caches and "cache/basis" in arrays:

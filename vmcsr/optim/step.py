@@ -1,20 +1,24 @@
-"""One step of stochastic reconfiguration, for `NaturalGradient` and for the plugin's driver alike:
+"""One step of stochastic reconfiguration, for `NaturalGradient` and for the loop in `vmcsr.vmc` alike:
 
 (X†X + D) d = F + μ D d_previous,    F = X†e,    θ ← θ − rate · d
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from vmcsr.errors import NonFiniteError
 from vmcsr.optim import terms
 from vmcsr.optim.control import MOMENTUM, Control, StepControl, adapt
 from vmcsr.optim.state import StepState
 from vmcsr.parallel import announce
+from vmcsr.pytrees import PyTree, Variables
+from vmcsr.qgt.own_rows import OwnRows
 from vmcsr.schema import Fraction, NotNegative, Positive, Share, checked
 from vmcsr.solve.auto import solve
 from vmcsr.solve.build import TensorBuilder
@@ -25,19 +29,29 @@ from vmcsr.solve.sizes import sizes_of
 from vmcsr.solve.task import SolveInfo, Task, warn_about
 from vmcsr.solve.tensor import deviations_of, system_of
 
+Schedule = float | str | Callable[[int], Any]  # a number, "auto", or a function of the step
+
 
 class Sampled(NamedTuple):
-    """This rank's samples (..., n_sites), weights (...) and energies (...). They stand for `n_samples` in all."""
+    """What a step is computed from.
 
-    params: Any
-    model_state: Any
-    samples: Any
-    weights: Any
-    local_energies: Any
+    Attributes:
+        params, model_state: the model's parameters and its other collections, the same on all ranks.
+        samples, weights, local_energies: this rank's, of shapes (..., n_sites), (...) and (...).
+        n_samples: how many samples the weights stand for over all ranks, if that is known.
+        own_rows: the model's own kernel for the Jacobian, if it has one.
+    """
+
+    params: PyTree
+    model_state: Variables | None
+    samples: ArrayLike
+    weights: ArrayLike | None
+    local_energies: ArrayLike
     n_samples: float | None = None
+    own_rows: OwnRows | None = None
 
 
-class Settings(NamedTuple):
+class Coefficients(NamedTuple):
     """One step's D = shift·I + scale·diag(X†X) and momentum μ."""
 
     shift: float
@@ -46,8 +60,8 @@ class Settings(NamedTuple):
     shift_adapts: bool
 
     @classmethod
-    def at(cls, step: int, control: Control, *schedules: Any) -> "Settings":
-        """From diag_shift, diag_scale and momentum as the user gave them: numbers, functions of the step, or "auto"."""
+    def at(cls, step: int, control: Control, *schedules: Schedule) -> "Coefficients":
+        """Evaluate the `schedules` of diag_shift, diag_scale and momentum at `step`. "auto" follows `control`."""
         shift, scale, momentum = (value(step) if callable(value) else value for value in schedules)
         shift = checked("diag_shift", shift, NotNegative | Literal["auto"])
         momentum = checked("momentum", momentum, Share | Literal["auto"])
@@ -59,7 +73,14 @@ class Settings(NamedTuple):
 
 @dataclasses.dataclass
 class Step:
-    """`march`, `freeze`, `clip` and the request's `snr` are the options of the `terms`."""
+    """The linear solve of a step, from samples and local energies to the direction d.
+
+    Attributes:
+        builder: makes the geometric tensor.
+        request: the solver and its tolerance. Its `snr` is an option of the `terms`.
+        step_control: with it, `take` returns finished steps in place of directions.
+        march, freeze, clip: the other options of the `terms`.
+    """
 
     builder: TensorBuilder
     request: Request
@@ -76,13 +97,22 @@ class Step:
         self.rate_adapts = bool(self.step_control and self.step_control.learning_rate == "auto")
         self._said: set[str] = set()
 
-    def init(self, params: Any) -> StepState:
+    def init(self, params: PyTree) -> StepState:
+        """Return the state before the first step, for parameters like `params`."""
         spread = jax.tree.map(lambda leaf: jnp.ones_like(jnp.real(leaf)), params) if self.march else None
         return StepState(np.int32(0), jax.tree.map(jnp.zeros_like, params), spread, Control(), Experience())
 
-    def take(self, state: StepState, data: Sampled, now: Settings, progress: float) -> tuple[Any, StepState, SolveInfo]:
-        """d, or rate · d under step control; the next state; and how the solve went. Collective."""
-        tensor = self.builder.build(data.params, data.model_state, data.samples, data.weights, now.shift, now.scale)
+    def take(
+        self, state: StepState, data: Sampled, now: Coefficients, progress: float
+    ) -> tuple[PyTree, StepState, SolveInfo]:
+        """Solve for the step after `state`, from `data` and with the coefficients `now`. All ranks must call it.
+
+        `progress` runs from 0 to 1 over the run. The results are d, or rate · d under step control; the next state; and
+        how the solve went.
+        """
+        tensor = self.builder.build(
+            data.params, data.model_state, data.samples, data.weights, now.shift, now.scale, data.own_rows
+        )
         self.builder.last_mode = tensor.mode
         system = terms.march(system_of(tensor), now.shift, state.spread, self.march)  # X†X + D
         X, step = system.jacobian, int(state.step)
@@ -121,7 +151,8 @@ class Step:
             announce("factorising in double precision while the shift is too small for single")
         warn_about(info, self.builder.comm, self._said)
         choice = f"method {info.method}, mode {info.mode}, solver {info.solver}"
-        choice += " with a Nyström preconditioner" * (info.preconditioner == "nystrom")
+        if info.preconditioner == "nystrom":
+            choice += " with a Nyström preconditioner"
         if "auto" in (self.request.solver, self.builder.method, self.builder.mode) and choice not in self._said:
             self._said.add(choice)
             announce(f"using {choice}")

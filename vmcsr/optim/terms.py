@@ -1,11 +1,11 @@
 """The variants of SR, each a term around (X†X + D) d = F + μ D d_previous. One whose option is None changes nothing.
 
-Vectors are in the order of X's columns, and the same on all ranks. `e` and `deviations` are this rank's.
+Vectors have the shape (P,), in the order of X's columns, and are the same on all ranks. `e`, (n, c), and `deviations`,
+(n,), are this rank's.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ import numpy as np
 
 from vmcsr.errors import NonFiniteError
 from vmcsr.optim.control import Control, Observation, StepControl, bounded_rate
+from vmcsr.pytrees import PyTree
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.structure.plan import Plan
 from vmcsr.schema import NotNegative, checked
@@ -24,33 +25,52 @@ _STIFF = 1e24
 
 @jax.jit
 def momentum(F: jax.Array, mu: float, D: jax.Array, d_previous: jax.Array) -> jax.Array:
-    """SPRING (arXiv:2401.10190): where the samples say nothing, d stays at μ d_previous."""
+    """Return the right-hand side F + μ D d_previous of SPRING (arXiv:2401.10190).
+
+    Where the samples say nothing, the direction d then stays at μ d_previous. `F` is the force, `mu` the momentum μ,
+    `D` the regulariser, and `d_previous` the direction of the last step.
+    """
     return F + mu * D * d_previous
 
 
-def march(system: System, shift: float, spread: Any, decay: float | None) -> System:
-    """MARCH (arXiv:2507.02644): λ becomes λ √spread, where `spread` is a decaying sum of |d − d_previous|²."""
+def march(system: System, shift: float, spread: PyTree, decay: float | None) -> System:
+    """Return the system of MARCH (arXiv:2507.02644), in which the shift λ becomes λ √spread for each parameter.
+
+    Args:
+        system: The matrix X†X + D.
+        shift: The diag_shift λ that D contains.
+        spread: A decaying sum of |d − d_previous|², as a pytree like the parameters.
+        decay: The decay β of that sum. With None, the system is returned as it is.
+    """
     if not decay:
         return system
     return system.replace(regulariser=_march(system.jacobian.plan, system.regulariser, shift, spread))
 
 
 @jax.jit(static_argnums=0)
-def _march(plan: Plan, D: jax.Array, shift: float, spread: Any) -> jax.Array:
+def _march(plan: Plan, D: jax.Array, shift: float, spread: PyTree) -> jax.Array:
     # A split leaf has the same spread in its real and its imaginary part.
-    leaves = [x * (1 + 1j) if plan.layout.is_split(k) else x for k, x in enumerate(jax.tree.leaves(spread))]
+    leaves = [v * (1 + 1j) if plan.layout.is_split(leaf) else v for leaf, v in enumerate(jax.tree.leaves(spread))]
     root = jnp.sqrt(plan.to_columns(plan.layout.structure.unflatten(leaves)).real)
     return (D - shift) + shift * jnp.maximum(root, jnp.finfo(root.dtype).eps ** 0.5)
 
 
 @jax.jit
-def next_spread(spread: Any, direction: Any, previous: Any, decay: float) -> Any:
-    """Return β v + |d − d_previous|². Unlike Adam's second moment, MARCH's v has no factor 1 − β before the change."""
-    return jax.tree.map(lambda s, d, p: decay * s + abs(d - p) ** 2, spread, direction, previous)
+def next_spread(spread: PyTree, direction: PyTree, previous: PyTree, decay: float) -> PyTree:
+    """Return MARCH's next spread, β v + |d − d_previous|².
+
+    v is `spread`, d is `direction` and d_previous is `previous`, all pytrees like the parameters, and β is `decay`.
+    Unlike Adam's second moment, MARCH's v has no factor 1 − β before the change.
+    """
+    return jax.tree.map(lambda v, d, d_previous: decay * v + abs(d - d_previous) ** 2, spread, direction, previous)
 
 
 def freeze(system: System, threshold: float | None) -> tuple[System, jax.Array | None]:
-    """As in mVMC, parameters with S_kk < threshold · max S_kk do not move. Also gives their mask. Collective."""
+    """Hold still the parameters with S_kk < threshold · max S_kk, as mVMC does. All ranks must call it.
+
+    Return `system` with a huge D for those parameters, and their mask, (P,). Without a `threshold`, the system is
+    unchanged and the mask is None.
+    """
     return _freeze(system, threshold) if threshold else (system, None)
 
 
@@ -64,10 +84,15 @@ def _freeze(system: System, threshold: float) -> tuple[System, jax.Array]:
 
 
 def clip(deviations: np.ndarray, X: Jacobian, width: float | None) -> np.ndarray:
-    """Re and Im of E − ⟨E⟩, each brought within `width` times its mean size, and centred again. Collective."""
+    """Return this rank's `deviations` E − ⟨E⟩, (n,), with outliers clipped, and centred again.
+
+    The real and the imaginary part are each brought within `width` times their mean size over all ranks. `X` gives the
+    weights of the samples. All ranks must call it.
+    """
     if not width:
         return deviations
-    p, parts = np.asarray(X.weights, float), np.stack([deviations.real, deviations.imag])
+    p = np.asarray(X.weights, float)
+    parts = np.stack([deviations.real, deviations.imag])
     bounds = width * X.comm.host_sum(abs(parts) @ p)[:, None]
     real, imaginary = np.clip(parts, -bounds, bounds)
     clipped = real + 1j * imaginary
@@ -75,9 +100,16 @@ def clip(deviations: np.ndarray, X: Jacobian, width: float | None) -> np.ndarray
 
 
 def signal_filter(X: Jacobian, e: np.ndarray, n_samples: float | None, threshold: float | None) -> Callable | None:
-    """As in jVMC, the eigenmode V_k of S + D is damped by 1 / (1 + (threshold / ratio_k)⁶). Collective.
+    """Return the function for `Task.damping` that damps noisy eigenmodes, as jVMC does. All ranks must call it.
 
-    Its force is a sum over samples, Σ_n conj((XV)_nk) e_n, and ratio_k is the size of that over its standard error.
+    The eigenmode V_k of X†X + D is damped by 1 / (1 + (threshold / ratio_k)⁶). Its force is a sum over samples, Σ_n
+    conj((XV)_nk) e_n, and ratio_k is the size of that sum over its standard error.
+
+    Args:
+        X: This rank's rows of the Jacobian.
+        e: This rank's 2 √p (E − ⟨E⟩), (n, c).
+        n_samples: The number of samples that the rows of all ranks stand for. With None, it is 1 / Σ p².
+        threshold: The signal-to-noise ratio at which a mode is halved. With None, the result is None.
     """
     if not threshold:
         return None
@@ -86,6 +118,7 @@ def signal_filter(X: Jacobian, e: np.ndarray, n_samples: float | None, threshold
 
 
 def _damping(e: jax.Array, n_samples: float, threshold: float, X: Jacobian, V: jax.Array) -> jax.Array:
+    """Return the damping factor, (P,), of each eigenmode in the columns of `V`."""
     inverse_weights = jnp.where(X.weights > 0, 1 / X.weights, 0)
 
     def moments(vector: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -99,26 +132,55 @@ def _damping(e: jax.Array, n_samples: float, threshold: float, X: Jacobian, V: j
 
 
 def observe(
-    X: Jacobian, d: Any, square: float, d_previous: Any, F: Any, e: Any, n_samples: float, rate_adapts: bool
+    X: Jacobian,
+    d: jax.Array,
+    square: float,
+    d_previous: jax.Array,
+    F: jax.Array,
+    e: np.ndarray,
+    n_samples: float,
+    rate_adapts: bool,
 ) -> Observation:
-    """What step control adapts to. `square` is d†d. Collective."""
+    """Measure on this step's samples what step control adapts to. All ranks must call it.
+
+    Args:
+        X: This rank's rows of the Jacobian.
+        d: The new direction.
+        square: Its squared Euclidean length d†d.
+        d_previous: The direction of the last step.
+        F: The force X†e.
+        e: This rank's 2 √p (E − ⟨E⟩), (n, c).
+        n_samples: The number of samples over all ranks, which is infinite if the weights may be exact.
+        rate_adapts: True if the rate in use is step control's own. Otherwise the noise is reported as 0.
+    """
     length, last_length, slope, variance = map(float, np.asarray(_observe(X, d, d_previous, F, e)))
     if not math.isfinite(length + last_length + slope + variance + square):
         raise NonFiniteError("The direction overflows, so no update was made. Raise diag_shift.")
-    noise, crowding = variance / n_samples * rate_adapts, len(d) / n_samples if n_samples < math.inf else 1
+    noise = variance / n_samples if rate_adapts else 0.0
+    crowding = len(d) / n_samples if n_samples < math.inf else 1
     return Observation(length, last_length, slope, noise, length * length / (square or 1), crowding)
 
 
 @jax.jit
 def _observe(X: Jacobian, d: jax.Array, d_previous: jax.Array, F: jax.Array, e: jax.Array) -> jax.Array:
+    """Return ‖Xd‖, ‖X d_previous‖, Re F†d_previous and Var(E), over all ranks."""
     squares = jax.lax.map(lambda v: (abs(X.times(v)) ** 2).sum(), jnp.stack([d, d_previous]))
+    # F†d_previous is already whole on every rank, so only rank 0 adds it to the sum.
     others = jnp.array([jnp.vdot(F, d_previous).real * (X.comm.rank == 0), (abs(e) ** 2).sum() / 4])
     squares, others = X.comm.agreed_sum((squares, others))
     return jnp.append(jnp.sqrt(squares), others)
 
 
 def rate(asked: StepControl, control: Control, step: int, progress: float, square: float) -> float:
-    """The factor for d, whose d†d is `square`: step control's or the user's, within SPRING's norm constraint."""
+    """Return the factor for the direction d: step control's rate or the user's, within SPRING's norm constraint.
+
+    Args:
+        asked: The user's learning rate and norm constraint.
+        control: The state of step control, after it has adapted to d.
+        step: The number of the step, for a learning rate that is a function of it.
+        progress: How far the run has come, from 0 to 1.
+        square: The squared Euclidean length d†d.
+    """
     given = asked.learning_rate
     if given == "auto":
         factor = bounded_rate(control, progress, math.sqrt(square))

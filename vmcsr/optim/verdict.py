@@ -18,11 +18,20 @@ _LEAST_STEPS = 10
 class Evidence(NamedTuple):
     """A measurement of the final state, over all ranks.
 
-    variance: ⟨(H − E)²⟩, from blurred samples. seen_variance: the same from samples of |ψ|².
-    hot_energy: the energy at infinite temperature. particles: the spins, sites or fermions.
-    is_classical: whether H leads nowhere from the samples. acceptance: None without Markov chains.
-    r_hat: 1 for independent samples, however short the chains.
-    rounding: energies that differ by less are equal. It matters for a level at `hot_energy`, which has no other scale.
+    Attributes:
+        energy: The estimate E of ⟨H⟩.
+        error: The error bar of that estimate.
+        variance: ⟨(H − E)²⟩, from blurred samples.
+        seen_variance: The same variance from samples of |ψ|².
+        hot_energy: The energy at infinite temperature.
+        particles: The number of spins, sites or fermions.
+        r_hat: The R-hat of the chains, which is 1 for independent samples, however short the chains.
+        tau: The autocorrelation time of the local energies along a chain.
+        chain_length: The number of samples in each chain.
+        acceptance: The share of moves that were accepted, or None without Markov chains.
+        is_classical: True if H leads nowhere from the samples.
+        rounding: Energies that differ by less than this are equal. It matters for a level at `hot_energy`, which has no
+            other scale.
     """
 
     energy: float
@@ -40,18 +49,18 @@ class Evidence(NamedTuple):
 
     @property
     def gain(self) -> float:
-        """How far the energy lies from that of random configurations."""
+        """The distance of the energy from that of random configurations, or 0 if it is only rounding."""
         distance = abs(self.energy - self.hot_energy)
         return 0.0 if distance <= self.rounding else distance
 
     @property
     def v_score(self) -> float:
-        """As in VarBench: Wu et al., Science 386, 296 (2024)."""
+        """The V-score N Var(E) / gain² of N particles, as in VarBench: Wu et al., Science 386, 296 (2024)."""
         return self.particles * (math.sqrt(self.variance) / self.gain) ** 2 if self.gain else math.nan
 
     @property
     def unit(self) -> float:
-        """What errors are measured in: |E|, unless a constant in H has made that large or brought it near 0."""
+        """The scale of errors in the energy: |E|, unless a constant in H has made that large or brought it near 0."""
         return min(max(abs(self.energy), self.gain / 10), self.gain)
 
     @property
@@ -63,7 +72,11 @@ class Evidence(NamedTuple):
 
 
 def verdict(found: Evidence, history: Sequence[float] = (), exact: float | None = None) -> list[dict[str, str]]:
-    """A code and a message for each doubt. `history` has the energy of each step."""
+    """Return the doubts about a run's final energy, each as a dictionary with a "code" and a "message".
+
+    `found` is the measurement of the final state, `history` has the energy of each step, and `exact` is the exact
+    energy if it is known. A sharp energy that agrees with `exact` raises no doubt at all.
+    """
     is_sharp = not found.error > FAR_FROM_EXACT * found.unit + found.rounding
     if exact is not None and is_sharp and abs(found.energy - exact) <= NEAR_EXACT * found.unit + found.rounding:
         return []
@@ -74,6 +87,7 @@ def verdict(found: Evidence, history: Sequence[float] = (), exact: float | None 
 
 
 def _of_the_state(found: Evidence) -> Iterator[tuple[str, str]]:
+    """Yield the doubt that the variance raises, if any, as a code and a message."""
     if found.score > NOTICEABLE_SCORE and found.variance > UNSEEN_OVER_SEEN * found.seen_variance:
         yield (
             "collapse",
@@ -91,10 +105,12 @@ def _of_the_state(found: Evidence) -> Iterator[tuple[str, str]]:
 
 
 def _of_the_course(found: Evidence, history: np.ndarray) -> Iterator[tuple[str, str]]:
+    """Yield the doubt that the energies of the steps raise, if any, as a code and a message."""
     if len(history) < _LEAST_STEPS:
         return
     fifth = len(history) // 5
-    before, last = history[-2 * fifth : -fifth], history[-fifth:]
+    before = history[-2 * fifth : -fifth]
+    last = history[-fifth:]
     # Differences of neighbours show the noise without the trend.
     noise = float(np.std(np.diff(history[-2 * fifth :]))) / math.sqrt(2)
     fall = before.mean() - last.mean()
@@ -115,7 +131,10 @@ def _of_the_course(found: Evidence, history: np.ndarray) -> Iterator[tuple[str, 
 
 
 def _of_the_chains(found: Evidence) -> Iterator[tuple[str, str]]:
-    """In an eigenstate every sample gives the energy, so it does not matter there how the chains move."""
+    """Yield the doubt that the Markov chains raise, if any, as a code and a message.
+
+    In an eigenstate every sample gives the energy, so it does not matter there how the chains move.
+    """
     if found.acceptance is None:
         return
     matters = found.score > NOTICEABLE_SCORE
@@ -134,12 +153,17 @@ def _of_the_chains(found: Evidence) -> Iterator[tuple[str, str]]:
 
 
 def largest_r_hat(chain_length: int) -> float:
-    """That of chains that mix. The samples of a short one are all close in time, so they may be more alike."""
+    """Return the largest R-hat at which chains of `chain_length` samples still count as mixing.
+
+    The samples of a short chain are all close in time, so they may be more alike.
+    """
     return math.sqrt(1 + (LARGEST_R_HAT**2 - 1) * max(1, LONG_CHAIN // 2 / max(chain_length // 2, 1)))
 
 
 def _against_exact(found: Evidence, exact: float) -> Iterator[tuple[str, str]]:
-    gap, error = found.energy - exact, found.error if math.isfinite(found.error) else 0.0
+    """Yield the doubt that the distance from the `exact` energy raises, if any, as a code and a message."""
+    gap = found.energy - exact
+    error = found.error if math.isfinite(found.error) else 0.0
     size = f"{abs(gap / exact):.2%}" if abs(exact) > found.unit / 10 else f"{abs(gap):.3g}"
     if gap > FAR_FROM_EXACT * min(found.unit, abs(exact) or math.inf):
         yield (

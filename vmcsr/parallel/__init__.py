@@ -8,7 +8,6 @@ from vmcsr.parallel.communicator import Communicator as Communicator
 from vmcsr.parallel.launch import Launch as Launch
 from vmcsr.parallel.launch import launched as launched
 from vmcsr.parallel.messages import announce as announce
+from vmcsr.parallel.world import Ranks as Ranks
 from vmcsr.parallel.world import get_communicator as get_communicator
-from vmcsr.parallel.world import prepare_process
-
-__all__ = ["prepare_process"]
+from vmcsr.parallel.world import take_share_of_host as take_share_of_host

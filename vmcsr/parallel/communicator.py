@@ -5,10 +5,19 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from vmcsr.errors import InputError
 from vmcsr.parallel.leaves import checksum
+
+if TYPE_CHECKING:
+    import jax
+    import numpy as np
+    from numpy.typing import ArrayLike
+
+    from vmcsr.pytrees import PyTree
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -38,65 +47,79 @@ class Communicator:
     def __deepcopy__(self, memo: dict) -> "Communicator":
         return self
 
-    def sum(self, tree: Any) -> Any:
-        """The sum of a pytree over all ranks, sent as one flat buffer. MPI may round it differently on each."""
+    def sum(self, tree: "PyTree") -> "PyTree":
+        """Return the sum of the pytree `tree` over all ranks. MPI may round it differently on each.
+
+        All leaves are sent as one flat buffer.
+        """
         return tree
 
-    def gather(self, x: Any) -> Any:
-        """Every rank's `x`, all of one shape, stacked along a new first axis."""
+    def gather(self, x: "jax.Array") -> "jax.Array":
+        """Return every rank's `x`, which all have one shape, stacked along a new first axis."""
         return x[None]
 
-    def exchange(self, x: Any) -> Any:
-        """All to all: `x[r]` goes to rank r, and entry r of the result came from rank r."""
+    def exchange(self, x: "jax.Array") -> "jax.Array":
+        """Send `x[r]` to rank r, and return the array whose entry r has come from rank r."""
         return x
 
-    def from_rank_zero(self, tree: Any) -> Any:
-        """Rank 0's `tree`. Hosts of different kinds round differently, and the ranks must not drift apart."""
+    def from_rank_zero(self, tree: "PyTree") -> "PyTree":
+        """Return rank 0's `tree`. Hosts of different kinds round differently, and the ranks must not drift apart."""
         import jax
 
         return self.sum(jax.tree.map(jax.numpy.zeros_like, tree) if self.rank else tree)
 
-    def agreed_sum(self, tree: Any) -> Any:
-        """With the same bits on all ranks, as whatever decides, or reaches the user, needs. Two collectives."""
+    def agreed_sum(self, tree: "PyTree") -> "PyTree":
+        """Return the sum of `tree` over all ranks, with the same bits on each. It takes two collectives.
+
+        Whatever decides something, or reaches the user, needs this rather than `sum`.
+        """
         return self.from_rank_zero(self.sum(tree))
 
-    def host_gather(self, item: Any) -> list[Any]:
-        """Every rank's picklable `item`, in rank order. Equal ones may be one object. Unequal ones are slow."""
+    def host_gather(self, item: T) -> list[T]:
+        """Return every rank's picklable `item`, in rank order. Equal ones may be one object. Unequal ones are slow."""
         return [item]
 
-    def host_stack(self, x: Any) -> Any:
-        """Every rank's numbers, all of one shape, as one NumPy array with a new first axis."""
+    def host_stack(self, x: "ArrayLike") -> "np.ndarray":
+        """Return every rank's numbers `x`, which all have one shape, as one NumPy array with a new first axis."""
         import numpy as np
 
         return np.asarray(x)[None]
 
-    def host_sum(self, x: Any) -> Any:
-        """The sum of a NumPy array over all ranks, with the same bits on each."""
+    def host_sum(self, x: "np.ndarray") -> "np.ndarray":
+        """Return the sum of the NumPy array `x` over all ranks, with the same bits on each."""
         return x
 
-    def host_broadcast(self, item: Any, root: int = 0) -> Any:
-        """Rank `root`'s picklable `item`."""
-        return item
+    def host_broadcast(self, item: T | None, root: int = 0) -> T:
+        """Return the picklable `item` of the rank `root`. That of any other rank is ignored, and may be None."""
+        return cast(T, item)
 
-    def any(self, flag: Any) -> bool:
-        """Whether `flag` is true on some rank."""
+    def any(self, flag: object) -> bool:
+        """Return whether `flag` is true on some rank."""
         return any(self.host_gather(bool(flag)))
 
     def barrier(self) -> None:
+        """Wait until all ranks have called this."""
         self.host_gather(None)
 
+    def all_arrive(self, seconds: float) -> bool:
+        """Wait until all ranks have called this too, and return True. Return False if they have not within `seconds`.
+
+        It guards a collective that a user's code may reach on one rank alone. A call that fails harms no later one.
+        """
+        return True
+
     def abort(self, status: int) -> NoReturn:
-        """End every rank now."""
+        """End every rank now, with the exit `status`."""
         sys.exit(status)
 
     def share(self, n: int) -> range:
-        """This rank's contiguous part of `n` items. The first n % size ranks get one more."""
+        """Return this rank's contiguous part of `n` items. The first n % size ranks get one more."""
         each, extra = divmod(n, self.size)
         start = self.rank * each + min(self.rank, extra)
         return range(start, start + each + (self.rank < extra))
 
-    def require_same(self, what: str, tree: Any) -> None:
-        """Raise InputError on all ranks unless `tree` is bit-identical on all of them."""
+    def require_same(self, what: str, tree: "PyTree") -> None:
+        """Raise InputError on all ranks unless `tree`, which the message calls `what`, has the same bits on all."""
         if self.size > 1:
             require_equal(what, self.host_gather(checksum(tree)))
 
@@ -111,9 +134,9 @@ class Communicator:
         _raise_first(self.host_gather(None))
 
     def gather_or_raise(self, work: Callable[[], tuple[Any, Any]]) -> tuple[Any, list[Any]]:
-        """`together` and `host_gather` in one collective.
+        """Do what `together` and `host_gather` do, in one collective.
 
-        `work()` returns (kept, shared); the result is this rank's `kept` and every rank's `shared`.
+        `work()` returns (kept, shared). The result is this rank's `kept` and every rank's `shared`.
         """
         try:
             kept, shared = work()
@@ -127,7 +150,7 @@ class Communicator:
 SERIAL = Communicator()
 
 
-def _raise_first(per_rank: list[Any]) -> list[Any]:
+def _raise_first(per_rank: list[T]) -> list[T]:
     for rank, item in enumerate(per_rank):
         if isinstance(item, Exception):
             item.add_note(f"Raised on rank {rank}.")
@@ -135,8 +158,8 @@ def _raise_first(per_rank: list[Any]) -> list[Any]:
     return per_rank
 
 
-def require_equal(what: str, per_rank: list[Any]) -> None:
-    """Raise InputError if the gathered values are not all the same."""
+def require_equal(what: str, per_rank: list[T]) -> None:
+    """Raise InputError unless the values `per_rank`, which the message calls `what`, are all the same."""
     odd = next((rank for rank, value in enumerate(per_rank) if value != per_rank[0]), None)
     if odd is not None:
         raise InputError(

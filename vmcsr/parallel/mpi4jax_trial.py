@@ -1,7 +1,7 @@
-"""Whether compiled collectives go through mpi4jax or mpi4py, decided alike on all ranks.
+"""The choice between mpi4jax and mpi4py for compiled collectives, which all ranks make alike.
 
-An mpi4jax that was built against another jaxlib imports well, and from then on JAX cannot start in that process.
-So it is first tried in a process of its own. A trial that passes is remembered until the installation changes.
+An mpi4jax that was built against another jaxlib imports well, and from then on JAX cannot start in that process. So it
+is first tried in a process of its own. A trial that passes is remembered until the installation changes.
 """
 
 import contextlib
@@ -14,11 +14,14 @@ import subprocess
 import sys
 import warnings
 from importlib.metadata import entry_points
-from typing import Any
+from typing import TYPE_CHECKING
 
 from vmcsr.errors import InputError, LaunchError
 from vmcsr.parallel.messages import announce
 from vmcsr.parallel.resources import cache_folder
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
 
 REBUILD = (
     "Build it against the installed JAX, with this MPI's mpicc on the PATH: "
@@ -39,14 +42,18 @@ jax.jit(lambda x: mpi4jax.allreduce(x, MPI.SUM, comm=MPI.COMM_SELF)).lower(1.0).
 
 
 def forced_backend() -> str:
+    """Return the back end that the variable VMCSR_MPI asks for: "mpi4jax", "mpi4py", or "" if it is not set."""
     name = os.environ.get("VMCSR_MPI", "").strip().lower()
     if name not in ("", "mpi4jax", "mpi4py"):
         raise InputError(f"VMCSR_MPI is {name!r}. Set it to mpi4jax or mpi4py, or unset it.")
     return name
 
 
-def use_mpi4jax(comm: Any) -> bool:
-    """True if it works on every rank of the mpi4py `comm`. Collective."""
+def use_mpi4jax(comm: "MPI.Comm") -> bool:
+    """Return whether to use mpi4jax, which has to work on every rank of the mpi4py communicator `comm`.
+
+    All ranks must call it. If VMCSR_MPI asks for mpi4jax and that does not work, it raises `LaunchError`.
+    """
     forced, installations = zip(*comm.allgather((forced_backend(), _installation())), strict=True)
     if "mpi4py" in forced:
         return False
@@ -70,26 +77,27 @@ def use_mpi4jax(comm: Any) -> bool:
 
 
 def mpi4jax_fault() -> str | None:
-    """Why the mpi4jax installed here cannot be used. None if it can, or if there is none."""
+    """Return why the mpi4jax that is installed here cannot be used, or None if it can or if there is none."""
     installation = _installation()
     return installation and _try(installation)
 
 
 def _installation() -> str | None:
-    """A hash that changes when mpi4jax, or what it is built against, is installed anew. None without mpi4jax."""
+    """Return a hash that changes when mpi4jax, or what it is built against, is installed anew; None without it."""
     if importlib.util.find_spec("mpi4jax") is None:
         return None
-    facts: list[Any] = [sys.version, _TRIAL, os.environ.get("LD_LIBRARY_PATH")]
+    facts: list[object] = [sys.version, _TRIAL, os.environ.get("LD_LIBRARY_PATH")]
     for package in ("mpi4jax", "mpi4py", "jax", "jaxlib"):
         with contextlib.suppress(OSError):
-            if (spec := importlib.util.find_spec(package)) and spec.origin:
+            spec = importlib.util.find_spec(package)
+            if spec and spec.origin:
                 facts.append((spec.origin, os.stat(spec.origin).st_mtime_ns))
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 
 @functools.cache
 def _try(installation: str) -> str | None:
-    """What went wrong, or None."""
+    """Try mpi4jax in a process of its own, unless this `installation` has passed before. Return the fault, or None."""
     folder = cache_folder("mpi4jax")
     if folder and os.path.exists(folder / installation):
         return None
@@ -117,7 +125,10 @@ def _try(installation: str) -> str | None:
 
 
 def _import() -> str | None:
-    """A remembered trial may have run with another MPI library, which mpi4jax notices as it is imported."""
+    """Import mpi4jax into this process, and return what went wrong, or None.
+
+    A remembered trial may have run with another MPI library, which mpi4jax notices as it is imported.
+    """
     try:
         with warnings.catch_warnings():
             # Every rank would advise an older JAX, though the trial has passed with this one.
@@ -129,6 +140,7 @@ def _import() -> str | None:
 
 
 def _reaches_the_device() -> bool:
+    """Return whether mpi4jax can work where JAX will compute: on the CPU, or on a GPU if it was built with CUDA."""
     # Asking JAX for its back end would start it, so look for a GPU plugin instead.
     on_cpu = os.environ.get("JAX_PLATFORMS") == "cpu" or not entry_points(group="jax_plugins")
     return on_cpu or sys.modules["mpi4jax"].has_cuda_support()

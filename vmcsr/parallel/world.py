@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 from vmcsr.errors import InputError, LaunchError, VmcsrWarning
 from vmcsr.parallel.communicator import SERIAL, Communicator
@@ -18,16 +18,21 @@ FEW_THREADS = (
     "Leave mpi4py.rc.thread_level, mpi4py.rc.threads and their variables unset, and use an MPI built with threads.",
 )
 
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+# What a user may give as `comm`. None means all ranks under a launcher, and else this process alone.
+Ranks: TypeAlias = "MPI.Intracomm | Communicator | None"
+
 # Compiled code is cached per communicator, so each mpi4py communicator is wrapped once.
-_wrapped: list[tuple[Any, Communicator]] = []
-_joined: list[Any] = []
+_wrapped: list[tuple["MPI.Intracomm", Communicator]] = []
+_joined: list["MPI.Intracomm"] = []
 
 
-def prepare_process() -> None:
-    """Check the launch, and give this rank its share of the host's cores and GPUs.
+def take_share_of_host() -> None:
+    """Check the launch, and give this rank its share of the host's cores and GPUs. It does not import JAX.
 
-    Call it on every rank before JAX is imported. A second call does nothing. Without a launcher it only takes
-    the first of several GPUs, over which NetKet would otherwise divide the samples.
+    This is the first part of `vmcsr.prepare_process`. A second call does nothing.
     """
     forced_backend()
     world = _world()
@@ -37,8 +42,8 @@ def prepare_process() -> None:
         take_gpu(0)
 
 
-def get_communicator(comm: Any = None) -> Communicator:
-    """The communicator over an mpi4py `comm`. None means all ranks under a launcher, else this one alone."""
+def get_communicator(comm: Ranks = None) -> Communicator:
+    """Return the communicator over an mpi4py `comm`. None means all ranks under a launcher, else this one alone."""
     if isinstance(comm, Communicator):
         return comm
     forced_backend()
@@ -61,8 +66,8 @@ def get_communicator(comm: Any = None) -> Communicator:
     return _wrapped[-1][1]
 
 
-def _world() -> Any:
-    """mpi4py's COMM_WORLD if this is one of several ranks, else None."""
+def _world() -> "MPI.Intracomm | None":
+    """Return mpi4py's COMM_WORLD if this is one of several ranks, and else None."""
     start, launch = forced_start(), launched()
     if launch is not None and (launch.size > 1 or not launch.tells_size or start):
         if launch.local_size > 1:  # An MPI that knows CUDA starts it, so this cannot wait for `divide_host`.
@@ -97,18 +102,21 @@ def _start_mpi(launch: Launch) -> None:
 
 
 def library_name(version: str) -> str:
-    """The name and the number in what MPI says of itself."""
+    """Return the name and the number in `version`, which is what MPI says of itself."""
     return " ".join(version.partition("\n")[0].partition(",")[0].strip("\0").split())
 
 
 def lacks_threads() -> bool:
-    """Whether MPI may be called from the main thread only. Ours are made one at a time, but from XLA's threads too."""
+    """Return whether MPI may be called from the main thread only.
+
+    Our calls are made one at a time, but from XLA's threads too.
+    """
     mpi = sys.modules["mpi4py.MPI"]
     return mpi.Query_thread() < mpi.THREAD_SERIALIZED
 
 
-def _join(comm: Any) -> None:
-    """What a process does once, when it first meets other ranks. Collective over `comm`."""
+def _join(comm: "MPI.Intracomm") -> None:
+    """Do what a process does once, when it first meets other ranks. All ranks of `comm` must call it."""
     from mpi4py import MPI
 
     host_is_divided = bool(_joined)

@@ -1,4 +1,7 @@
-"""[[system.term]]: a product of operators on each site, on each bond of a shell, in each cell, or on listed sites."""
+"""The terms that a job file adds to its Hamiltonian under [[system.term]].
+
+Each is a product of operators that acts on each site, on each bond of a shell, in each cell, or on listed sites.
+"""
 
 from typing import Annotated, Literal
 
@@ -33,7 +36,10 @@ class Pattern(Struct, frozen=True):
     every: Annotated[tuple[Annotated[int, Meta(ge=1, le=MAX_SITES)], ...], PER_AXIS] = (1,)
 
     def places(self, count: int, placer: Placer) -> Places:
-        """Return where the pattern puts `count` operators. Raises InputError if it does not fit the lattice."""
+        """Return where the pattern puts a product of `count` operators on the lattice of `placer`.
+
+        Raises InputError if the pattern does not fit that lattice.
+        """
         lattice = placer.lattice_for("a table with cells and sites")
         places = placer.in_every_cell(self._cells(count, lattice), self._sites(count, lattice), self._every(lattice))
         if not len(places.sites):
@@ -41,6 +47,7 @@ class Pattern(Struct, frozen=True):
         return places
 
     def _cells(self, count: int, lattice: Lattice) -> np.ndarray:
+        """Return the displacement of each operator's cell, (count, dimension). It is 0 if `cells` is left out."""
         if not self.cells:
             return np.zeros((count, lattice.dimension), int)
         if len(self.cells) != count or any(len(cell) != lattice.dimension for cell in self.cells):
@@ -52,6 +59,7 @@ class Pattern(Struct, frozen=True):
         return np.array(self.cells)
 
     def _sites(self, count: int, lattice: Lattice) -> np.ndarray:
+        """Return each operator's site within its cell, (count,). `sites` may be left out if a cell has only one."""
         if not self.sites and lattice.sites_per_cell == 1:
             return np.zeros(count, int)
         if len(self.sites) != count or max(self.sites) >= lattice.sites_per_cell:
@@ -62,6 +70,7 @@ class Pattern(Struct, frozen=True):
         return np.array(self.sites)
 
     def _every(self, lattice: Lattice) -> tuple[int, ...]:
+        """Return the period of the pattern along each axis, in cells. It must close round the periodic axes."""
         every = lattice.per_axis("every", self.every)
         if (lattice.axes[list(lattice.periodic)] % every).any():
             raise InputError(
@@ -79,7 +88,17 @@ _WHERE = (
 
 
 class AddedTerm(Struct, frozen=True):
-    """One [[system.term]] of a job file. docs/systems.md explains its keys."""
+    """One [[system.term]] of a job file. docs/systems.md explains its keys at length.
+
+    Attributes:
+        operators: the names of the operators in the product, such as "x x".
+        on: where the product acts: on the neighbours of that order, on all "sites", on each `Pattern`, or on each
+            listed row of sites.
+        coupling: the real factor of the product.
+        phase: its phase in turns, so that the whole factor is coupling · exp(2πi phase).
+        add_conjugate: whether the Hermitian conjugate is added too.
+        repeat: whether listed rows of sites are also shifted to the other cells, along all axes or along some.
+    """
 
     operators: Annotated[str, Meta(min_length=1, title='names in quotes, such as "x x"')]
     on: Annotated[Where, Meta(title=_WHERE)]
@@ -91,7 +110,15 @@ class AddedTerm(Struct, frozen=True):
     ] = False
 
     def placed(self, sites: Sites, unit: float, placer: Placer) -> PlacedTerm:
-        """Return the term on its sites. The messages of its InputErrors begin with a key of the term."""
+        """Return the term with its operators read and its sites found.
+
+        The messages of its InputErrors begin with a key of the term.
+
+        Args:
+            sites: what the sites hold, which decides the names of the operators.
+            unit: the factor of σ in x, y and z: 1 for Pauli matrices, and ½ for spin operators.
+            placer: finds the sites on the system's lattice or bond list.
+        """
         names = read_names(self.operators, sites, unit)
         places = self._places(len(names), placer)
         most_sites = max(len(set(row)) for row in places.sites.tolist())
@@ -100,7 +127,10 @@ class AddedTerm(Struct, frozen=True):
         return PlacedTerm(names, self.coupling, places, self.phase, self.add_conjugate)
 
     def require_one_meaning(self, placed: PlacedTerm, sites: Sites, placer: Placer) -> None:
-        """Raise InputError if the user may well have meant something else than `placed`, which is what was read."""
+        """Raise InputError if the user may well have meant something else than what was read.
+
+        `placed` is what was read: the result of the method `placed` for the same `sites` and `placer`.
+        """
         if any(first == second != "s" for first, second in summed_pairs(placed.names, sites)):
             raise InputError(
                 f"operators = {show(self.operators)}: a spin is summed over each c+ and the c that stands next to it, "
@@ -133,7 +163,8 @@ class AddedTerm(Struct, frozen=True):
         periodic = placer.lattice_for("repeat").periodic
         if all(periodic) or not any(periodic):
             return
-        rows, everywhere = self._rows(count, placer), [True] * len(periodic)
+        rows = self._rows(count, placer)
+        everywhere = [True] * len(periodic)
         if len(placer.shifted_rows(rows, everywhere)) != len(placer.shifted_rows(rows, periodic)):
             raise InputError(
                 f"repeat = true has two readings on this lattice. Write repeat = {show(everywhere)} to repeat the "
@@ -141,6 +172,7 @@ class AddedTerm(Struct, frozen=True):
             )
 
     def _places(self, count: int, placer: Placer) -> Places:
+        """Return the sets of sites that `on` and `repeat` stand for, for a product of `count` operators."""
         patterns = [entry for entry in self.on if isinstance(entry, Pattern)] if isinstance(self.on, tuple) else []
         if self.repeat and (patterns or not isinstance(self.on, tuple)):
             raise InputError("repeat needs a list of sites under on: all else covers the lattice already. Remove it")

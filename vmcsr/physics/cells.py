@@ -15,16 +15,21 @@ _DOUBTFUL = 1e-2
 
 
 class Shell(NamedTuple):
-    """The bonds of one length from a cell, each once: it points along the first Cartesian axis on which it moves."""
+    """The bonds of one length that start in one cell.
 
-    length: float
-    sources: np.ndarray  # (bonds,): the site in this cell
-    targets: np.ndarray  # (bonds,): that in the other
-    steps: np.ndarray  # (bonds, dimension): to the other cell
-    vectors: np.ndarray  # (bonds, dimension), Cartesian
+    Each bond is listed once, in the direction that is positive along the first Cartesian axis on which it moves.
+    """
+
+    length: float  # the Cartesian length of each bond
+    sources: np.ndarray  # (bonds,): the site in this cell at which a bond starts
+    targets: np.ndarray  # (bonds,): the site at which it ends, numbered within its own cell
+    steps: np.ndarray  # (bonds, dimension): the displacement of that cell, in primitive vectors
+    vectors: np.ndarray  # (bonds, dimension): the Cartesian vector from source to target
 
 
 class UnitCell(NamedTuple):
+    """The primitive vectors of an infinite lattice, and the positions of the sites in one cell."""
+
     basis: np.ndarray  # (dimension, dimension), a primitive vector per row
     offsets: np.ndarray  # (sites per cell, dimension), in units of the primitive vectors
     has_centre: bool = True  # whether all rotations and reflections are about the origin
@@ -40,7 +45,10 @@ class UnitCell(NamedTuple):
         return np.rint(shortened(self.basis) @ np.linalg.inv(self.basis)).astype(int)
 
     def shell(self, order: int) -> Shell:
-        """Return the bonds from one cell to the neighbours of that order, where 1 stands for the nearest."""
+        """Return the bonds from one cell to the neighbours of the given `order`, where 1 stands for the nearest.
+
+        Raises InputError if two distances are so close that they may or may not be meant as equal.
+        """
         count, dimension = self.offsets.shape
         steps = self.search_steps()
         reach = order + 1 + math.ceil(np.ptp(self.offsets @ np.linalg.inv(steps), axis=0).max())
@@ -50,7 +58,8 @@ class UnitCell(NamedTuple):
         lengths = np.linalg.norm(vectors, axis=1)
         ranked = np.sort(lengths)[count:]
         shortest = ranked[np.append(True, np.diff(ranked) > SAME * ranked[1:])][: order + 1]
-        if np.any(close := np.diff(shortest) < _DOUBTFUL * shortest[1:]):
+        close = np.diff(shortest) < _DOUBTFUL * shortest[1:]
+        if np.any(close):
             one, other = shortest[close.argmax() :][:2]
             raise InputError(
                 f"system.lattice: neighbours at the distances {one:.4g} and {other:.4g} may or may not be meant as "
@@ -62,9 +71,13 @@ class UnitCell(NamedTuple):
         return Shell(float(length), sources[kept], targets[kept], around[cells[kept]], vectors[kept])
 
     def rotations(self) -> np.ndarray:
-        """Return the integer matrices that keep lengths. They act on rows of coordinates, in primitive vectors."""
+        """Return the integer matrices that keep lengths, (G, dimension, dimension). Reflections are among them.
+
+        They act on rows of coordinates, in primitive vectors.
+        """
         steps = self.search_steps()
-        basis, n = steps @ self.basis, len(steps)
+        basis = steps @ self.basis
+        n = len(steps)
         metric = basis @ basis.T
         matrices = np.array(list(itertools.product((-1, 0, 1), repeat=n * n))).reshape(-1, n, n)
         keeps_lengths = abs(matrices @ metric @ matrices.mT - metric).max(axis=(1, 2)) < 2 * SAME * metric.max()
@@ -72,7 +85,7 @@ class UnitCell(NamedTuple):
 
 
 def shortened(vectors: np.ndarray) -> np.ndarray:
-    """Return the shortest vectors that span the same lattice as these rows, of which there are at most three.
+    """Return the shortest vectors that span the same lattice as the rows of `vectors`, of which there are at most 3.
 
     Vectors that are already as short as can be come back as they are.
     """

@@ -23,7 +23,10 @@ Line = tuple[str, str, str]  # the job key, the coupling with the operators, and
 
 
 def describe_hamiltonian(hamiltonian: Hamiltonian) -> str:
-    """Return a heading, a line for each kind of term, and notes on the conventions that bear on the energy."""
+    """Return the text that describes `hamiltonian` to the user.
+
+    It has a heading, a line for each kind of term, and notes on the conventions that bear on the energy.
+    """
     if not isinstance(hamiltonian, Summed):
         return _describe_operator(hamiltonian)
     model = name_in(HAMILTONIANS, hamiltonian)
@@ -45,7 +48,9 @@ def _describe_operator(hamiltonian: Hamiltonian) -> str:
 
 
 def _describe_sites(hamiltonian: Summed) -> str:
-    sites, numbers = hamiltonian.sites, hamiltonian.fixed_levels()
+    """Return what the sites hold, such as "16 spins 1/2" or "4 bosons in 8 sites"."""
+    sites = hamiltonian.sites
+    numbers = hamiltonian.fixed_levels()
     if isinstance(sites, Spins):
         length = f"{sites.spin:g}" if sites.spin % 1 == 0 else f"{2 * sites.spin:g}/2"
         return f"{hamiltonian.n_sites:,} spins {length}"
@@ -60,9 +65,9 @@ def _describe_graph(hamiltonian: Summed) -> str:
     graph = hamiltonian.graph
     if not isinstance(graph, BondList):
         return _describe_lattice(graph)
-    return f"the bonds of {graph.file}" + (
-        f", which lie on {_describe_lattice(graph.lattice)}" if graph.lattice else ""
-    )
+    if graph.lattice:
+        return f"the bonds of {graph.file}, which lie on {_describe_lattice(graph.lattice)}"
+    return f"the bonds of {graph.file}"
 
 
 def _describe_lattice(lattice: Lattice) -> str:
@@ -73,6 +78,7 @@ def _describe_lattice(lattice: Lattice) -> str:
 
 
 def _lines(hamiltonian: Summed) -> Iterator[Line]:
+    """Yield a line for each kind of term. The model's own terms are left out where they vanish."""
     shares_lines = len(hamiltonian.term) > _MOST_ADDED_TERMS
     groups: dict[tuple[str, ...], list[tuple[str, PlacedTerm]]] = {}
     for key, terms in hamiltonian.placed_terms.items():
@@ -96,6 +102,7 @@ def _coupling(terms: Sequence[PlacedTerm]) -> str:
 
 
 def _range(values: np.ndarray, form: str) -> str:
+    """Return the lowest and the highest of `values` in the format `form`, or one number if both look the same."""
     lowest, highest = format(values.min(), form), format(values.max(), form)
     return lowest if lowest == highest else f"({lowest} to {highest})"
 
@@ -105,13 +112,16 @@ def _operators(term: PlacedTerm, sites: Sites, unit: float) -> str:
     row = term.places.sites[0].tolist()
     letters = dict(zip(dict.fromkeys(row), _SITE_LETTERS, strict=False))
     spin = "σ" if unit == 1 else "S"
-    sums, words, n_summed = "", [], 0
+    sums = ""
+    words = []
+    n_summed = 0
     for name, site in zip(term.names, row, strict=True):
         symbol = {"x": f"{spin}x", "y": f"{spin}y", "z": f"{spin}z", "+": "S+", "-": "S-", "s": spin}.get(name, name)
         if name in sites.summed():
             index = "abcd"[n_summed // 2]  # Summed names pair up from the left, and each pair shares an index.
             symbol += f"_{index}"
-            sums += f"Σ_{index} " if n_summed % 2 == 0 else ""
+            if n_summed % 2 == 0:
+                sums += f"Σ_{index} "
             n_summed += 1
         words.append(f"{symbol}({letters[site]})")
     product = sums + " ".join(words)
@@ -133,6 +143,7 @@ def _places(terms: Sequence[PlacedTerm]) -> str:
 
 
 def _notes(hamiltonian: Summed) -> Iterator[str]:
+    """Yield a sentence or two on each convention that bears on the energy of this Hamiltonian."""
     sites = hamiltonian.sites
     placed = [term for terms in hamiltonian.placed_terms.values() for term in terms]
     if hamiltonian.spin_unit == 1 and any(name in "xyzs" for term in placed for name in term.names):

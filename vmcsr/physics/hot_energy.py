@@ -8,7 +8,11 @@ from vmcsr.physics.terms import Terms
 
 
 def with_independent_sites(terms: Terms, totals: list[int]) -> float:
-    """Return ⟨H⟩ for independent modes, whose levels in each block add up to `totals` on average, if there are any."""
+    """Return ⟨H⟩ for the Hamiltonian `terms`, where all modes are independent and as random as they can be.
+
+    The levels in the block of modes b add up to `totals[b]` on average. If `totals` is empty, all levels of a mode are
+    equally likely.
+    """
     count = len(terms.sites.matrix("+"))
     means = [total / terms.n_sites for total in totals] or [(count - 1) / 2]
     return terms.mean(np.array([_most_random(count, mean) for mean in means]))
@@ -17,14 +21,15 @@ def with_independent_sites(terms: Terms, totals: list[int]) -> float:
 def with_fixed_numbers(terms: Terms, totals: list[int]) -> float:
     """Return the mean of H's diagonal over all configurations that have `totals[b]` particles in the block of modes b.
 
-    Independent modes with geometric probabilities give equal weight to all configurations with the same total. So the
-    mean is that of such modes, under the condition that their levels add up to the total.
+    `terms` is H. Independent modes with geometric probabilities give equal weight to all configurations with the same
+    total. So the mean is that of such modes, under the condition that their levels add up to the total.
     """
-    count, n_sites = len(terms.sites.matrix("+")), terms.n_sites
+    count = len(terms.sites.matrix("+"))  # the number of levels of a mode
+    n_sites = terms.n_sites
 
     @functools.cache
     def weight(words: tuple[str, ...], total: int) -> float:
-        """The mean of the product of these words on different modes, times the probability of the total."""
+        """Return the mean of the product of these words on different modes, times the probability of the total."""
         probabilities = _most_random(count, total / n_sites)
         length = n_sites * (count - 1) + 1
         # The distribution of a sum of levels is a convolution, and so a product of Fourier transforms.

@@ -49,6 +49,8 @@ class Links(NamedTuple):
 
 
 class Lattice(Keys, frozen=True):
+    """A finite cluster of a lattice: its sites, its neighbours, its wave vectors and its symmetries."""
+
     name: Annotated[Annotated[str, name_from(UNIT_CELLS)] | Cell, key("Sites are numbered as in NetKet.")] = field(
         name="lattice"
     )
@@ -57,7 +59,7 @@ class Lattice(Keys, frozen=True):
     ] = None
     periodic: Annotated[tuple[bool, ...], PER_AXIS, key("One entry, or one for each axis.")] = (True,)
     cluster: Annotated[Axes | None, key("In place of size: the axes of a tilted cluster, in unit cells.")] = None
-    keeps_skewed_basis: bool = False  # A run folder may have found its neighbours along the basis as it was given.
+    keeps_skewed_basis: bool = False  # whether neighbours are looked for along the basis as given, not a shorter one
 
     def __post_init__(self) -> None:
         if self.size and self.cluster:
@@ -74,8 +76,9 @@ class Lattice(Keys, frozen=True):
         force_setattr(self, "periodic", self.per_axis("system.periodic", self.periodic))
 
     def per_axis(self, what: str, entries: Sequence[T]) -> tuple[T, ...]:
-        """Repeat a single entry for every axis."""
-        if len(entries) not in (1, dimension := self.dimension):
+        """Return one of the `entries` for each axis, repeating a single one. `what` names their key in a refusal."""
+        dimension = self.dimension
+        if len(entries) not in (1, dimension):
             raise InputError(
                 f"{what} = {show(entries)}: {f'a {self.name}' if isinstance(self.name, str) else 'this'} lattice has "
                 f"{dimension} {'axis' if dimension == 1 else 'axes'}. Give one entry for each, or one for all"
@@ -84,21 +87,24 @@ class Lattice(Keys, frozen=True):
 
     @cached_property
     def cell(self) -> UnitCell:
+        """The unit cell, which is a built-in one or the user's own."""
         if isinstance(self.name, str):
             return UNIT_CELLS[self.name]
         return self.name.checked()._replace(searches_short_basis=not self.keeps_skewed_basis)
 
     @property
     def basis(self) -> np.ndarray:
+        """The primitive vectors as rows, (dimension, dimension), in Cartesian coordinates."""
         return self.cell.basis
 
     @property
     def dimension(self) -> int:
+        """The number of axes."""
         return len(self.basis)
 
     @property
     def axes(self) -> np.ndarray:
-        """Those of the cluster, as rows, in cells."""
+        """The axes of the cluster as rows, (dimension, dimension), in units of the primitive vectors."""
         return np.diag(self.size) if self.size else np.array(self.cluster)
 
     @cached_property
@@ -107,20 +113,22 @@ class Lattice(Keys, frozen=True):
 
     @property
     def sites_per_cell(self) -> int:
+        """The number of sites in a unit cell."""
         return len(self.cell.offsets)
 
     @property
     def n_sites(self) -> int:
+        """The number of sites in the cluster."""
         return (math.prod(self.size) if self.size else abs(round(np.linalg.det(self.axes)))) * self.sites_per_cell
 
     # Sites and bonds
 
     def cell_of_sites(self) -> np.ndarray:
-        """(n_sites, dimension): the unit cell of each site."""
+        """Return the unit cell of each site, (n_sites, dimension)."""
         return np.repeat(self._torus.points, self.sites_per_cell, axis=0)
 
     def positions(self) -> np.ndarray:
-        """(n_sites, dimension), in units of the primitive vectors."""
+        """Return the position of each site, (n_sites, dimension), in units of the primitive vectors."""
         return (self._torus.points[:, None] + self.cell.offsets).reshape(self.n_sites, -1)
 
     def sites_in(self, cells: np.ndarray, within: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -135,7 +143,7 @@ class Lattice(Keys, frozen=True):
         return numbers * self.sites_per_cell + within, crossings, exists
 
     def links(self, shell: int) -> Links:
-        """Those that cross no boundary come first."""
+        """Return the links between neighbours of the order `shell`. Those that cross no boundary come first."""
         found, cells = self.cell.shell(shell), self._torus.points
         reached, crossings = self._torus.wrapped(cells[:, None] + found.steps)
         here = np.arange(len(cells))[:, None] * self.sites_per_cell + found.sources
@@ -146,10 +154,14 @@ class Lattice(Keys, frozen=True):
         return Links(*(column[order] for column in every))
 
     def pairs(self, shell: int) -> list[tuple[int, int]]:
-        """Neighbours i < j. A pair that is joined both ways round a short axis counts once, as in NetKet."""
+        """Return the neighbours i < j of the order `shell`, which is 1 for the nearest.
+
+        A pair that is joined both ways round a short axis counts once, as in NetKet.
+        """
         return sorted({(i, j) for i, j in np.sort(self.links(shell).sites).tolist() if i != j})
 
     def bonds(self, J: float = 1.0) -> list[Bond]:
+        """Return a bond with the coupling `J` for each pair of nearest neighbours."""
         return [Bond(i, j, J) for i, j in self._first_pairs]
 
     @cached_property
@@ -157,14 +169,18 @@ class Lattice(Keys, frozen=True):
         return self.pairs(1)
 
     def displacements(self) -> np.ndarray:
-        """(n_sites, n_sites, dimension): r_j − r_i by the nearest image, Cartesian."""
+        """Return the Cartesian vectors r_j − r_i to the nearest image, (n_sites, n_sites, dimension)."""
         sites = np.arange(self.n_sites)
         return self.nearest_images(sites[:, None], sites)[0]
 
     def nearest_images(
         self, start: np.ndarray, end: np.ndarray, *, last: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The shortest vectors between these sites, and their crossings. Of equals it takes the first or last."""
+        """Return the shortest Cartesian vectors from the sites `start` to the sites `end`, (..., dimension).
+
+        The second result says how often each crosses the boundary of each axis. Of equally short vectors the first is
+        taken, or with `last` the last.
+        """
         positions, axes = self.positions() @ self.basis, self.axes @ self.basis
         direct, periods = positions[end] - positions[start], shortened(axes[list(self.periodic)])
         best = middle = direct - np.rint(direct @ np.linalg.pinv(periods)) @ periods
@@ -177,19 +193,19 @@ class Lattice(Keys, frozen=True):
     # Wave vectors are whole numbers k, with q · (axis a of the cluster) = 2π k_a.
 
     def wave_vectors(self) -> np.ndarray:
-        """(cells, dimension): one of each that the cells tell apart, from 0."""
+        """Return one of each wave vector that the cells tell apart, (cells, dimension), beginning with 0."""
         return Torus(self.axes.T).points
 
     def momenta(self, k: np.ndarray | Sequence[int]) -> np.ndarray:
-        """Cartesian."""
+        """Return the Cartesian momenta q of the wave vectors `k`, (..., dimension)."""
         return 2 * np.pi * np.asarray(k) @ np.linalg.inv(self.axes @ self.basis).T
 
     def wave(self, k: np.ndarray | Sequence[int], cells: np.ndarray) -> np.ndarray:
-        """exp(i q · r) at these cells, (cells, ...)."""
+        """Return exp(i q · r) at these `cells` for the wave vector `k`. Several wave vectors give a further axis."""
         return np.exp(2j * np.pi * cells @ np.linalg.inv(self.axes) @ np.transpose(k))
 
     def translation_characters(self, k: np.ndarray | Sequence[int], shifts: np.ndarray) -> np.ndarray:
-        """Return exp(−i q · a): the factor that a state of wave vector k gets when it is moved by each shift a.
+        """Return exp(−i q · a): the factor that a state of wave vector `k` gets when moved by each of the `shifts` a.
 
         That is NetKet's convention. One particle in such a state has ψ(r) ∝ exp(i q · r), and its n(q) peaks at q.
         """
@@ -198,36 +214,54 @@ class Lattice(Keys, frozen=True):
     # Symmetries of the bare lattice
 
     def translation(self, shift: np.ndarray | Sequence[int]) -> np.ndarray:
-        """(n_sites,): the image of each site under a shift by so many cells."""
+        """Return the image of each site, (n_sites,), under a `shift` by so many cells along each axis."""
         cells, _ = self._torus.wrapped(self._torus.points + shift)
         return (cells[:, None] * self.sites_per_cell + np.arange(self.sites_per_cell)).ravel()
 
     def shifts(self) -> np.ndarray:
-        """(translations, dimension): all along the periodic axes."""
+        """Return all shifts along the periodic axes, (translations, dimension), in cells."""
         return self._torus.points[np.all(np.array(self.periodic) | (self._torus.fractions == 0), axis=1)]
 
     def unit_shifts(self) -> np.ndarray:
-        """Some that give all the others."""
+        """Return a few shifts, (count, dimension), whose sums give all the others."""
         steps = np.eye(self.dimension, dtype=int)[list(self.periodic)]
         return steps if self.size or all(self.periodic) else self.shifts()
 
     def translations(self, strides: Sequence[int] | None = None) -> np.ndarray:
-        """(translations, n_sites): all, or those by multiples of `strides`."""
-        cells, _ = self._torus.wrapped(self.shifts() * np.array(strides or 1))
-        return np.array([self.translation(shift) for shift in self._torus.points[np.unique(cells)]])
+        """Return the permutations (translations, n_sites) of all shifts, or of those by multiples of `strides`."""
+        name = tuple(strides or ())
+        if name not in self._groups:
+            cells, _ = self._torus.wrapped(self.shifts() * np.array(strides or 1))
+            self._keep(name, np.array([self.translation(shift) for shift in self._torus.points[np.unique(cells)]]))
+        return self._groups[name]
 
     def space_group(self, point_group: np.ndarray | None = None) -> np.ndarray:
-        """(elements, n_sites): translations times the point group, or a part of it."""
+        """Return all products of a translation with an element of `point_group`, (elements, n_sites).
+
+        By default that is the whole point group.
+        """
         point_group = self.point_group() if point_group is None else point_group
-        return np.unique(self.translations()[:, point_group].reshape(-1, self.n_sites), axis=0)
+        name = np.asarray(point_group, int).tobytes()
+        if name not in self._groups:
+            self._keep(name, np.unique(self.translations()[:, point_group].reshape(-1, self.n_sites), axis=0))
+        return self._groups[name]
+
+    @cached_property
+    def _groups(self) -> dict[tuple[int, ...] | bytes, np.ndarray]:
+        """The groups that have been listed: translations by their strides, and space groups by their point group."""
+        return {}
+
+    def _keep(self, name: tuple[int, ...] | bytes, group: np.ndarray) -> None:
+        group.flags.writeable = False  # All callers share it.
+        self._groups[name] = group
 
     def point_group(self) -> np.ndarray:
-        """(elements, n_sites): the rotations and reflections that keep the bonds, with a shift if they need one."""
+        """Return the rotations and reflections that keep the bonds, (elements, n_sites), shifted if they need it."""
         return self.point_operations[2]
 
     @cached_property
     def point_operations(self) -> tuple[np.ndarray, ...]:
-        """R, τ and the permutation of each of those, r → r R + τ in units of the primitive vectors."""
+        """The R, τ and permutation of each element r → r R + τ of the point group, with r in units of cells."""
         positions, shells, found = self.positions(), [set(self.pairs(1)), set(self.pairs(2))], []
         along = np.linalg.inv(self.axes) @ np.diag(np.logical_not(self.periodic)) @ self.axes
         for rotation in self.cell.rotations():
@@ -243,12 +277,15 @@ class Lattice(Keys, frozen=True):
         return tuple(map(np.array, zip(*found, strict=True)))
 
     def keeps_boundaries(self) -> np.ndarray:
-        """For each of the point group. On a tiny cluster, one may keep the bonds and yet not the periodic axes."""
+        """Return whether each element of the point group keeps the periodic axes.
+
+        On a tiny cluster, one may keep the bonds and yet not the axes.
+        """
         images = (self.axes @ self.point_operations[0] @ np.linalg.inv(self.axes))[:, list(self.periodic)]
         return np.isclose(images, np.rint(images) * self.periodic).all(axis=(1, 2))
 
     def _sites_at(self, points: np.ndarray) -> list[int]:
-        """−1 where there is none."""
+        """Return the site at each of the `points`, or −1 where there is none."""
         apart = points[:, None] - self.cell.offsets
         misses = abs(apart - np.rint(apart)).max(axis=-1)
         within = misses.argmin(axis=1)
@@ -258,15 +295,19 @@ class Lattice(Keys, frozen=True):
 
 
 class BondList(Keys, frozen=True):
+    """Bonds that the user lists in a file, with or without a lattice."""
+
     rows: tuple[Bond, ...]
     file: Annotated[FileName, key("The first bonds: rows i, j and an optional factor of J or t.")] = field(name="bonds")
     lattice: Lattice | None = None  # on which its sites lie
 
     @cached_property
     def n_sites(self) -> int:
+        """The number of sites of the lattice, or without one, as many as the bonds call for."""
         return self.lattice.n_sites if self.lattice else 1 + max(bond.j for bond in self.rows)
 
     def bonds(self, J: float = 1.0) -> list[Bond]:
+        """Return the listed bonds, with their couplings multiplied by `J`."""
         return [Bond(i, j, J * coupling) for i, j, coupling in self.rows]
 
 
@@ -275,9 +316,10 @@ Graph = Lattice | BondList
 
 
 def marshall_sublattice(n_sites: int, bonds: Sequence[Bond]) -> np.ndarray | None:
-    """A mask of sites that holds one end of each positive bond, and both or neither of each negative one.
+    """Return a mask of the `n_sites` sites for Marshall's rule, or None if the `bonds` are frustrated.
 
-    Rotating these spins by π about z makes every exchange term negative. None if the bonds are frustrated.
+    It holds one end of each positive bond, and both or neither of each negative one. Rotating these spins by π about z
+    makes every exchange term negative.
     """
     neighbours: list[list[tuple[int, bool]]] = [[] for _ in range(n_sites)]
     for i, j, coupling in bonds:

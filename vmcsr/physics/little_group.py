@@ -18,11 +18,12 @@ class Irrep(NamedTuple):
 
 
 def little_group_irreps(lattice: Lattice, k: Sequence[int], keeps: Callable) -> dict[str, Irrep]:
-    """Return, by name, the irreps of the symmetries that keep the wave vector `k` and pass the test `keeps`.
+    """Return, by name, the irreps of the symmetries of `lattice` that keep the wave vector `k` and pass `keeps`.
 
-    The operation r → r R + τ has the character exp(−i q·τ) χ(R), where q is the momentum of `k`.
-    That is a representation if the operations have a common centre, or q lies inside the zone. The centre is the origin
-    or else a site. Where neither will do, as with glides at the edge of the zone, there are no names.
+    `keeps` says for each of some permutations whether it may be used. The operation r → r R + τ has the character
+    exp(−i q·τ) χ(R), where q is the momentum of `k`. That is a representation if the operations have a common centre,
+    or q lies inside the zone. The centre is the origin or else a site. Where neither will do, as with glides at the
+    edge of the zone, there are no names.
     """
     rotations, shifts, images = lattice.point_operations
     kept, steps = lattice.keeps_boundaries(), lattice.unit_shifts()

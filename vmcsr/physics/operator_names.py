@@ -33,7 +33,10 @@ def read_names(text: str, sites: Sites, unit: float) -> tuple[str, ...]:
 
 
 def summed_pairs(names: tuple[str, ...] | list[str], sites: Sites) -> list[tuple[str, str]]:
-    """Return the pairs of names that share a summed index, as the two of "s s" do. They pair up from the left."""
+    """Return the pairs among `names` that share a summed index, as the two of "s s" do.
+
+    `sites` says which names stand for a sum. They pair up from the left.
+    """
     summed = [name for name in names if name in sites.summed()]
     return list(zip(summed[::2], summed[1::2], strict=False))
 
@@ -56,6 +59,7 @@ def _names_of_spins(word: str, sites: Sites, unit: float) -> list[str]:
 
 
 def _require_whole_pairs(names: list[str], sites: Sites) -> None:
+    """Raise InputError unless each name that stands for a sum has a partner with as many components."""
     lengths = [len(sites.summed()[name]) for name in names if name in sites.summed()]
     if lengths[::2] != lengths[1::2]:
         examples = "c+ c or s s" if sites.is_fermionic else "s s"

@@ -25,7 +25,10 @@ class Places(NamedTuple):
 
 
 class PlacedTerm(NamedTuple):
-    """One kind of term as the user knows it: `coupling` · exp(2πi `phase`) times the operators `names`, on `places`."""
+    """One kind of term as the user knows it: `coupling` · exp(2πi `phase`) times the operators `names`, on `places`.
+
+    If `add_conjugate` is true, the Hermitian conjugate belongs to the term too.
+    """
 
     names: tuple[str, ...]
     coupling: float
@@ -34,7 +37,13 @@ class PlacedTerm(NamedTuple):
     add_conjugate: bool = False
 
     def products(self, sites: Sites, n_sites: int, unit: float) -> Iterator[Products]:
-        """Spell the term out in operators on single modes. `unit` is the factor of each σ."""
+        """Spell the term out in operators on single modes, and yield the products whose sum it is.
+
+        Args:
+            sites: what each site holds.
+            n_sites: the number of sites of the system.
+            unit: the factor of each σ: 1 for Pauli matrices, and ½ for spin operators.
+        """
         factors = self.coupling * np.exp(2j * np.pi * self.phase) * self.places.weights
         parts = list(spelled_out(sites, n_sites, unit, self.names, self.places.sites, factors, self.places.turns))
         yield from parts
@@ -43,7 +52,7 @@ class PlacedTerm(NamedTuple):
 
 
 class Placer:
-    """Finds the `Places` of terms on a lattice or a bond list.
+    """The finder of the `Places` of terms on a lattice or a bond list.
 
     Args:
         graph: the lattice or the bond list.
@@ -52,7 +61,9 @@ class Placer:
     """
 
     def __init__(self, graph: Graph, twist: tuple[float, ...], *, counts_every_way: bool = False) -> None:
-        self.graph, self.n_sites, self.counts_every_way = graph, graph.n_sites, counts_every_way
+        self.graph = graph
+        self.n_sites = graph.n_sites
+        self.counts_every_way = counts_every_way
         self.lattice = graph.lattice if isinstance(graph, BondList) else graph
         self.twist = np.array(twist) - np.rint(twist) if any(twist) else None
         if self.twist is None:
@@ -93,7 +104,10 @@ class Placer:
         return Places(sites, np.ones(len(sites)), np.outer(turns, [0, 1]), f"bonds between {neighbours}", short_pairs)
 
     def on_rows(self, sites: np.ndarray) -> Places:
-        """Put the operators on the listed sites (M, K). A twist takes the images nearest to a row's first site."""
+        """Put K operators on each row of `sites`, (M, K).
+
+        The phases of a twist are those of the periodic images that lie nearest to a row's first site.
+        """
         turns = np.zeros(sites.shape)
         if self.twist is not None and self.lattice:
             ways = [self.lattice.nearest_images(sites[:, :1], sites, last=last)[1] for last in (False, True)]
@@ -102,9 +116,10 @@ class Placer:
         return Places(sites, np.ones(len(sites)), turns)
 
     def shifted_rows(self, rows: np.ndarray, along: Sequence[bool]) -> np.ndarray:
-        """Return the `rows` of sites (M, K), each shifted by every number of cells along the axes that are true.
+        """Return the `rows` of sites (M, K), each shifted by every number of cells along the chosen axes.
 
-        A shift that would take a site over an open edge is left out.
+        `along` says for each axis whether it is chosen. A shift that would take a site over an open edge is left out.
+        The result is (copies, K), and includes the rows themselves.
         """
         lattice = self.lattice_for("repeat")
         cell_of_site = lattice.cell_of_sites()
@@ -131,13 +146,19 @@ class Placer:
         return Places(sites[fits], np.ones(fits.sum()), self.turns(crossings[fits]))
 
     def spread(self) -> np.ndarray:
-        """Angles a (n_sites,) such that every bond has its share of the twist, for the operators c_j exp(−i a_j)."""
+        """Return the angles a, (n_sites,), that spread the twist evenly. They are 0 if there is no twist.
+
+        In terms of the operators c_j exp(−i a_j), every bond has its share of the twist.
+        """
         if self.twist is None or self.lattice is None:
             return np.zeros(self.n_sites)
         return -2 * np.pi * self.lattice.positions() @ np.linalg.inv(self.lattice.axes) @ self.twist
 
     def turns(self, crossings: np.ndarray) -> np.ndarray:
-        """Return the phase, in units of 2π, of ways that cross each boundary so often (..., dimension)."""
+        """Return the phase that the twist gives to paths, (...), in units of 2π.
+
+        `crossings`, (..., dimension), says how often each path crosses each boundary.
+        """
         return np.zeros(crossings.shape[:-1]) if self.twist is None else crossings @ self.twist
 
     def lattice_for(self, key: str) -> Lattice:
@@ -147,6 +168,7 @@ class Placer:
         return self.lattice
 
     def _require_one_phase(self, turns: np.ndarray, others: np.ndarray | float, other_remedy: str = "") -> None:
+        """Raise InputError unless `turns` and `others`, the phases of two ways between the same sites, agree."""
         if not np.allclose(np.exp(2j * np.pi * (turns - others)), 1):
             raise InputError(
                 "system.twist: a pair of sites is joined both ways round a twisted axis, so its phase has two values. "

@@ -14,7 +14,10 @@ _CONJUGATE = str.maketrans("+-", "-+")
 
 
 class Products(NamedTuple):
-    """Σ_m factors[m] Π_k words[k] on the mode modes[m, k]"""
+    """A sum of M products of the same K words on different modes: Σ_m factors[m] Π_k words[k] on the mode modes[m, k].
+
+    A word is a string of the letters "+", "-" and "z", which `sites.py` explains.
+    """
 
     words: tuple[str, ...]
     modes: np.ndarray  # (M, K)
@@ -22,22 +25,29 @@ class Products(NamedTuple):
 
     @property
     def charges(self) -> np.ndarray:
-        """(K,): the particles that each word adds."""
+        """The number of particles that each word adds, (K,)."""
         return np.array([word.count("+") - word.count("-") for word in self.words])
 
     def conjugate(self) -> "Products":
+        """Return the Hermitian conjugate of the sum."""
         words = tuple(word[::-1].translate(_CONJUGATE) for word in self.words[::-1])
         return Products(words, self.modes[:, ::-1], self.factors.conj())
 
 
 class Terms:
-    """In `products` the modes of a row rise, and no row comes twice.
+    """An operator as a sum of `Products`, in a normal form.
 
-    Two sums are compared by their values in a random product state, which do not depend on how they were written.
+    Two sums are compared by their values between random product states, which do not depend on how they were written.
+
+    Attributes:
+        sites: what each site holds.
+        n_sites: the number of sites.
+        products: the parts of the sum, one for each tuple of words. In each, the modes of a row rise, and no row comes
+            twice.
     """
 
     def __init__(self, sites: Sites, n_sites: int, products: Iterable[Products]) -> None:
-        """`products` may name a mode twice, and in any order."""
+        """Add up `products`, whose rows may name their modes in any order, and a mode more than once."""
         self.sites, self.n_sites = sites, n_sites
         alike: dict[tuple[str, ...], list[Products]] = {}
         for part in itertools.chain.from_iterable(map(self._ordered, products)):
@@ -46,13 +56,15 @@ class Terms:
         self.products = [part for part in merged if len(part.factors)]
 
     def off_diagonal(self) -> list[Products]:
+        """Return the products that change the level of at least one mode."""
         return [part for part in self.products if part.charges.any()]
 
     def is_real(self) -> bool:
+        """Return whether all factors are real, and with them all matrix elements."""
         return not any(part.factors.imag.any() for part in self.products)
 
     def rotated(self, angles: np.ndarray) -> "Terms":
-        """U†HU, for U = exp(i Σ_j angles[j] · the level of site j)."""
+        """Return U†HU, for U = exp(i Σ_j angles[j] · the level of site j). `angles` is (n_sites,), in radians."""
         if not angles.any():
             return self
         turned = [angles[part.modes % self.n_sites] @ part.charges for part in self.products]
@@ -61,6 +73,7 @@ class Terms:
         return Terms(self.sites, self.n_sites, parts)
 
     def is_hermitian(self) -> bool:
+        """Return whether the sum equals its Hermitian conjugate."""
         return self._equals(Terms(self.sites, self.n_sites, [part.conjugate() for part in self.products])._value())
 
     def is_zero(self) -> bool:
@@ -68,29 +81,33 @@ class Terms:
         return self._equals((0j, 0.0))
 
     def is_same_operator(self, other: "Terms") -> bool:
-        """Return whether both sums are one operator on the same sites, however they were written."""
+        """Return whether this sum and `other` are one operator on the same sites, however they were written."""
         levels = [len(terms.sites.matrix("+")) for terms in (self, other)]
         same_space = type(self.sites) is type(other.sites) and self.n_sites == other.n_sites and levels[0] == levels[1]
         return same_space and self._equals(other._own_value)
 
     def conserves(self, block: int = 0) -> bool:
-        """The particles in that block of modes, or σᶻ."""
+        """Return whether the sum conserves the number of particles in that `block` of modes, or for spins Σ σᶻ."""
         return all(not ((part.modes // self.n_sites == block) @ part.charges).any() for part in self.products)
 
     def is_kept_by(self, permutations: np.ndarray) -> np.ndarray:
-        """For each permutation of the sites (G, n_sites)."""
+        """Return whether each of the `permutations` of the sites, (G, n_sites), is a symmetry of the sum, as (G,)."""
         blocks = self.n_sites * np.arange(self.sites.n_blocks)[:, None]
         return np.array([self._equals(self._value((image + blocks).ravel())) for image in permutations], bool)
 
     def is_kept_by_flip(self, *, conjugated: bool = False) -> bool:
-        """Under σ → −σ. With complex conjugation that is the reversal of time, but for a rotation about z."""
+        """Return whether the spin flip σ → −σ is a symmetry of the sum. For electrons it swaps spin up and spin down.
+
+        With `conjugated`, the flip is combined with complex conjugation. That is the reversal of time, but for a
+        rotation about z.
+        """
         if self.sites.is_fermionic:
             swap = np.roll(np.arange(self.sites.n_blocks * self.n_sites), self.n_sites)
             return self._equals(self._value(swap, conjugated=conjugated))
         return self._equals(self._value(change=np.flip, conjugated=conjugated))
 
     def has_signs(self) -> bool | None:
-        """Whether an element off the diagonal is positive or complex. None if the words do not show it."""
+        """Return whether an element off the diagonal is positive or complex, or None if the words do not show it."""
         parts = self.off_diagonal()
         if self.sites.is_fermionic or any(self.sites.matrix(word).min() < 0 for part in parts for word in part.words):
             return None
@@ -99,7 +116,10 @@ class Terms:
         return True if all(part.charges.all() for part in parts) else None
 
     def mean(self, weights: np.ndarray) -> float:
-        """For independent modes, whose levels have the probabilities `weights` (blocks, levels)."""
+        """Return the mean of the diagonal for independent modes.
+
+        `weights`, (blocks, levels), gives the probability of each level for the modes of each block.
+        """
         total = 0.0
         for part in self.products:
             means = np.array([weights @ self.sites.matrix(word).diagonal() for word in part.words])
@@ -107,6 +127,7 @@ class Terms:
         return float(total)
 
     def _equals(self, other: tuple[complex, float]) -> bool:
+        """Return whether `other`, a result of `_value`, is this sum's own value up to rounding."""
         value, size = self._own_value
         return abs(other[0] - value) <= _ROUNDING * (size + other[1])
 
@@ -117,24 +138,33 @@ class Terms:
     def _value(
         self, image: np.ndarray | None = None, change: Callable = np.asarray, *, conjugated: bool = False
     ) -> tuple[complex, float]:
-        """And the sum of the sizes of its parts. Mode m is moved to image[m], and each matrix is changed."""
-        value, size = 0j, 0.0
+        """Return the value of the sum between the random product states, and the sum of the sizes of its parts.
+
+        Args:
+            image: mode m is first moved to image[m]. With None, the modes stay where they are.
+            change: a function that is first applied to the matrix of each word.
+            conjugated: whether the factors are replaced by their complex conjugates.
+        """
+        value = 0j
+        size = 0.0
         for part in self.products:
             modes = part.modes if image is None else image[part.modes]
             each = part.factors.conj() if conjugated else part.factors
             for word, column in zip(part.words, modes.T, strict=True):
                 each = each * _means(self.sites, self.n_sites, word, change)[column]
             each = each * self._reordering_signs(modes[:, part.charges % 2 == 1])
-            value, size = value + each.sum(), size + abs(each).sum()
+            value += each.sum()
+            size += abs(each).sum()
         return value, size
 
     def _reordering_signs(self, modes: np.ndarray) -> np.ndarray | int:
-        """Of sorting each row, if these are fermions' modes."""
+        """Return the sign of the permutation that sorts each row of `modes`, for fermions. Other sites have 1."""
         if not self.sites.is_fermionic:
             return 1
         return (-1) ** np.triu(modes[:, :, None] > modes[:, None]).sum(axis=(1, 2))
 
     def _ordered(self, part: Products) -> Iterator[Products]:
+        """Yield `part` as products whose modes rise along each row. Words on the same mode are joined into one."""
         order = np.argsort(part.modes, axis=1, kind="stable")
         modes = np.take_along_axis(part.modes, order, axis=1)
         factors = part.factors * self._reordering_signs(part.modes[:, part.charges % 2 == 1])
@@ -154,22 +184,37 @@ def spelled_out(
     factors: np.ndarray,
     turns: np.ndarray,
 ) -> Iterator[Products]:
-    """Σ_m factors[m] Π_k names[k] on the site at[m, k], where adding a particle brings the phase turns[m, k]."""
-    known, summed = sites.operators(unit), sites.summed()
+    """Yield the products of one-mode operators that make up Σ_m factors[m] Π_k names[k] on the site at[m, k].
+
+    Args:
+        sites: what each site holds.
+        n_sites: the number of sites of the system.
+        unit: the factor of each σ: 1 for Pauli matrices, and ½ for spin operators.
+        names: the K operators, as `sites` names them. Those in `sites.summed()` pair up from the left, and each pair is
+            summed over its common index.
+        at: the site of each operator in each of the M products, (M, K).
+        factors: the factor of each product, (M,).
+        turns: the phase of adding a particle at each of those sites, (M, K), in units of 2π.
+    """
+    known = sites.operators(unit)
+    summed = sites.summed()
     paired = [k for k, name in enumerate(names) if name in summed]
     for indices in itertools.product(*[range(len(summed[names[k]])) for k in paired[::2]]):
         chosen = {k: summed[names[k]][indices[place // 2]] for place, k in enumerate(paired)}
         for choice in itertools.product(*[known[chosen.get(k, name)].items() for k, name in enumerate(names)]):
-            letters, blocks, owners = zip(
-                *[(*one, k) for k, (word, _) in enumerate(choice) for one in word], strict=True
-            )
+            # Each letter comes with its block of modes, and with the index k of the operator that it belongs to.
+            spelling = [(letter, block, k) for k, (word, _) in enumerate(choice) for letter, block in word]
+            letters, blocks, owners = zip(*spelling, strict=True)
             part = Products(letters, at[:, owners] + n_sites * np.array(blocks), factors)
             phases = np.exp(2j * np.pi * turns[:, owners] @ part.charges)
             yield part._replace(factors=factors * np.prod([factor for _, factor in choice]) * phases)
 
 
 def _added_up(parts: Sequence[Products]) -> Products:
-    """Terms that cancel are dropped, like σ⁺σ⁺ in σˣσˣ + σʸσʸ, and so is what rounding leaves of a phase."""
+    """Return the sum of `parts`, which have the same words, with one row for each tuple of modes.
+
+    Terms that cancel are dropped, like σ⁺σ⁺ in σˣσˣ + σʸσʸ, and so is what rounding leaves of a phase.
+    """
     modes, which = _unique_rows(np.concatenate([part.modes for part in parts]))
     each = np.concatenate([part.factors for part in parts])
     real, imaginary, size = (np.bincount(which, column, len(modes)) for column in (each.real, each.imag, abs(each)))
@@ -178,7 +223,7 @@ def _added_up(parts: Sequence[Products]) -> Products:
 
 
 def _unique_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """And the place of each row among them. It is ten times as fast as np.unique."""
+    """Return the distinct `rows`, sorted, and each row's place among them. It is ten times as fast as np.unique."""
     order = np.lexsort(rows.T[::-1])
     is_new = np.diff(rows[order], axis=0, prepend=-1).any(axis=1)
     which = np.empty(len(rows), int)
@@ -188,7 +233,10 @@ def _unique_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @functools.lru_cache(maxsize=256)
 def _means(sites: Sites, n_sites: int, word: str, change: Callable) -> np.ndarray:
-    """Of the word on each mode, in the random state."""
+    """Return ⟨left|word|right⟩ / ⟨left|right⟩ on each mode, (modes,), for random states that are always the same.
+
+    The function `change` is first applied to the matrix of the word.
+    """
     matrix = change(sites.matrix(word))
     states = np.random.default_rng(0).uniform(0.2, 1, (n_sites * sites.n_blocks, 2, len(matrix)))
     left, right = states[:, 0], states[:, 1]

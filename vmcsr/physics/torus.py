@@ -4,7 +4,14 @@ import numpy as np
 
 
 class Torus:
-    """`points` are those within the axes, in the order of their coordinates along them, `fractions` / count."""
+    """The points with whole coordinates, modulo the rows of the integer matrix `axes`, (dimension, dimension).
+
+    There are count = |det axes| different points.
+
+    Attributes:
+        points: those within the cell that the axes span, (count, dimension), in the order of their `fractions`.
+        fractions: their coordinates along the axes, times count so that they are whole, (count, dimension).
+    """
 
     def __init__(self, axes: np.ndarray) -> None:
         self._count = count = abs(round(np.linalg.det(axes)))
@@ -18,9 +25,15 @@ class Torus:
         self.points = self.fractions @ axes // count
 
     def wrapped(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For points (..., dimension): the index of each among ours, and the axes by which it lies beyond that."""
+        """Wrap `points`, (..., dimension), round the torus.
+
+        Returns:
+            The index of each point's image in `self.points`, (...), and the multiple of each axis by which the point
+            lies beyond that image, (..., dimension).
+        """
         crossings, fractions = np.divmod(points @ self._inverse, self._count)
         return np.searchsorted(self._names(self.fractions), self._names(fractions)), crossings
 
     def _names(self, fractions: np.ndarray) -> np.ndarray:
+        """Return a whole number for each row of `fractions`, which identifies the row and sorts like it."""
         return fractions @ self._count ** np.arange(fractions.shape[-1])[::-1]

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from vmcsr.backend.arithmetic import real_matmul
 from vmcsr.backend.chunks import map_chunks, sum_chunks
 from vmcsr.backend.device import Device
 from vmcsr.parallel import Communicator
+from vmcsr.pytrees import PyTree, Variables
 from vmcsr.qgt.blocks import Block
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.stored import StoredJacobian
@@ -22,9 +23,14 @@ Way = Literal["forward", "backward", "rows"]
 
 
 class Linearisation(struct.PyTreeNode):
-    """O for some samples, as the model's linear map from a flat vector to (samples, c).
+    """O for m samples, as the model's linear map from a flat vector, (P,), to (m, c).
 
-    The map is forward (jvp), unless the model has a `custom_vjp`, which can only run backward.
+    Attributes:
+        linear: the map O as JAX gives it, or its transpose.
+        is_forward: whether `linear` is the forward map (jvp). It is, unless the model has a `custom_vjp`, which can
+            only run backward.
+        v_type: the shape and dtype of a vector over the parameters.
+        w_type: the shape and dtype of a vector over the rows.
     """
 
     linear: Callable
@@ -33,26 +39,29 @@ class Linearisation(struct.PyTreeNode):
     w_type: jax.ShapeDtypeStruct = struct.field(pytree_node=False)
 
     def times(self, v: jax.Array) -> jax.Array:
+        """Return O v, (m, c), from `v`, (P,)."""
         if self.is_forward:
             return self.linear(v)
         return jax.linear_transpose(self.linear, self.w_type)((v,))[0]
 
     def adjoint_times(self, w: jax.Array) -> jax.Array:
+        """Return O† w, (P,), from `w`, (m, c)."""
         transpose = jax.linear_transpose(self.linear, self.v_type) if self.is_forward else self.linear
         return transpose(w.conj().astype(self.w_type.dtype))[0].conj()
 
 
 @lru_cache(maxsize=64)
 def way_of_products(plan: Plan) -> Way:
-    """The first way in which JAX can multiply by both O and O† for this model. It is found from shapes alone.
+    """Return the first way in which JAX can multiply by both O and O† for the model of `plan`, from shapes alone.
 
-    A `custom_vjp` has no forward mode, but its backward pass can be transposed. If that pass holds a loop, a callback
-    or anything else that cannot be, each product forms the rows of O, a few at a time.
+    The ways are "forward", "backward" and "rows". A `custom_vjp` has no forward mode, but its backward pass can be
+    transposed. If that pass holds a loop, a callback or anything else that cannot be, each product forms the rows of O,
+    a few at a time.
     """
     params, model_state, sample = plan.model.arguments
     samples = jax.ShapeDtypeStruct((2, *sample.shape), sample.dtype)
 
-    def product(way: Way, params: Any, model_state: Any, x: jax.Array) -> jax.Array:
+    def product(way: Way, params: PyTree, model_state: Variables, x: jax.Array) -> jax.Array:
         linear, _ = _linearise(plan, params, model_state, x, way)
         return linear.adjoint_times(linear.times(plan.layout.flatten(params)))
 
@@ -64,10 +73,11 @@ def way_of_products(plan: Plan) -> Way:
 
 
 def _linearise(
-    plan: Plan, params: Any, model_state: Any, x: jax.Array, way: Way | None = None
+    plan: Plan, params: PyTree, model_state: Variables, x: jax.Array, way: Way | None = None
 ) -> tuple[Linearisation | Block, jax.Array]:
-    """O of the samples `x`, as something with `times` and `adjoint_times`, and their log ψ."""
-    layout, way = plan.layout, way or way_of_products(plan)
+    """Return O of the samples `x`, (m, n_sites), as something with `times` and `adjoint_times`, and their log ψ."""
+    layout = plan.layout
+    way = way or way_of_products(plan)
     if way == "rows":
         (block,), log_psi = plan.evaluate(params, model_state, x)
         return block, log_psi
@@ -80,36 +90,50 @@ def _linearise(
     is_forward = way == "forward"
     differentiate: Callable = jax.linearize if is_forward else jax.vjp
     _, linear, log_psi = differentiate(rows, layout.flatten(params), has_aux=True)
-    types = (jax.ShapeDtypeStruct(shape, layout.dtype) for shape in [(layout.size,), (len(x), plan.parts)])
-    return Linearisation(linear, is_forward, *types), log_psi
+    v_type = jax.ShapeDtypeStruct((layout.size,), layout.dtype)
+    w_type = jax.ShapeDtypeStruct((len(x), plan.parts), layout.dtype)
+    return Linearisation(linear, is_forward, v_type, w_type), log_psi
 
 
 class MatrixFreeJacobian(Jacobian):
-    """Unchunked, it keeps the forward pass in `whole`. Chunked, each product repeats that pass.
+    """X that holds no rows, and differentiates the model for each product.
 
-    row_chunk_size: how many rows are formed at a time, for the solvers that need them.
+    Attributes:
+        params: the parameters at which the model is differentiated.
+        model_state: the model's other collections.
+        samples: this rank's configurations, (n, n_sites).
+        whole: O for all these samples, which keeps the forward pass. It is None if they need several chunks, and each
+            product then repeats that pass.
+        chunk_size: how many samples are differentiated at a time in a product.
+        row_chunk_size: for how many samples rows are formed at a time, for the solvers that need them.
     """
 
-    params: Any
-    model_state: Any
+    params: PyTree
+    model_state: Variables
     samples: jax.Array
     whole: Linearisation | Block | None
     chunk_size: int = struct.field(pytree_node=False)
     row_chunk_size: int = struct.field(pytree_node=False)
 
     def _at(self, samples: jax.Array) -> Linearisation | Block:
+        """Return O for one chunk of `samples`. If `whole` is kept, the only chunk is all of this rank's samples."""
         return self.whole or _linearise(self.plan, self.params, self.model_state, samples)[0]
 
     def raw_times(self, v: jax.Array) -> jax.Array:
+        """Return O v for this rank's samples, (n, c), from `v`, (P,), a chunk of samples at a time."""
         return map_chunks(lambda x: self._at(x).times(v), self.samples, self.chunk_size)
 
     def raw_adjoint_times(self, w: jax.Array) -> jax.Array:
+        """Return this rank's share of O† w, (P,), from `w`, (n, c), a chunk of samples at a time."""
+
         def of_chunk(chunk: tuple[jax.Array, jax.Array], counted: jax.Array) -> jax.Array:
-            return self._at(chunk[0]).adjoint_times(counted[:, None] * chunk[1])
+            x, w_of_chunk = chunk
+            return self._at(x).adjoint_times(counted[:, None] * w_of_chunk)
 
         return sum_chunks(of_chunk, (self.samples, w), jnp.ones_like(self.weights), self.chunk_size)
 
     def normal_times(self, v: jax.Array) -> jax.Array:
+        """Return this rank's share of X†X v, (P,), from `v`, (P,), in a single loop over the chunks."""
         # ⟨O⟩ is known, so each chunk can go forward and back at once, on one linearisation.
         centre = real_matmul(self.mean, v)
 
@@ -121,28 +145,34 @@ class MatrixFreeJacobian(Jacobian):
         product, total = sum_chunks(of_chunk, self.samples, self.weights, self.chunk_size)
         return product - real_matmul(total, self.mean.conj())
 
-    def sum_over_rows(self, function: Callable[[jax.Array], Any], at_least: int) -> Any:
-        def of_chunk(x: jax.Array, p: jax.Array) -> Any:
+    def sum_over_rows(self, function: Callable[[jax.Array], PyTree], at_least: int) -> PyTree:
+        """Return this rank's share of the sum of `function(rows)` over chunks of rows of X, each (rows, P).
+
+        A chunk has about `at_least` samples, or `row_chunk_size` if that is more, but never more than `chunk_size`.
+        """
+
+        def of_chunk(x: jax.Array, p: jax.Array) -> PyTree:
             return function(self.centre_rows(self._blocks(x)[0].rows(), p))
 
         size = min(max(at_least, self.row_chunk_size), self.chunk_size)
         return sum_chunks(of_chunk, self.samples, self.weights, size)
 
     def stored(self) -> StoredJacobian:
-        """The same X with all its rows, which a Gram matrix needs."""
+        """Return the same X with all of this rank's rows formed and kept, which a Gram matrix needs."""
         return StoredJacobian(
             self.weights, self.mean, self.plan, self.comm, self.device, self.counts, self._blocks(self.samples)
         )
 
-    def _blocks(self, samples: jax.Array) -> Any:
+    def _blocks(self, samples: jax.Array) -> tuple[Block, ...]:
+        """Form the rows of O for `samples`. The plan is not factored, so they make one dense block."""
         evaluate = partial(self.plan.evaluate, self.params, self.model_state)
         return map_chunks(lambda x: evaluate(x)[0], samples, self.row_chunk_size)
 
 
 @partial(jax.jit, static_argnames=("plan", "comm", "device", "counts", "center", "chunk_size", "row_chunk_size"))
 def linearise_jacobian(
-    params: Any,
-    model_state: Any,
+    params: PyTree,
+    model_state: Variables,
     samples: jax.Array,
     weights: jax.Array,
     *,
@@ -154,14 +184,26 @@ def linearise_jacobian(
     chunk_size: int,
     row_chunk_size: int,
 ) -> tuple[Jacobian, jax.Array]:
-    """X, and log ψ of this rank's samples. Collective."""
+    """Return X without its rows, and log ψ of this rank's samples, (n,). All ranks must call it.
+
+    Args:
+        params: the parameters, which are the same on all ranks.
+        model_state: the model's other collections.
+        samples: this rank's configurations, (n, n_sites), padded as in a `Batch`.
+        weights: their weights p, (n,), which sum to 1 over all ranks.
+        plan: the model and the mode, in a plan that is not factored.
+        comm: the communicator of all ranks.
+        device: what this rank computes on.
+        counts: the number of samples of each rank, without padding.
+        center: whether ⟨O⟩ is subtracted from O.
+        chunk_size: how many samples are differentiated at a time in a product.
+        row_chunk_size: for how many samples rows are formed at a time, for the solvers that need them.
+    """
     if chunk_size >= len(samples):
         whole, log_psi = _linearise(plan, params, model_state, samples)
     else:
-        whole, log_psi = (
-            None,
-            map_chunks(partial(plan.model.log_psi, params, model_state), samples, chunk_size),
-        )
+        whole = None
+        log_psi = map_chunks(partial(plan.model.log_psi, params, model_state), samples, chunk_size)
     mean = jnp.zeros((plan.parts, plan.layout.size), plan.layout.dtype)
     jacobian = MatrixFreeJacobian(
         weights, mean, plan, comm, device, counts, params, model_state, samples, whole, chunk_size, row_chunk_size

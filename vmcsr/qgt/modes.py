@@ -2,7 +2,6 @@
 
 import itertools
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ import numpy as np
 
 from vmcsr.backend.chunks import sum_chunks
 from vmcsr.errors import InputError
+from vmcsr.pytrees import PyTree, Variables
 from vmcsr.qgt.batch import Batch
 from vmcsr.qgt.structure.layout import Layout
 from vmcsr.qgt.structure.plan import TracedModel
@@ -20,22 +20,32 @@ _SAMPLES, _PROBES = 32, 4
 
 def fitting_modes(
     model: TracedModel,
-    params: Any,
-    model_state: Any,
+    params: PyTree,
+    model_state: Variables,
     batch: Batch,
     *,
     center: bool,
     chunk_size: int,
     thorough: bool = True,
 ) -> set[str]:
-    """The modes that fit a complex log ψ on this rank's samples.
+    """Return the modes that fit a complex log ψ on this rank's samples. "complex" is always among them.
 
-    With B(w) the vector-Jacobian product for a real w, log ψ is holomorphic if B(iw) = i B(w) (the
-    Cauchy-Riemann equations), and Im(O − ⟨O⟩) = 0 if B(iw) = 0 whenever Σw = 0. Both are tried at the
-    parameters and at a perturbed point, since an initial point can be special. The later steps of a run need
-    not be `thorough`: they make one probe, at the parameters.
+    With B(w) the vector-Jacobian product for a real w, log ψ is holomorphic if B(iw) = i B(w) (the Cauchy-Riemann
+    equations), and Im(O − ⟨O⟩) = 0 if B(iw) = 0 whenever Σw = 0. Both are tried at the parameters and at a perturbed
+    point, since an initial point can be special.
+
+    Args:
+        model: the traced model.
+        params: its parameters.
+        model_state: its other collections.
+        batch: this rank's samples, of which a few are probed.
+        center: whether X is centred. If it is not, the mode "real" needs Im O = 0.
+        chunk_size: the most samples that are differentiated at once.
+        thorough: whether to make several probes at both points. The later steps of a run need not: they make one probe,
+            at the parameters.
     """
-    layout, n = model.layout, len(batch.samples)
+    layout = model.layout
+    n = len(batch.samples)
     size = min(n, _SAMPLES - 1)
     count = min(_PROBES, -(-n // size)) if thorough else 1
     spreads = np.linspace(0, n - 1, size * count).astype(int).reshape(size, count).T
@@ -64,10 +74,16 @@ def fitting_modes(
 
 
 def choose_mode(asked: str, fits: set[str], layout: Layout) -> str:
-    """`asked` if it fits, or for "auto" the cheapest mode that does."""
+    """Return the mode that was `asked` for, or for "auto" the cheapest of the modes in `fits`.
+
+    Raises:
+        InputError: if the mode does not fit. The parameters' `layout` serves to name the cause.
+    """
     best = next(mode for mode in ("holomorphic", "real", "complex") if mode in fits)
-    if asked == "auto" or asked in fits:
-        return best if asked == "auto" else asked
+    if asked == "auto":
+        return best
+    if asked in fits:
+        return asked
     if asked == "real":
         cause = "the phase of ψ depends on the parameters"
     elif layout.all_complex:
@@ -78,6 +94,7 @@ def choose_mode(asked: str, fits: set[str], layout: Layout) -> str:
 
 
 def _perturbed(leaf: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Return `leaf` plus noise of about 0.3 times its root mean square. A leaf of zeros moves a little too."""
     noise = random.normal(size=(2, *leaf.shape))
     scale = 0.3 * np.linalg.norm(leaf.ravel()) / np.sqrt(max(leaf.size, 1)) + 0.01
     step = noise[0] + 1j * noise[1] if np.iscomplexobj(leaf) else noise[0]
@@ -86,11 +103,14 @@ def _perturbed(leaf: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _probe(
-    model: TracedModel, chunk_size: int, params: Any, model_state: Any, samples: jax.Array, w: jax.Array
+    model: TracedModel, chunk_size: int, params: PyTree, model_state: Variables, samples: jax.Array, w: jax.Array
 ) -> jax.Array:
-    """Per leaf: ‖B(w)‖, ‖B(iw) − i B(w)‖ and ‖B(i w_centred)‖."""
+    """Return ‖B(w)‖, ‖B(iw) − i B(w)‖ and ‖B(i w_centred)‖ for each leaf of the parameters, as (leaves, 3).
 
-    def pull_back(chunk: tuple[jax.Array, jax.Array], counted: jax.Array) -> Any:
+    The argument `w`, (samples, 3), has w, iw and i w_centred as its columns.
+    """
+
+    def pull_back(chunk: tuple[jax.Array, jax.Array], counted: jax.Array) -> PyTree:
         x, cotangents = chunk
         log_psi, pull = jax.vjp(lambda p: model.log_psi(p, model_state, x), params)
         return jax.lax.map(pull, (cotangents.T * counted).astype(log_psi.dtype))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from vmcsr.backend.arithmetic import to_precision
 from vmcsr.backend.chunks import map_chunks, sum_chunks
 from vmcsr.backend.device import Device
 from vmcsr.parallel import Communicator
+from vmcsr.pytrees import PyTree, Variables
 from vmcsr.qgt.blocks import Block, OuterBlock, is_dense_layer
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.structure.plan import Plan
@@ -21,31 +22,45 @@ _SLOW_TO_TRANSPOSE = 2**17  # entries, which no longer fit in a core's cache
 
 
 class StoredJacobian(Jacobian):
+    """X for which this rank's rows of O are kept, in `blocks` that lie side by side in the plan's column order.
+
+    The blocks are neither weighted nor centred: each product applies p and ⟨O⟩.
+    """
+
     blocks: tuple[Block, ...]
 
     def by_block(self, v: jax.Array) -> list[tuple[Block, jax.Array]]:
-        """Each block with its columns of `v` (..., P)."""
+        """Return each block together with its columns of `v`, (..., P), which are (..., width)."""
         edges = np.cumsum([block.width for block in self.blocks])[:-1]
         return list(zip(self.blocks, jnp.split(v, edges, axis=-1), strict=True))
 
     def raw_times(self, v: jax.Array) -> jax.Array:
+        """Return O v for this rank's samples, (n, c), from `v`, (P,), as a sum over the blocks."""
         first, *others = (block.times(part) for block, part in self.by_block(v))
         return sum(others, first)
 
     def raw_adjoint_times(self, w: jax.Array) -> jax.Array:
+        """Return this rank's share of O† w, (P,), from `w`, (n, c), block by block."""
         return jnp.concatenate([block.adjoint_times(w) for block in self.blocks])
 
     def with_adjoints(self) -> Jacobian:
-        return self.replace(
-            blocks=tuple(
-                b.replace(adjoint=_adjoint(b)) if is_dense_layer(b) and b.a.size >= _SLOW_TO_TRANSPOSE else b
-                for b in self.blocks
-            )
-        )
+        """Return the same X for several products in a row. Its large dense layers also keep their inputs transposed."""
 
-    def sum_over_rows(self, function: Callable[[jax.Array], Any], at_least: int) -> Any:
-        def of_chunk(blocks: Sequence[Block], p: jax.Array) -> Any:
-            return function(self.centre_rows(jnp.concatenate([b.rows() for b in blocks], axis=2), p))
+        def prepared(block: Block) -> Block:
+            if is_dense_layer(block) and block.a.size >= _SLOW_TO_TRANSPOSE:
+                return block.replace(adjoint=_adjoint(block))
+            return block
+
+        return self.replace(blocks=tuple(prepared(block) for block in self.blocks))
+
+    def sum_over_rows(self, function: Callable[[jax.Array], PyTree], at_least: int) -> PyTree:
+        """Return this rank's share of the sum of `function(rows)` over chunks of rows of X, each (rows, P).
+
+        A chunk has about `at_least` samples, or more if the device's working memory holds their rows.
+        """
+
+        def of_chunk(blocks: Sequence[Block], p: jax.Array) -> PyTree:
+            return function(self.centre_rows(jnp.concatenate([block.rows() for block in blocks], axis=2), p))
 
         size = max(at_least, int(self.device.chunk_bytes(_ROW_CHUNK_BYTES) / self.mean.size / self.mean.dtype.itemsize))
         return sum_chunks(of_chunk, self.blocks, self.weights, size, skip_padding=True)
@@ -58,15 +73,19 @@ def _adjoint(block: OuterBlock) -> jax.Array | None:
 
 @jax.jit
 def in_single_precision(jacobian: StoredJacobian) -> StoredJacobian:
-    """A copy for many products, each about twice as fast. It is no longer fit for anything else."""
+    """Return a copy of `jacobian` in single precision for many products, each about twice as fast.
+
+    The copy is not fit for anything else.
+    """
     single = jax.tree.map(lambda x: to_precision(x, np.float32) if x.dtype.kind in "fc" else x, jacobian)
-    return single.replace(blocks=tuple(b.with_adjoint() if isinstance(b, OuterBlock) else b for b in single.blocks))
+    blocks = tuple(block.with_adjoint() if isinstance(block, OuterBlock) else block for block in single.blocks)
+    return single.replace(blocks=blocks)
 
 
 @partial(jax.jit, static_argnames=("plan", "comm", "device", "counts", "center", "chunk_size", "keep_log_psi", "lanes"))
 def store_jacobian(
-    params: Any,
-    model_state: Any,
+    params: PyTree,
+    model_state: Variables,
     samples: jax.Array,
     weights: jax.Array,
     *,
@@ -77,12 +96,25 @@ def store_jacobian(
     center: bool,
     chunk_size: int,
     keep_log_psi: bool = True,
-    lanes: Any = None,
+    lanes: Callable[[jax.Array | None, jax.Array, int], tuple[tuple[Block, ...], jax.Array]] | None = None,
     lane_weights: jax.Array | None = None,
 ) -> tuple[Jacobian, jax.Array | None]:
-    """X, and log ψ of this rank's samples, whose last operations X does not need. Collective.
+    """Compute this rank's blocks of O, and return X and log ψ of its samples, (n,). All ranks must call it.
 
-    `lanes` is the plan's pass as a lane program, if it has one, and `lane_weights` are its weights at `params`.
+    Args:
+        params: the parameters, which are the same on all ranks.
+        model_state: the model's other collections.
+        samples: this rank's configurations, (n, n_sites), padded as in a `Batch`.
+        weights: their weights p, (n,), which sum to 1 over all ranks.
+        plan: the model, the mode, and how the columns are split into blocks.
+        comm: the communicator of all ranks.
+        device: what this rank computes on.
+        counts: the number of samples of each rank, without padding.
+        center: whether ⟨O⟩ is subtracted from O.
+        chunk_size: the most samples that are differentiated at once.
+        keep_log_psi: whether log ψ is returned, or None in its place. X does not need its last operations.
+        lanes: the plan's pass as a lane program, if it has one.
+        lane_weights: the weights of that program at `params`.
     """
 
     def evaluate(x: jax.Array) -> tuple[tuple[Block, ...], jax.Array | None]:
@@ -93,11 +125,15 @@ def store_jacobian(
     return _of_blocks(blocks, weights, plan, comm, device, counts, center), log_psi
 
 
-def from_block(block: Block, weights: Any, **common: Any) -> Jacobian:
-    """X, from rows that have been computed elsewhere. Collective, with the same sums as `store_jacobian`."""
+def from_block(block: Block, weights: jax.Array | np.ndarray, **common: Any) -> Jacobian:
+    """Return X from this rank's rows of O, which have been computed elsewhere. All ranks must call it.
+
+    `block` has all P columns, and `weights` are p, (n,). `common` holds `plan`, `comm`, `device`, `counts` and
+    `center`, as `store_jacobian` takes them. The two functions make the same sums over ranks.
+    """
     mean = _mean_of(block, weights, **common)  # A compiled function would copy the rows to return them.
     common["center"] = False
-    return _of_blocks((block,), weights, **common).replace(mean=mean)
+    return _of_blocks((block,), cast(jax.Array, weights), **common).replace(mean=mean)
 
 
 @partial(jax.jit, static_argnames=("plan", "comm", "device", "counts", "center"))

@@ -9,25 +9,29 @@ and the weight 1 / r undoes the blur. It needs no ratio that the local energy do
 |E(σ)|² is bounded however small ψ(σ) is, so neither the variance nor the gradient can overlook σ.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax.tree_util import Partial
 
 from vmcsr.backend.device import Device
-from vmcsr.qgt.unique import Unique
-from vmcsr.sampling.amplitude import Amplitude
 from vmcsr.sampling.connections import Connections, Operator, Slots
-from vmcsr.sampling.local_energy import energies_of, over_connections, over_moves
+from vmcsr.sampling.evaluator import Evaluator
+from vmcsr.sampling.local_energy import Array, energies_of, over_connections, over_moves
+
+# The chance to move of the sample with the most moves. About 30% of all then do.
+SHARE = 0.45
 
 
 class Neighbours(NamedTuple):
+    """Where each of N samples would move to."""
+
     targets: np.ndarray  # (N, n_sites): a σ' for each sample, drawn in proportion to |H(σ, σ')|; σ if there is none
     couplings: np.ndarray  # (N,): Σ |H(σ, σ')| over all σ' ≠ σ
 
 
 def draw_neighbours(operator: Operator, x: np.ndarray, uniforms: np.ndarray, device: Device) -> Neighbours:
-    """For the samples ``x`` (N, n_sites), from a number in [0, 1) for each."""
+    """Pick a move of `operator` for each sample in `x` (N, n_sites), on `device`, by its entry of the `uniforms`."""
     if not len(x):
         return Neighbours(x, np.zeros(0))
 
@@ -46,22 +50,19 @@ def draw_neighbours(operator: Operator, x: np.ndarray, uniforms: np.ndarray, dev
 
 
 def energies_and_densities(
-    operator: Operator,
-    amplitude: Amplitude,
-    variables: Any,
-    x: np.ndarray,
-    c: float,
-    power: float,
-    device: Device,
-    unique: Unique,
+    operator: Operator, evaluator: Evaluator, x: np.ndarray, c: float, power: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The local energy and r of each blurred sample. They are not finite where ψ(σ) is exactly 0."""
+    """Return the local value of `operator` and the density r at each blurred sample in the rows of `x`.
+
+    The samples followed |ψ|^`power`, for the ψ of `evaluator`, before they moved at the rate `c`. Both results are not
+    finite where ψ(σ) is exactly 0.
+    """
     summarise = Partial(_energies_and_densities, c, None if power == 2 else power / 2)
-    energies, densities = over_moves(summarise, operator, amplitude, variables, x, device, unique).T
+    energies, densities = over_moves(summarise, operator, evaluator, x).T
     return energies, densities.real
 
 
-def _energies_and_densities(c: float, exponent: float | None, moves: Connections | Slots, ratios: Any) -> Any:
+def _energies_and_densities(c: float, exponent: float | None, moves: Connections | Slots, ratios: Array) -> Array:
     xp = ratios.__array_namespace__()
     ratios = ratios.astype(xp.result_type(ratios, np.float64), copy=False)
     squares = (ratios * ratios.conj()).real

@@ -1,11 +1,13 @@
 """The protocol by which a model gives ψ(σ')/ψ(σ) for a few changed sites, without a full forward pass."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol, Self, runtime_checkable
+from collections.abc import Callable
+from typing import Protocol, Self, runtime_checkable
 
 import jax
 import numpy as np
 
+from vmcsr.backend.device import Device
+from vmcsr.pytrees import PyTree, Variables
 from vmcsr.sampling.connections import Connections
 from vmcsr.sampling.moves.move import Move
 
@@ -27,17 +29,18 @@ class Ratios(Protocol):
     def max_sites(self) -> int:
         """The most changed sites for which `propose` beats a full pass. Larger moves take a full pass."""
 
-    def prepare(self, variables: Mapping[str, Any]) -> Any:
+    def prepare(self, variables: Variables) -> PyTree:
         """Return ``tables``: a pytree of whatever depends on the variables alone."""
 
-    def cache(self, tables: Any, x: jax.Array) -> Any:
-        """Return the cache of configurations ``x`` (B, n_sites): a pytree whose leaves are (B, ...)."""
+    def cache(self, tables: PyTree, x: jax.Array) -> PyTree:
+        """Return the cache of configurations ``x`` (B, n_sites) for these ``tables``. Its leaves are (B, ...)."""
 
     def propose(
-        self, tables: Any, cache: Any, x: jax.Array, rows: jax.Array, sites: jax.Array, values: jax.Array
-    ) -> tuple[jax.Array, Any]:
+        self, tables: PyTree, cache: PyTree, x: jax.Array, rows: jax.Array, sites: jax.Array, values: jax.Array
+    ) -> tuple[jax.Array, PyTree]:
         """Evaluate M moves. Move m takes ``x[rows[m]]`` and writes ``values[m]`` at ``sites[m]``.
 
+        ``tables`` come from `prepare`, and ``cache`` is that of ``x``.
         ``rows`` is (M,) and may repeat; ``sites`` and ``values`` are (M, K), with K ≤ `max_sites`. The sites
         of one move are distinct, but some may keep their value: that is how smaller moves are padded.
 
@@ -45,9 +48,10 @@ class Ratios(Protocol):
         `commit` needs. Local energies drop ``change``, and the compiler then drops the work behind it.
         """
 
-    def commit(self, tables: Any, cache: Any, change: Any, accepted: jax.Array) -> Any:
+    def commit(self, tables: PyTree, cache: PyTree, change: PyTree, accepted: jax.Array) -> PyTree:
         """Return the cache after the moves with ``accepted`` (B,) true; `propose` had ``rows = arange(B)``.
 
+        ``tables`` are those that `propose` was given, and ``change`` is its second result.
         The sampler rebuilds the cache about once a sweep, so rounding errors do not pile up.
         """
 
@@ -60,23 +64,38 @@ class NativeRatios(Protocol):
 
     @property
     def max_sites(self) -> int:
-        """Larger moves are left to JAX."""
+        """The most sites that a move may change. Larger moves are left to JAX."""
 
     def of_moves(self, x: np.ndarray, connections: Connections) -> np.ndarray:
-        """ψ(σ')/ψ(σ) for each move from a row σ of ``x``."""
+        """Return ψ(σ')/ψ(σ) for each of the `connections` from a row σ of `x`."""
 
     def sweeper(self, move: Move, power: float) -> Sweeper | None:
-        """One that takes the same paths as JAX would; or None if it has none for this kind of move."""
+        """Return a sweeper of |ψ|^`power` that takes the same paths as JAX would, or None if `move` has none."""
 
 
 @runtime_checkable
 class NativeModel(NativeRatios, Protocol):
     """`NativeRatios` that also stand in for the model's forward and backward passes. log ψ is holomorphic in them."""
 
-    def log_psi(self, x: np.ndarray) -> np.ndarray: ...
+    def log_psi(self, x: np.ndarray) -> np.ndarray:
+        """Return log ψ at the rows of `x`."""
 
     def derivatives(self, x: np.ndarray, out: np.ndarray) -> None:
-        """Write ∂ log ψ into ``out``, (rows, parameters) in the order of `ravel_pytree`. It comes filled with zeros."""
+        """Write ∂ log ψ at the rows of `x` into `out`, which comes filled with zeros.
+
+        `out` is (rows, parameters), with the parameters in the order of `ravel_pytree`.
+        """
 
     def in_single(self) -> Self | None:
-        """The same in single precision, if its numbers are within that range."""
+        """Return the same kernel in single precision, if its numbers are within that range."""
+
+
+class ModelKernel(Protocol):
+    """A model's offer of a `NativeModel`. A module makes it by a method ``cpu_kernel(n_sites, local_states)``."""
+
+    @property
+    def is_real(self) -> bool:
+        """True if ψ is real for real parameters."""
+
+    def at(self, variables: Variables, device: Device) -> NativeModel | None:
+        """Return the kernel for these `variables`, or None if it cannot run on `device` with them."""

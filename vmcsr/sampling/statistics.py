@@ -21,7 +21,15 @@ STRETCHES, _BLOCKS = 30, (10, 5)
 
 
 class Statistics(NamedTuple):
-    """Estimates over all chains. A figure that the samples cannot give is NaN."""
+    """Estimates over all chains of all ranks. A figure that the samples cannot give is NaN.
+
+    Attributes:
+        mean: the mean of the values.
+        error_of_mean: its standard error, which allows for correlations along a chain.
+        variance: the variance of a single value.
+        tau_corr: the autocorrelation time, in samples. It is 0 for independent ones.
+        r_hat: the split R̂ as NetKet defines it, which is near 1 if the chains agree.
+    """
 
     mean: np.number
     error_of_mean: np.floating
@@ -31,12 +39,19 @@ class Statistics(NamedTuple):
 
 
 def statistics(values: ArrayLike, comm: Communicator) -> Statistics:
-    """Statistics over all ranks of `values`, this rank's (chains, chain_length). Collective."""
+    """Estimate the mean, its error and the mixing of the chains, over all ranks of `comm`. All ranks must call it.
+
+    `values` are this rank's, (chains, chain_length).
+    """
     return combine(comm.host_stack(summarise(values)))
 
 
 def summarise(values: ArrayLike) -> np.ndarray:
-    """Reduce one rank's (chains, chain_length) values to the (4, 3) array that `combine` takes."""
+    """Reduce one rank's `values`, (chains, chain_length), to the (4, 3) array that `combine` takes.
+
+    The rows are for the values, the means of chains, those of blocks and those of half chains. Each has their count,
+    their mean and their summed squared deviation.
+    """
     chains = np.asarray(values)
     chains = chains.astype(np.result_type(chains, np.float64))
     length = chains.shape[1]
@@ -47,7 +62,7 @@ def summarise(values: ArrayLike) -> np.ndarray:
 
 
 def combine(summaries: ArrayLike) -> Statistics:
-    """Statistics of all chains from the summaries of all ranks."""
+    """Return the statistics of all chains from `summaries`, (ranks, 4, 3), the results of `summarise` on all ranks."""
     counts, means, squares = np.asarray(summaries).T  # each is (group, rank)
     counts, squares = counts.real, squares.real
     with np.errstate(all="ignore"):
@@ -73,27 +88,32 @@ def combine(summaries: ArrayLike) -> Statistics:
 
 
 def unbiased_r_hat(r_hat: float, chain_length: int) -> float:
-    """NetKet's R̂ without its bias: that is √(1 + 1 / length) for independent samples, so 1.12 for four of them.
+    """Return NetKet's `r_hat` without its bias, for chains of `chain_length` samples.
 
-    This one is √(1 + ρ), for the correlation ρ of two samples of a half chain. At any length it is 1 for
-    independent samples and √2 for chains that are stuck. A half of one sample cannot tell, and gives NaN.
+    NetKet's R̂ is √(1 + 1 / length) for independent samples, so 1.12 for four of them. This one is √(1 + ρ), for the
+    correlation ρ of two samples of a half chain. At any length it is 1 for independent samples and √2 for chains that
+    are stuck. A half of one sample cannot tell, and gives NaN.
     """
-    if (half := chain_length // 2) < 2:
+    half = chain_length // 2
+    if half < 2:
         return math.nan
     share_of_halves = r_hat**2 - (chain_length - 1) / chain_length
     return float(np.sqrt(np.maximum(1 + (half * share_of_halves - 1) / (half - 1), 0.0)))
 
 
 def mixing(r_hat: float, tau: float, n_chains: int, chain_length: int) -> tuple[float, float]:
-    """R̂ and τ as a result gives them, from NetKet's.
+    """Return R̂ and the autocorrelation time τ as a result gives them, from NetKet's `r_hat` and `tau`.
 
-    With few chains its τ is from blocks of as little as one sample, which show no correlation even in stuck chains.
-    So the τ of the half chains counts too, where it is beyond their noise.
+    Those were estimated from `n_chains` chains over all ranks, of `chain_length` samples each. With few chains,
+    NetKet's τ is from blocks of as little as one sample, which show no correlation even in stuck chains. So the τ of
+    the half chains counts too, where it is beyond their noise.
     """
     r_hat = unbiased_r_hat(r_hat, chain_length)
     of_halves = (r_hat**2 - 1) * (chain_length // 2 - 1) / 2
     is_seen = n_chains < MIN_GROUPS and of_halves > 2 / math.sqrt(n_chains)
-    return r_hat, float(np.fmax(tau, of_halves)) if is_seen else tau
+    if is_seen:
+        tau = float(np.fmax(tau, of_halves))
+    return r_hat, tau
 
 
 def variance_of_total(deviations: np.ndarray) -> np.ndarray:
@@ -104,8 +124,11 @@ def variance_of_total(deviations: np.ndarray) -> np.ndarray:
     of the estimates counts.
     """
     count = len(deviations)
+    block_counts = [count]
+    if count < MIN_GROUPS:
+        block_counts += [each for each in _BLOCKS if each < count]
     variances = []
-    for blocks in [count] if count >= MIN_GROUPS else [count, *(each for each in _BLOCKS if each < count)]:
+    for blocks in block_counts:
         sums = np.add.reduceat(deviations - deviations.mean(axis=0), np.arange(blocks) * count // blocks)
         variances.append((abs(sums) ** 2).sum(axis=0) * blocks / max(blocks - 1, 1))
     return np.max(variances, axis=0)
@@ -122,7 +145,7 @@ def _block_length(chain_length: int) -> int:
 
 
 def _window_means(chains: np.ndarray, width: int) -> np.ndarray:
-    """Means of consecutive windows of each chain; a shorter last window is left out."""
+    """Return the means of consecutive windows of `width` samples in each chain. A shorter last window is left out."""
     if width == 0:
         return chains[:, :0].ravel()
     windows = chains.shape[1] // width
@@ -130,5 +153,6 @@ def _window_means(chains: np.ndarray, width: int) -> np.ndarray:
 
 
 def _moments(group: np.ndarray) -> tuple[complex, complex, complex]:
+    """Return the count, the mean and the summed squared deviation of the numbers in `group`."""
     mean = group.mean() if group.size else 0.0
     return group.size, mean, (abs(group - mean) ** 2).sum()

@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,22 +15,27 @@ from vmcsr.backend.device import Device
 from vmcsr.backend.kernels import Kernel
 from vmcsr.sampling.connections import BothWays, Connections, Operator, Slots
 
+_Matrix: TypeAlias = np.ndarray | scipy.sparse.sparray | scipy.sparse.spmatrix
+
 
 class _Table(NamedTuple):
-    """The rows of all the terms' matrices, one after another, in compressed sparse form."""
+    """The rows of the matrices of all T terms, one after another, in compressed sparse form.
+
+    A term acts on at most S sites. There are E entries off the diagonals, each of which changes at most K sites.
+    """
 
     support: np.ndarray  # (T, S): the sites of each term, padded with site 0
     radix: np.ndarray  # (T, S): their place values in the row index, padded with 0
-    first_row: np.ndarray  # (T,)
-    diagonal: np.ndarray  # (rows,)
-    first_entry: np.ndarray  # (rows + 1,)
-    elements: np.ndarray  # (E,), off the diagonal
-    sites: np.ndarray  # (E, K)
+    first_row: np.ndarray  # (T,): where the rows of each term begin
+    diagonal: np.ndarray  # (rows,): the diagonal element of each row
+    first_entry: np.ndarray  # (rows + 1,): where the entries of each row begin
+    elements: np.ndarray  # (E,): the value of each entry
+    sites: np.ndarray  # (E, K): the sites that it changes
     levels: np.ndarray  # (E, K): the new index among the local states; −1 where the site only pads
 
 
 def tabulate_terms(
-    matrices: Sequence[Any],
+    matrices: Sequence[_Matrix],
     supports: Sequence[Sequence[int]],
     constant: complex,
     *,
@@ -37,15 +43,23 @@ def tabulate_terms(
     dtype: np.dtype,
     cutoff: float = 0.0,
 ) -> Operator:
-    """The operator ``constant + Σ matrices[t]``, where term t acts on the sites ``supports[t]``.
+    """Return the `Operator` of ``constant + Σ matrices[t]``, where term t acts on the sites ``supports[t]``.
 
-    A matrix is dense or sparse, in the Kronecker basis of the evenly spaced ``local_states``, with its first
-    site varying slowest. Off-diagonal elements no larger than ``cutoff`` are dropped.
+    Args:
+        matrices: a dense or sparse matrix for each term, in the Kronecker basis of the local states, with its first
+            site varying slowest.
+        supports: the sites of each term.
+        constant: a number that is added to the diagonal.
+        local_states: the values that a site can have, which must be evenly spaced.
+        dtype: the type that the operator reports for its elements. The tables have at least double precision.
+        cutoff: off-diagonal elements that are no larger in size are dropped.
     """
     table, most = _tabulate(matrices, supports, len(local_states), np.result_type(dtype, np.float64), cutoff)
     states = np.asarray(local_states, np.float64)
-    connect, in_slots = functools.partial(_connect, table, constant, states, most), None
+    connect = functools.partial(_connect, table, constant, states, most)
+    in_slots = None
     if most and not Device.here().is_cpu:
+        # Each term gets as many slots as its fullest row has entries.
         widths = np.maximum.reduceat(np.diff(table.first_entry), table.first_row)
         terms = np.repeat(np.arange(len(widths)), widths)
         ranks = np.arange(most) - (np.cumsum(widths) - widths)[terms]
@@ -55,9 +69,12 @@ def tabulate_terms(
 
 
 def _tabulate(
-    matrices: Sequence[Any], supports: Sequence[Sequence[int]], d: int, wide: np.dtype, cutoff: float
+    matrices: Sequence[_Matrix], supports: Sequence[Sequence[int]], d: int, wide: np.dtype, cutoff: float
 ) -> tuple[_Table, int]:
-    """For sites with d states. Also the most moves that a configuration can have."""
+    """Return the table of the terms for sites with `d` states, and the most moves that a configuration can have.
+
+    The elements are stored in the dtype `wide`. The other arguments are those of `tabulate_terms`.
+    """
     support = np.zeros((len(supports), max(1, *map(len, supports))), np.uint32)
     radix = np.zeros(support.shape, np.int64)
     for term, acted in enumerate(supports):
@@ -91,26 +108,33 @@ def _tabulate(
     return table, int(np.maximum.reduceat(counts, first_row).sum())
 
 
-def _entries(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _entries(matrix: _Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the rows, the columns and the values of a sparse matrix's entries, or of a dense one's that are not 0."""
     if scipy.sparse.issparse(matrix):
-        matrix = matrix.tocoo()
-        return matrix.row.astype(np.int64), matrix.col.astype(np.int64), matrix.data
+        coordinates = cast(scipy.sparse.sparray, matrix).tocoo()
+        return coordinates.row.astype(np.int64), coordinates.col.astype(np.int64), coordinates.data
     matrix = np.asarray(matrix)
     rows, columns = np.nonzero(matrix)
     return rows, columns, matrix[rows, columns]
 
 
 def _connect(table: _Table, constant: complex, states: np.ndarray, most: int, x: np.ndarray) -> Connections:
+    """Return the connections of the configurations `x`, (B, n_sites), from the CPU kernel or else from NumPy."""
     cpu = Device.here().load(_KERNEL, table.elements.dtype, x.dtype)
-    diagonal, *moves = (cpu.list_moves if cpu else _in_numpy)(table, states.astype(x.dtype), most, x)
+    list_moves = cpu.list_moves if cpu else _in_numpy
+    diagonal, *moves = list_moves(table, states.astype(x.dtype), most, x)
     return Connections(diagonal + constant, *moves)
 
 
 def _in_numpy(table: _Table, states: np.ndarray, most: int, x: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The diagonal, and the rows, sites, values and elements of the moves."""
+    """Return the diagonal of the configurations `x`, and the rows, sites, values and elements of their moves.
+
+    It is the twin of the kernel's `list_moves`, and takes `most` only to have the same arguments.
+    """
     levels = np.rint((x - float(states[0])) / (float(states[1]) - float(states[0]))).astype(np.int64)
     lines = table.first_row + (levels[:, table.support] * table.radix).sum(axis=-1)  # (B, T)
-    firsts, counts = table.first_entry[lines].ravel(), np.diff(table.first_entry)[lines].ravel()
+    firsts = table.first_entry[lines].ravel()
+    counts = np.diff(table.first_entry)[lines].ravel()
     entries = np.repeat(firsts + counts - np.cumsum(counts), counts) + np.arange(counts.sum())
     rows = np.repeat(np.arange(len(x), dtype=np.int32), counts.reshape(lines.shape).sum(axis=1))
     sites, new = table.sites[entries], table.levels[entries]
@@ -118,8 +142,13 @@ def _in_numpy(table: _Table, states: np.ndarray, most: int, x: np.ndarray) -> tu
     return table.diagonal[lines].sum(axis=1), rows, sites, values, table.elements[entries]
 
 
-def _in_slots(table: _Table, constant: Any, states: Any, terms: Any, ranks: Any, x: jax.Array) -> Slots:
-    """Slot c has the entry number `ranks[c]` in the row of term `terms[c]`, if that row has so many."""
+def _in_slots(
+    table: _Table, constant: jax.Array, states: jax.Array, terms: jax.Array, ranks: jax.Array, x: jax.Array
+) -> Slots:
+    """Return the `Slots` of the configurations `x`, (B, n_sites), in JAX.
+
+    Slot c has the entry number `ranks[c]` in the row of term `terms[c]`, if that row has so many.
+    """
     levels = jnp.rint((x - states[0]) / (states[1] - states[0])).astype(jnp.int32)
     lines = table.first_row + (levels[:, table.support] * table.radix).sum(axis=-1)
     entries = table.first_entry[lines[:, terms]] + ranks
@@ -131,7 +160,8 @@ def _in_slots(table: _Table, constant: Any, states: Any, terms: Any, ranks: Any,
     return Slots(table.diagonal[lines].sum(axis=1) + constant, sites, values, elements)
 
 
-def _trial(cpu: Any, wide: np.dtype, dtype: np.dtype) -> tuple[Any, Any]:
+def _trial(cpu: ModuleType, wide: np.dtype, dtype: np.dtype) -> tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...]]:
+    """Return the moves of a small random operator from the kernel `cpu`, and from its twin in NumPy."""
     random = np.random.default_rng(0)
     matrices = [random.normal(size=(size, size)).astype(wide) for size in (3, 9, 9)]
     table, most = _tabulate(matrices, [[2], [0, 1], [3, 1]], 3, wide, 0.5)

@@ -1,11 +1,10 @@
 """Choose the solver for a task, and run it. Every choice is the same on all ranks."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
 from vmcsr.errors import NonFiniteError
+from vmcsr.pytrees import PyTree
 from vmcsr.solve.solvers import SOLVERS
 from vmcsr.solve.solvers.base import Solved, Solver, solver_named
 from vmcsr.solve.system import System
@@ -13,19 +12,33 @@ from vmcsr.solve.task import Task
 
 
 def choose_solver(task: Task) -> Solver:
-    """The one that was asked for, unless it refuses. For "auto", the fastest of those that suit the task."""
+    """Return the solver that `task` asks for by name, or for "auto" the fastest of those that suit it.
+
+    A solver that is named and cannot do the task raises `InputError`.
+    """
     if task.request.solver != "auto":
         solver = solver_named(task.request.solver, task)
         solver.check()
         return solver
-    suitable = [solver for name in SOLVERS if (solver := solver_named(name, task)).suits_auto()]
+    candidates = (solver_named(name, task) for name in SOLVERS)
+    suitable = [solver for solver in candidates if solver.suits_auto()]
     fastest, *others = sorted(suitable, key=lambda solver: solver.seconds())
     fastest.runner_up = next(iter(others), None)
     return fastest
 
 
 def solve(task: Task, system: System, b: jax.Array, x0: jax.Array | None = None) -> Solved:
-    """For vectors in the order of X's columns. Afterwards `task.experience` includes this solve. Collective."""
+    """Solve (X†X + D) x = b with the solver that suits the task. All ranks must call it.
+
+    Args:
+        task: The options and what is known beforehand. Afterwards `task.experience` includes this solve.
+        system: The matrix X†X + D.
+        b: The right-hand side, (P,), in the order of X's columns and the same on all ranks.
+        x0: A starting point like `b`, or None.
+
+    Returns:
+        The solution x, (P,), and a record of how the solve went.
+    """
     solver = choose_solver(task)
     if not _all_finite((b, x0, system.jacobian.mean)):
         raise NonFiniteError(
@@ -37,5 +50,5 @@ def solve(task: Task, system: System, b: jax.Array, x0: jax.Array | None = None)
 
 
 @jax.jit
-def _all_finite(tree: Any) -> jax.Array:
+def _all_finite(tree: PyTree) -> jax.Array:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()

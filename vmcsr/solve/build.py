@@ -3,16 +3,18 @@
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from vmcsr.backend.device import Device
+from vmcsr.backend.process import prepare_jax
 from vmcsr.errors import InputError
-from vmcsr.parallel import Communicator, get_communicator
+from vmcsr.parallel import Communicator, Ranks, get_communicator
 from vmcsr.parallel.communicator import require_equal
 from vmcsr.parallel.leaves import checksum
+from vmcsr.pytrees import PyTree, Variables
 from vmcsr.qgt.batch import Batch, make_batch, on_host
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.matrix_free import linearise_jacobian, way_of_products
@@ -31,11 +33,11 @@ _CHUNK_BYTES = 2**24
 
 def geometric_tensor(
     apply_fun: Callable,
-    params: Any,
-    samples: Any,
+    params: PyTree,
+    samples: ArrayLike,
     *,
-    model_state: Any = None,
-    weights: Any = None,
+    model_state: Variables | None = None,
+    weights: ArrayLike | None = None,
     method: str = "auto",
     mode: str = "auto",
     center: bool = True,
@@ -43,22 +45,27 @@ def geometric_tensor(
     diag_scale: float = 0.0,
     chunk_size: int | None = None,
     memory_gb: float | None = None,
-    comm: Any = None,
+    comm: Ranks = None,
 ) -> GeometricTensor:
-    """S = X†X + diag_shift·I + diag_scale·diag(X†X), with X = √p (O − ⟨O⟩) and O = ∂ log ψ / ∂θ. Collective.
+    """Return S = X†X + diag_shift·I + diag_scale·diag(X†X), with X = √p (O − ⟨O⟩) and O = ∂ log ψ / ∂θ.
 
-    apply_fun: `apply_fun({"params": params, **model_state}, samples)` gives log ψ. Code is compiled per
-        function, so pass the same one at every step.
-    params: the same on all ranks.
-    samples: this rank's share, (..., n_sites). Ranks may hold different numbers, or none.
-    weights: one per sample, on any scale that all ranks share. By default all are equal.
-    method: how X is held: "matrix_free", "dense", "factored" or "auto".
-    mode: "real", "complex", "holomorphic" or "auto". One that would give a wrong S is refused.
-    center: if false, ⟨O⟩ is not subtracted.
-    chunk_size: at most this many samples go through the model at a time.
-    memory_gb: the budget per rank. `auto` keeps within it: by default 4, or half of what JAX may take of a
-        GPU. If it is given, a method or solver that would exceed it is refused.
-    comm: an mpi4py communicator. None means all ranks under a launcher, else this process alone.
+    All ranks must call it.
+
+    Args:
+        apply_fun: `apply_fun({"params": params, **model_state}, samples)` gives log ψ. Code is compiled per
+            function, so pass the same one at every step.
+        params: the parameters θ, which are the same on all ranks.
+        samples: this rank's share, (..., n_sites). Ranks may hold different numbers, or none.
+        model_state: the model's collections other than "params".
+        weights: the p, one per sample, on any scale that all ranks share. By default all are equal.
+        method: how X is held: "matrix_free", "dense", "factored" or "auto".
+        mode: "real", "complex", "holomorphic" or "auto". One that would give a wrong S is refused.
+        center: if false, ⟨O⟩ is not subtracted.
+        diag_shift, diag_scale: the two regularisations in the formula.
+        chunk_size: at most this many samples go through the model at a time.
+        memory_gb: the budget per rank. `auto` keeps within it: by default 4, or half of what JAX may take of a
+            GPU. If it is given, a method or solver that would exceed it is refused.
+        comm: an mpi4py communicator. None means all ranks under a launcher, else this process alone.
     """
     ranks = get_communicator(comm)
     try:
@@ -71,7 +78,15 @@ def geometric_tensor(
 
 @dataclass
 class TensorBuilder:
-    """The options of `geometric_tensor` that stay from step to step. A run's `last_mode` only has to be confirmed."""
+    """The options of `geometric_tensor` that stay from step to step.
+
+    Attributes:
+        apply_fun, method, mode, center: as for `geometric_tensor`.
+        device: this rank's device, with the limits on memory and chunks.
+        comm: the ranks that share the samples.
+        keep_log_psi: whether the tensor also holds log ψ of the samples, which a model's own kernel does not give.
+        last_mode: the mode of a run's last step, which only has to be confirmed.
+    """
 
     apply_fun: Callable
     method: str
@@ -81,30 +96,38 @@ class TensorBuilder:
     center: bool = True
     keep_log_psi: bool = True
     last_mode: str | None = None
-    own_rows: OwnRows | None = None
 
     def __post_init__(self) -> None:
+        prepare_jax()
         checked("method", self.method, Method)
         checked("mode", self.mode, Mode)
 
     def build(
-        self, params: Any, model_state: Any, samples: Any, weights: Any, shift: Any, scale: Any
+        self,
+        params: PyTree,
+        model_state: Variables | None,
+        samples: ArrayLike,
+        weights: ArrayLike | None,
+        shift: float,
+        scale: float,
+        own_rows: OwnRows | None = None,
     ) -> GeometricTensor:
-        """From this rank's samples and weights. Collective."""
-        comm, device, model_state = self.comm, self.device, {} if model_state is None else model_state
+        """Return the tensor at `params` and `model_state`, from this rank's `samples` and `weights`.
+
+        `shift` and `scale` are its diag_shift and diag_scale. `own_rows` is the model's kernel for the Jacobian at
+        these parameters, if it has one. All ranks must call it.
+        """
+        comm, device = self.comm, self.device
+        model_state = {} if model_state is None else model_state
         batch = make_batch(samples, weights, comm)
 
-        def inspect() -> tuple[Any, Any]:
+        def inspect() -> tuple[tuple[TracedModel, tuple[float, float]], tuple]:
             shifts = checked("diag_shift", shift, NotNegative), checked("diag_scale", scale, NotNegative)
             model = _traced(self.apply_fun, params, model_state, batch.reference)
-            fits = self.fitting_modes(model, params, model_state, batch)
+            fits = self.fitting_modes(model, params, model_state, batch, own_rows)
             asked = (self.method, self.mode, self.center, shifts, replace(device, capacity_gb=0))
-            return (model, shifts), (
-                sorted(fits),
-                asked,
-                device.capacity_gb,
-                comm.size > 1 and checksum((params, model_state)),
-            )
+            bits = checksum((params, model_state)) if comm.size > 1 else None
+            return (model, shifts), (sorted(fits), asked, device.capacity_gb, bits)
 
         (model, (shift, scale)), shared = comm.gather_or_raise(inspect)
         fits, asked, capacities, checksums = map(list, zip(*shared, strict=True))
@@ -112,19 +135,17 @@ class TensorBuilder:
         require_equal("the parameters or the model state", checksums)
         self.device = device = replace(device, capacity_gb=min(capacities))  # All ranks must choose alike.
         n = len(batch.samples)
-        method, plan = self.choose_method(model, set(fits[0]).intersection(*fits), n)
+        method, plan = self.choose_method(model, set(fits[0]).intersection(*fits), n, has_own_rows=own_rows is not None)
 
         data = (params, model_state, batch.samples, batch.weights.astype(plan.layout.real_dtype))
         common = {"plan": plan, "comm": comm, "device": device, "counts": batch.counts, "center": self.center}
         rows_at_once = min(n, row_chunk_size(plan, device))
+        can_use_kernel = own_rows is not None and method != "matrix_free" and not self.keep_log_psi
+        rows = own_rows.block(batch.samples, plan, device) if own_rows and can_use_kernel else None
         if method == "matrix_free":
             at_once = min(n, pass_chunk_size(plan, device))
             jacobian, log_psi = linearise_jacobian(*data, **common, chunk_size=at_once, row_chunk_size=rows_at_once)
-        elif (
-            self.own_rows
-            and not self.keep_log_psi
-            and (rows := self.own_rows.block(params, model_state, batch.samples, plan, device))
-        ):
+        elif rows is not None:
             jacobian, log_psi = from_block(rows, data[3], **common), None
         else:
             # A rank may give its lanes up alone: `store_jacobian` makes the same collectives with and without them.
@@ -138,25 +159,32 @@ class TensorBuilder:
         scaled_diagonal = _scaled_diagonal(jacobian, scale) if scale else None
         return GeometricTensor(shift, jacobian, scaled_diagonal, log_psi, method, batch.shape)
 
-    def fitting_modes(self, model: TracedModel, params: Any, model_state: Any, batch: Batch) -> set[str]:
-        """The modes that fit on this rank. Only a complex log ψ has to be probed, and "complex" always fits."""
+    def fitting_modes(
+        self, model: TracedModel, params: PyTree, model_state: Variables, batch: Batch, own_rows: OwnRows | None
+    ) -> set[str]:
+        """Return the modes that are right for `model` at `params` and `model_state`, on this rank's `batch`.
+
+        Only a complex log ψ has to be probed, unless `own_rows` knows the answer. The mode "complex" always fits.
+        """
         if model.program.output_dtype.kind != "c":
             return {"real", "complex"}
-        if self.own_rows:
-            return self.own_rows.modes(model.layout)
-        if "complex" in (self.mode, last := self.last_mode):
+        if own_rows:
+            return own_rows.modes(model.layout)
+        last = self.last_mode
+        if "complex" in (self.mode, last):
             return {"complex"}
         size = self.device.chunk_size or max(1, 16 * _CHUNK_BYTES // model.program.bytes_per_sample)
         fits = fitting_modes(model, params, model_state, batch, center=self.center, chunk_size=size, thorough=not last)
         return fits & {last, "complex"} if last else fits
 
-    def choose_method(self, model: TracedModel, modes: set[str], n: int) -> tuple[str, Plan]:
-        """The method and its plan in the best of `modes`, for `n` samples per rank.
+    def choose_method(self, model: TracedModel, modes: set[str], n: int, *, has_own_rows: bool) -> tuple[str, Plan]:
+        """Return the method and its plan for `model`, in the best of `modes`, for `n` samples per rank.
 
-        Factors never cost more than rows, so `auto` stores them if they leave room for a solver.
+        Factors never cost more than rows, so `auto` stores them if they leave room for a solver. But a model that
+        `has_own_rows` gives whole rows.
         """
         mode, asked, device = choose_mode(self.mode, modes, model.layout), self.method, self.device
-        plan = model.plan(mode, factored=asked in ("auto", "factored") and not self.own_rows)
+        plan = model.plan(mode, factored=asked in ("auto", "factored") and not has_own_rows)
         if asked == "matrix_free":
             return asked, plan
         needed = n * plan.bytes_per_sample / 1e9
@@ -172,7 +200,7 @@ class TensorBuilder:
         return asked, plan
 
 
-def _traced(apply_fun: Callable, params: Any, model_state: Any, sample: np.ndarray) -> TracedModel:
+def _traced(apply_fun: Callable, params: PyTree, model_state: Variables, sample: np.ndarray) -> TracedModel:
     if not callable(apply_fun) or not isinstance(apply_fun, Hashable):
         raise InputError("apply_fun must be a hashable function, such as a flax module's `apply`.")
     if not isinstance(model_state, Mapping) or "params" in model_state:
@@ -183,14 +211,14 @@ def _traced(apply_fun: Callable, params: Any, model_state: Any, sample: np.ndarr
 
 
 def pass_chunk_size(plan: Plan, device: Device) -> int:
-    """The samples that the method `matrix_free` differentiates at once."""
+    """Return the samples that the method `matrix_free` differentiates at once, by `plan` on `device`."""
     if way_of_products(plan) == "rows":
         return row_chunk_size(plan, device)
     return device.chunk_size or max(1, int(device.solve_bytes / 2 / max(plan.model.program.bytes_per_sample, 1)))
 
 
 def row_chunk_size(plan: Plan, device: Device) -> int:
-    """The samples whose rows of X are formed at once."""
+    """Return the samples whose rows of X are formed at once, by `plan` on `device`."""
     if device.chunk_size or (device.is_cpu and plan.differentiates_a_convolution):
         return device.chunk_size or 1
     per_sample = (1 + plan.parts) * plan.model.program.bytes_per_sample + 2 * plan.bytes_per_sample

@@ -12,14 +12,16 @@ the few largest eigenmodes again and again, which is prevented by keeping each r
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from vmcsr.backend.arithmetic import real_matmul, with_precision
 from vmcsr.parallel import Communicator
+from vmcsr.pytrees import PyTree
 from vmcsr.solve.system import System
 
 # (system, r) → about (X†X + D)⁻¹ r. It is a pytree, so that its arrays are arguments of the compiled loop.
@@ -32,7 +34,15 @@ _KEPT_RESIDUALS = 32
 
 
 class Solution(NamedTuple):
-    """residual: the true ‖b − Sx‖ / ‖b‖. stalled: more iterations would not lower it. warm: x0 was used."""
+    """An approximate solution of S x = b, and how it was reached. It is the same on all ranks.
+
+    Attributes:
+        x: The solution, (P,).
+        iterations: The number of iterations that were made.
+        residual: The true relative residual ‖b − Sx‖ / ‖b‖.
+        stalled: True if more iterations would not lower the residual.
+        warm: True if the starting point x0 was used.
+    """
 
     x: jax.Array
     iterations: int
@@ -44,7 +54,7 @@ class Solution(NamedTuple):
 class _Iterate(NamedTuple):
     x: jax.Array
     r: jax.Array  # b − Sx
-    k: jax.Array
+    k: jax.Array  # the iterations so far
 
 
 class _Carry(NamedTuple):
@@ -60,7 +70,10 @@ class _Carry(NamedTuple):
 
 
 def by_regulariser(system: System, r: jax.Array) -> jax.Array:
-    """The default preconditioner. With diag_scale it makes the iterations independent of each scale."""
+    """Return D⁻¹ r for the residual `r`, (P,), if the D of `system` is a vector, and otherwise `r` itself.
+
+    This is the default preconditioner. With diag_scale it makes the iterations independent of each parameter's scale.
+    """
     return system.inverse_regulariser() * r if system.is_scaled else r
 
 
@@ -74,35 +87,55 @@ def conjugate_gradients(
     single: System | None = None,
     start_below: float = np.inf,
 ) -> Solution:
-    """Solve until the true residual is at most `tol`, stops falling, or `maxiter` is reached. Collective.
+    """Solve S x = b until the true residual is small enough or stops falling, or the iterations run out.
 
-    `single` is `system` in single precision. The loop uses it for as long as it makes progress. `x0` is
-    only used if it leaves a relative residual below `start_below`.
+    All ranks must call it, with the same vectors.
+
+    Args:
+        system: The matrix S = X†X + D.
+        precondition: A pytree that maps the system and a residual r to about S⁻¹ r.
+        b: The right-hand side, (P,).
+        x0: A starting point, (P,), of which the best multiple is taken. With None, the start is 0.
+        tol: The relative residual ‖b − Sx‖ / ‖b‖ to reach.
+        maxiter: The largest number of iterations.
+        single: A copy of `system` in single precision, or None. The loop uses it for as long as it makes progress.
+        start_below: `x0` is used only if it leaves a relative residual below this.
     """
-    b, scale, s = _start(system.jacobian.comm, b, None if x0 is None else (system, x0, start_below))
+    b, scale, iterate = _start(system.jacobian.comm, b, None if x0 is None else (system, x0, start_below))
     # A parameter that ψ does not depend on stays at 0, so its part of the residual cannot fall.
     free = np.asarray(system.regulariser) > 0 if system.is_scaled else 1
-    left, stalled, warm = _norm(free * np.asarray(s.r)), False, bool(np.any(np.asarray(s.x)))
-    while left > tol and int(s.k) < maxiter and not stalled:
-        target = tol if single is None else max(0.97 * tol, _SINGLE_FALL * left)
+    residual = _norm(free * np.asarray(iterate.r))
+    warm = bool(np.any(np.asarray(iterate.x)))
+    stalled = False
+    while residual > tol and int(iterate.k) < maxiter and not stalled:
+        target = tol if single is None else max(0.97 * tol, _SINGLE_FALL * residual)
         is_plain = getattr(precondition, "func", None) is by_regulariser and not system.is_scaled
         kept = _KEPT_RESIDUALS if single is not None and is_plain and len(b) > 4 * _KEPT_RESIDUALS else 0
         with (single or system).jacobian.in_a_loop():
-            s, drifted = jax.block_until_ready(_iterate(single or system, precondition, s, target, maxiter, kept=kept))
-        s = _with_true_residual(system, b, s)
-        before, left = left, _norm(free * np.asarray(s.r))
-        if not (drifted or left < 0.5 * before or left <= tol or int(s.k) >= maxiter):
-            stalled, single = single is None, None
-    return Solution(scaled(scale, s.x), int(s.k), _norm(np.asarray(s.r)), stalled, warm)
+            iterate, drifted = jax.block_until_ready(
+                _iterate(single or system, precondition, iterate, target, maxiter, kept=kept)
+            )
+        iterate = _with_true_residual(system, b, iterate)
+        before = residual
+        residual = _norm(free * np.asarray(iterate.r))
+        if not (drifted or residual < 0.5 * before or residual <= tol or int(iterate.k) >= maxiter):
+            # Without progress in single precision, go on in full precision. Without progress there, give up.
+            stalled = single is None
+            single = None
+    return Solution(scaled(scale, iterate.x), int(iterate.k), _norm(np.asarray(iterate.r)), stalled, warm)
 
 
 def squared_norm(r: np.ndarray) -> float:
-    """Unlike BLAS, NumPy adds in the same order on every processor, so all ranks decide alike."""
+    """Return ‖r‖² of the array `r`.
+
+    Unlike BLAS, NumPy adds in the same order on every processor, so all ranks decide alike.
+    """
     with np.errstate(over="ignore"):  # in a run that diverges
         return float(np.sum(r.real**2 + r.imag**2))
 
 
 def relative_norm(r: jax.Array, b: jax.Array) -> jax.Array:
+    """Return ‖r‖ / ‖b‖ for the residual `r` and the right-hand side `b`, or 0 if `b` is 0."""
     return _ratio(jnp.linalg.norm(r), jnp.linalg.norm(b))
 
 
@@ -111,7 +144,8 @@ def _norm(r: np.ndarray) -> float:
 
 
 @jax.jit
-def scaled(factor: Any, tree: Any) -> Any:
+def scaled(factor: ArrayLike, tree: PyTree) -> PyTree:
+    """Return `tree` with each leaf multiplied by the number `factor`."""
     return jax.tree.map(lambda leaf: factor * leaf, tree)
 
 
@@ -119,10 +153,12 @@ def scaled(factor: Any, tree: Any) -> Any:
 def _start(
     comm: Communicator, b: jax.Array, warm: tuple[System, jax.Array, float] | None
 ) -> tuple[jax.Array, jax.Array, _Iterate]:
+    """Return b / ‖b‖, the scale ‖b‖ and the first iterate. `warm` holds the system, x0 and `start_below`."""
     # Working with ‖b‖ = 1 keeps single-precision parts far from underflow.
     largest = abs(b).max()
     scale = jnp.where(largest > 0, largest * jnp.linalg.norm(b / largest), 1)
-    b, zero = b / scale, jnp.zeros_like(b)
+    b = b / scale
+    zero = jnp.zeros_like(b)
     x, r = zero, b
     if warm is not None:
         system, x0, below = warm
@@ -151,49 +187,59 @@ def _iterate(
     def is_small(r: jax.Array) -> jax.Array:
         return ~(jnp.linalg.norm(_free(system, r)) > target)
 
-    def iterate(c: _Carry) -> _Carry:
-        x, r, k = c.now
+    def iterate(carry: _Carry) -> _Carry:
+        x, r, k = carry.now
         z = _free(system, precondition(system, r))
-        p = z - _ratio(jnp.vdot(c.q, z), jnp.vdot(c.p, c.q).real) * c.p
-        size, slope = jnp.linalg.norm(p), jnp.vdot(p, r)
+        p = z - _ratio(jnp.vdot(carry.q, z), jnp.vdot(carry.p, carry.q).real) * carry.p
+        size = jnp.linalg.norm(p)
+        slope = jnp.vdot(p, r)
         # The ranks' votes ride on the product, so that all leave together, one iteration later.
-        vote = is_small(c.best.r) | (k + 1 >= maxiter) | c.broke
-        mine = jnp.array([vote, c.differs, _ratio(slope.real, size)], eps.dtype)
+        vote = is_small(carry.best.r) | (k + 1 >= maxiter) | carry.broke
+        mine = jnp.array([vote, carry.differs, _ratio(slope.real, size)], eps.dtype)
         product, votes = comm.sum((jacobian.normal_times(_ratio(p, size).astype(dtype)), mine))
         q = size * product + system.regulariser * p
         curvature = jnp.vdot(p, q).real
-        broke, step, basis = ~(curvature > 0), _ratio(slope, curvature), c.basis
-        x_next, r_next = jnp.where(broke, x, x + step * p), jnp.where(broke, r, r - step * q)
+        broke = ~(curvature > 0)
+        step = _ratio(slope, curvature)
+        x_next = jnp.where(broke, x, x + step * p)
+        r_next = jnp.where(broke, r, r - step * q)
+        basis = carry.basis
         if kept:
             row = jnp.minimum(k - start.k, kept - 1)
             unit = jnp.where(k - start.k < kept, _ratio(r, jnp.linalg.norm(r)).astype(dtype), basis[row])
             basis = jax.lax.dynamic_update_index_in_dim(basis, unit, row, 0)
             r_next -= real_matmul(real_matmul(basis, r_next.conj().astype(dtype)).conj(), basis)
-        change = _free(system, r_next - c.best.r)
-        share = _ratio(-jnp.vdot(change, c.best.r), jnp.vdot(change, change).real)
-        best = _Iterate(c.best.x + share * (x_next - c.best.x), c.best.r + share * change, k + 1)
+        # Minimal residual smoothing: move the best iterate towards the new one, as far as that lowers its residual.
+        change = _free(system, r_next - carry.best.r)
+        share = _ratio(-jnp.vdot(change, carry.best.r), jnp.vdot(change, change).real)
+        best = _Iterate(carry.best.x + share * (x_next - carry.best.x), carry.best.r + share * change, k + 1)
         differs = abs(votes[2] / comm.size - mine[2]) > (eps**0.7 + comm.size * eps) * abs(mine[2])
         done = votes[0] > 0 if comm.size > 1 else is_small(best.r) | (k + 1 >= maxiter) | broke
         return _Carry(_Iterate(x_next, r_next, k + 1), best, p, q, basis, done, votes[1] > 0, differs, broke)
 
-    no, zero = jnp.bool_(False), jnp.zeros_like(start.x)
+    no = jnp.bool_(False)
+    zero = jnp.zeros_like(start.x)
     first = _Carry(start, start, zero, zero, jnp.zeros((kept, len(zero)), dtype), no, no, no, no)
-    c = jax.lax.while_loop(lambda c: ~(c.done | c.drifted), iterate, first)
+    last = jax.lax.while_loop(lambda carry: ~(carry.done | carry.drifted), iterate, first)
     # Cut short, CG gives its own iterate: people limit its iterations in order to regularise.
-    return c.now._replace(x=jnp.where(is_small(c.best.r), c.best.x, c.now.x)), c.drifted & ~c.done
+    x = jnp.where(is_small(last.best.r), last.best.x, last.now.x)
+    return last.now._replace(x=x), last.drifted & ~last.done
 
 
 @jax.jit
-def _with_true_residual(system: System, b: jax.Array, s: _Iterate) -> _Iterate:
+def _with_true_residual(system: System, b: jax.Array, iterate: _Iterate) -> _Iterate:
+    """Return `iterate` with rank 0's x, and with b − Sx computed afresh in place of the updated residual."""
     comm = system.jacobian.comm
-    x = comm.from_rank_zero(s.x)
+    x = comm.from_rank_zero(iterate.x)
     own = 0 if comm.rank else b - system.regulariser * x
-    return s._replace(x=x, r=comm.agreed_sum(own - system.jacobian.normal_times(x)))
+    return iterate._replace(x=x, r=comm.agreed_sum(own - system.jacobian.normal_times(x)))
 
 
 def _free(system: System, v: jax.Array) -> jax.Array:
+    """Return `v` with 0 for each parameter that ψ does not depend on."""
     return jnp.where(system.regulariser > 0, v, 0) if system.is_scaled else v
 
 
 def _ratio(top: jax.Array, bottom: jax.Array) -> jax.Array:
+    """Return top / bottom, and 0 where `bottom` is 0."""
     return jnp.where(bottom == 0, 0, top / jnp.where(bottom == 0, 1, bottom))

@@ -8,7 +8,6 @@ brings them all down to the smallest of them. A is X†X; with diag_scale it is 
 """
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,12 +22,18 @@ _DEEPEST_CUT = 1e-5
 
 
 class Nystrom(struct.PyTreeNode):
-    """basis: U, (rank, P), in single precision. values: Λ, rising. It serves nearby tensors too."""
+    """The preconditioner M⁻¹ that a sketch gives. It also serves for nearby tensors, such as those of the next steps.
+
+    Attributes:
+        basis: The eigenvectors U, (rank, P), in single precision. Here `rank` is the number of eigenpairs.
+        values: The eigenvalues Λ, (rank,), in rising order.
+    """
 
     basis: jax.Array
     values: jax.Array
 
     def __call__(self, system: System, r: jax.Array) -> jax.Array:
+        """Return the preconditioned residual for `r`, (P,), with the shift that `system` has now."""
         shift = 1 if system.is_scaled else system.regulariser
         cut = jnp.maximum((self.values[0] + shift) / (self.values + shift), _DEEPEST_CUT)
         r = _scale(system) * r
@@ -38,14 +43,16 @@ class Nystrom(struct.PyTreeNode):
         return _scale(system) * (r + size * change)
 
 
-def _scale(system: System) -> Any:
+def _scale(system: System) -> jax.Array | int:
+    """Return D^−½ if D is a vector, and otherwise 1."""
     return jnp.sqrt(system.inverse_regulariser()) if system.is_scaled else 1
 
 
-def _orthonormal(seed: Any, size: int, rank: int) -> jax.Array:
-    """Ω, (size, rank). Cholesky's method is enough, since a tall random matrix is well conditioned.
+def _orthonormal(seed: int, size: int, rank: int) -> jax.Array:
+    """Return a random matrix Ω, (size, rank), with orthonormal columns.
 
-    A subsampled Hadamard matrix gives the same iterations and saves no time, since X is not held as rows.
+    Cholesky's method is enough to make them so, since a tall random matrix is well conditioned. A subsampled Hadamard
+    matrix gives the same iterations and saves no time, since X is not held as rows.
     """
     signs = jax.random.rademacher(jax.random.key(seed), (size, rank), jnp.float32)
     return real_matmul(signs, _inverse_root(real_matmul(signs.T, signs)))
@@ -53,7 +60,10 @@ def _orthonormal(seed: Any, size: int, rank: int) -> jax.Array:
 
 @partial(jax.jit, static_argnames="rank")
 def sketch(system: System, seed: int, *, rank: int) -> Nystrom:
-    """One pass over the rows of X, and two collectives."""
+    """Build the preconditioner for `system` from its `rank` largest eigenpairs, with a random Ω drawn from `seed`.
+
+    It takes one pass over the rows of X, and two collectives. All ranks must call it, and all get the same result.
+    """
     jacobian = system.jacobian
     omega = _orthonormal(seed, jacobian.plan.layout.size, rank)
 
@@ -75,15 +85,16 @@ def sketch(system: System, seed: int, *, rank: int) -> Nystrom:
 
 
 def sketch_seconds(sizes: Sizes, rank: int) -> tuple[float, float]:
-    """Of making a sketch, and of applying it once."""
-    rates, basis = sizes.device.rates, sizes.word * rank * sizes.columns
-    rows = sizes.word * sizes.rows * sizes.columns / sizes.ranks
+    """Estimate the seconds to make a sketch of `rank` eigenpairs for these `sizes`, and those to apply it once."""
+    rates = sizes.device.rates
+    basis = sizes.word * rank * sizes.columns  # the bytes of U
+    rows = sizes.word * sizes.rows * sizes.columns / sizes.ranks  # the bytes of a rank's rows of X
     flops = (rows * rank + 3 * basis * rank + EIGENSOLVER * rank**3) * sizes.word / 4
     making = flops / rates.flops + rates.copying * (rows + 10 * basis) + sizes.network_seconds(2 * basis, 2)
     return making, 2 * rates.streaming * basis
 
 
 def _inverse_root(a: jax.Array) -> jax.Array:
-    """R with R†AR = I."""
+    """Return R with R†AR = I, for the positive definite matrix A given as `a`."""
     lower = jnp.linalg.cholesky(a)
     return jax.scipy.linalg.solve_triangular(lower, jnp.eye(len(a), dtype=a.dtype), lower=True).conj().T

@@ -17,9 +17,17 @@ Preconditioning = Literal["auto", "none", "nystrom"]
 
 @dataclass
 class Request:
-    """The user's options for a solve, checked. `given` is a preconditioner of the user's own.
+    """The user's options for a solve, which are checked when it is made.
 
-    Where an option needs a certain solver, that one takes the place of "auto".
+    Where an option needs a certain solver, that solver takes the place of "auto".
+
+    Attributes:
+        solver: A name in `SOLVERS`, or "auto".
+        tol: The relative residual ‖b − Sx‖ / ‖b‖ to reach.
+        maxiter: The most iterations of CG or of a refinement, or None for the default.
+        preconditioner: The preconditioner of CG by name: "auto", "none" or "nystrom".
+        snr: The signal-to-noise ratio below which an eigenmode is damped, or None for no damping.
+        given: A preconditioner of the user's own, or None.
     """
 
     solver: str
@@ -40,6 +48,7 @@ class Request:
             self._require("preconditioner")
 
     def _require(self, option: str) -> None:
+        """Make sure that the solver is one that takes `option`."""
         able = [name for name in SOLVERS if option in SOLVERS[name].takes]
         if self.solver == "auto":
             self.solver = able[0]

@@ -21,15 +21,19 @@ _ON_A_CPU, _ON_A_GPU = (256, 12), (2048, 6)
 
 
 def panel_edges(size: int, device: Device) -> tuple[int, ...]:
+    """Return the first column of each panel of a matrix with `size` columns, and then `size`, as suits `device`."""
     narrowest, most = _ON_A_CPU if device.is_cpu else _ON_A_GPU
     width = max(narrowest, 64 * -(-size // (64 * most)))
     return (*range(0, size, width), size)
 
 
 class Factor(struct.PyTreeNode):
-    """Per panel: the inverse of L's diagonal block, and the part of L below that block.
+    """The Cholesky factor L of a matrix A, by panels. Every rank holds all of it.
 
-    smallest_pivot: the least L_kk² / A_kk, or NaN if A was not positive definite.
+    Attributes:
+        inverses: For each panel, the inverse of L's diagonal block, (width, width).
+        below: For each panel, the part of L below that block, (rows below, width).
+        smallest_pivot: The least L_kk² / A_kk, or NaN if A was not positive definite.
     """
 
     inverses: list[jax.Array]
@@ -37,7 +41,7 @@ class Factor(struct.PyTreeNode):
     smallest_pivot: jax.Array
 
     def solve(self, r: jax.Array) -> jax.Array:
-        """A⁻¹ r, computed in L's precision."""
+        """Return A⁻¹ r for the vector `r`. It is computed in L's precision, and needs no collective."""
         scale = jnp.maximum(abs(r).max(), jnp.finfo(r.dtype).tiny)
         remainder = (r / scale).astype(self.inverses[0].dtype)
         forward = []
@@ -53,13 +57,21 @@ class Factor(struct.PyTreeNode):
 def factorise(
     share: Callable[[int, int], jax.Array], edges: tuple[int, ...], diagonal: jax.Array, comm: Communicator
 ) -> Factor:
-    """Factorise A = Σ_ranks share + diag(`diagonal`); share(start, stop) gives [start:, start:stop]."""
+    """Return the Cholesky factor of A = Σ_ranks share + diag(diagonal). All ranks must call it.
+
+    Args:
+        share: A function of (start, stop) that gives this rank's term of the panel [start:, start:stop].
+        edges: The first column of each panel, and then the size of A, as from `panel_edges`.
+        diagonal: What is added to the diagonal, (size,), the same on all ranks.
+        comm: The ranks that divide the work.
+    """
     size = len(diagonal)
     inverses: list[jax.Array] = []
     below: list[jax.Array] = []
     pivots = []
     for start, stop in pairwise(edges):
-        width, height = stop - start, size - start
+        width = stop - start
+        height = size - start
         panel = share(start, stop)
         if below:
             # Each rank subtracts the effect of its own columns of L.
@@ -78,7 +90,7 @@ def factorise(
 
 
 def _times_by_rows(a: jax.Array, b: jax.Array, comm: Communicator) -> jax.Array:
-    """a @ b, with each rank computing some rows."""
+    """Return a @ b, of which each rank computes some rows."""
     if len(a) == 0:
         return a
     each = -(-len(a) // comm.size)

@@ -19,19 +19,39 @@ EIGENSOLVER = 120  # its time for a matrix of size n, in n³ operations of a mat
 
 
 class Sizes:
-    """X has `rows` over all ranks, and P `columns`. Seconds, bytes and `own_rows` are those of the fullest rank.
+    """The sizes of one solve. All seconds, bytes and operations are those of the rank with the most samples.
 
-    counts: the samples of each rank. scaled: whether D is a vector. word: the bytes of an entry of X in single
-    precision. is_fused: whether products in single precision come from the CPU kernel.
+    Attributes:
+        plan: The way in which the model's Jacobian is split into blocks.
+        counts: The number of samples on each rank.
+        method: The way in which X is held: "matrix_free", "dense" or "factored".
+        scaled: True if D is a vector, and not one number.
+        device: What the ranks compute on, with its rates and its memory budget.
+        ranks: The number of ranks.
+        columns: The number P of columns of X.
+        rows: The number of rows of X over all ranks.
+        own_rows: The number of rows of X on the rank with the most samples.
+        word: The bytes of an entry of X in single precision.
+        stored: True if X is held in memory, as rows or as factors.
+        jacobian_bytes: The bytes that X takes on a rank.
+        is_fused: True if products in single precision come from the CPU kernel.
+        row_chunk_bytes: The working memory for the rows that are formed at once.
+        product_flops: The floating-point operations of one product X†X v on a rank.
     """
 
     def __init__(self, plan: Plan, counts: tuple[int, ...], method: str, scaled: bool, device: Device) -> None:
-        self.plan, self.counts, self.method, self.scaled, self.device = plan, counts, method, scaled, device
-        self.ranks, self.columns = len(counts), plan.layout.size
-        self.rows, self.own_rows = sum(counts) * plan.parts, max(counts) * plan.parts
+        self.plan = plan
+        self.counts = counts
+        self.method = method
+        self.scaled = scaled
+        self.device = device
+        self.ranks = len(counts)
+        self.columns = plan.layout.size
+        self.rows = sum(counts) * plan.parts
+        self.own_rows = max(counts) * plan.parts
         self.word = 8 if plan.layout.holomorphic else 4
         self.stored = method != "matrix_free"
-        self.jacobian_bytes = self.stored * max(counts) * plan.bytes_per_sample
+        self.jacobian_bytes = max(counts) * plan.bytes_per_sample if self.stored else 0
         self.is_fused = self.stored and can_fuse(plan, max(counts), device)
         # The rows that `Jacobian.covariance` forms at once, with their copies.
         self.row_chunk_bytes = 3 * self.word * self.columns * plan.parts * min(max(counts), 2048)
@@ -39,26 +59,41 @@ class Sizes:
         self.product_flops, self._moving_seconds = (max(counts) * cost for cost in self._product_per_sample())
 
     def product_seconds(self, *, single: bool) -> float:
-        """Of X†X v with its collective, in single precision or in that of the parameters."""
-        rates, precision = self.device.rates, 1 if single else self.plan.layout.real_dtype.itemsize / 4
+        """Estimate the seconds of one product X†X v with its collective.
+
+        With `single` the product is in single precision, and otherwise in the precision of the parameters.
+        """
+        rates = self.device.rates
+        precision = 1 if single else self.plan.layout.real_dtype.itemsize / 4
         seconds = precision * (self.product_flops / rates.flops + self._moving_seconds)
-        seconds *= rates.fused_product if single and self.is_fused else 1
+        if single and self.is_fused:
+            seconds *= rates.fused_product
         vector = self.word * self.columns
         return rates.iteration + seconds + 20 * rates.streaming * vector + self.network_seconds(precision * vector)
 
     def factorisation_seconds(self, size: int, flops: float, copied: float, sent: float = 0) -> float:
-        """Of `panels.factorise`, with all the `flops`, and the bytes `copied` and `sent` to form its matrix."""
-        rates, triangle = self.device.rates, self.word * size**2 / 2
+        """Estimate the seconds of `panels.factorise`, together with those of forming its matrix.
+
+        Args:
+            size: The number of rows of the matrix.
+            flops: All the floating-point operations of a rank.
+            copied: The bytes that are copied to form the matrix.
+            sent: The bytes that are sent to other ranks to form the matrix.
+        """
+        rates = self.device.rates
+        triangle = self.word * size**2 / 2
         # Panels overlap the diagonal, which adds about a fifth.
         arithmetic = 1.2 * flops / rates.flops * (rates.complex_penalty if self.plan.layout.holomorphic else 1)
         network = self.network_seconds(2 * triangle + sent, 2 * len(panel_edges(size, self.device)))
         return arithmetic + rates.copying * (triangle + copied) + rates.pivot * size + network
 
     def network_seconds(self, n_bytes: float, collectives: int = 1) -> float:
+        """Estimate the seconds of so many `collectives`, which carry `n_bytes` in all. One rank alone needs none."""
         rates = self.device.rates
         return collectives * rates.latency * math.log2(self.ranks) + rates.network * n_bytes if self.ranks > 1 else 0
 
     def _product_per_sample(self) -> tuple[float, float]:
+        """Return one sample's part in a product X†X v: its operations, and its seconds of moving data."""
         plan, rates = self.plan, self.device.rates
         if not self.stored:
             return self.word * plan.parts * self.columns, rates.streaming * plan.model.program.bytes_per_sample
@@ -78,8 +113,10 @@ _kept_sizes = lru_cache(maxsize=16)(Sizes)
 
 
 def sizes_of(system: System, method: str) -> Sizes:
+    """Return the sizes of a solve of `system`, whose Jacobian is held by `method`."""
     return _kept_sizes(system.jacobian.plan, system.jacobian.counts, method, system.is_scaled, system.jacobian.device)
 
 
 def _single_bytes(tree: object) -> int:
+    """Return the bytes that the arrays of `tree` would take in single precision."""
     return sum(leaf.size * (8 if leaf.dtype.kind == "c" else 4) for leaf in jax.tree.leaves(tree))

@@ -3,12 +3,12 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
 
 from vmcsr.errors import VmcsrWarning
+from vmcsr.parallel import Communicator
 from vmcsr.solve.experience import Experience
 from vmcsr.solve.iteration import Solution
 from vmcsr.solve.options import Request
@@ -16,20 +16,24 @@ from vmcsr.solve.sizes import Sizes
 
 
 class SolveWarning(VmcsrWarning):
-    """A solve fell back on a slower method, or missed its tolerance."""
+    """The warning that a solve fell back on a slower method, or missed its tolerance."""
 
 
 @dataclass(frozen=True)
 class SolveInfo:
-    """How a solve went. It is the same on all ranks.
+    """A record of how a solve of S x = b went. It is the same on all ranks.
 
-    solver, method, mode: what was used, after `auto` and any fallback.
-    iterations: of CG, or of the refinement of a factorisation.
-    residual: the true ‖b − Sx‖ / ‖b‖.
-    converged: the residual reached `tol`, or the least that the parameters' precision allows.
-    fallbacks: what was tried after a factorisation failed: "float64", then "pinv" or "cg".
-    preconditioner: of CG: "none", "nystrom" or "given".
-    learning_rate: the factor that step control gave the direction; None without step control.
+    Attributes:
+        solver: The solver that gave the result, after the choice of `auto` and any fallback.
+        iterations: The number of iterations of CG, or of refinements of a factorisation.
+        residual: The true relative residual ‖b − Sx‖ / ‖b‖.
+        converged: True if the residual reached `tol`, or the least that the parameters' precision allows.
+        method: The way in which X was held: "matrix_free", "dense" or "factored".
+        mode: The mode that was used: "real", "complex" or "holomorphic".
+        diag_shift: The shift on the diagonal of S.
+        fallbacks: What was tried after a factorisation failed: "float64", then "pinv" or "cg".
+        preconditioner: The preconditioner of CG: "none", "nystrom" or "given".
+        learning_rate: The factor that step control gave the direction, or None without step control.
     """
 
     solver: str
@@ -46,11 +50,25 @@ class SolveInfo:
 
 @dataclass
 class Task:
-    """Solvers add to its `experience` and its `fallbacks`.
+    """All that a solver is told about one solve, apart from the system and its vectors.
 
-    step, warm_start: for a series of solves. Only CG gains by starting from the last solution.
-    damping: for `snr`. From X and the eigenvectors of S + D, it gives a factor for each eigenmode.
-    force: e and F = X†e, if the right-hand side is F or not far from it.
+    Solvers add to its `experience` and its `fallbacks`.
+
+    Attributes:
+        request: The user's options.
+        sizes: The sizes from which solvers estimate their costs.
+        shift: The value of diag_shift.
+        experience: What the earlier solves of the run have shown.
+        step: The number of this solve in a series, counted from 0.
+        warm_start: The last solution of the series, (P,), or None. Only CG gains by starting from it.
+        damping: The filter of the option `snr`, or None. From X and the eigenvectors of X†X + D, it gives a factor for
+            each eigenmode.
+        force: This rank's e, (n, c), and F = X†e, (P,), if the right-hand side is F or not far from it.
+        is_regularised: True if the shift is positive or D is a vector.
+        eps: The machine epsilon of the parameters' precision.
+        tol: The requested tolerance, but at least 10 `eps`.
+        maxiter: The requested limit on the iterations, or by default 10 P and at least 1000.
+        fallbacks: What has been tried so far after a factorisation failed.
     """
 
     request: Request
@@ -60,7 +78,7 @@ class Task:
     step: int = 0
     warm_start: jax.Array | None = None
     damping: Callable | None = None
-    force: tuple[Any, jax.Array] | None = None
+    force: tuple[np.ndarray, jax.Array] | None = None
 
     def __post_init__(self) -> None:
         self.is_regularised = self.shift > 0 or self.sizes.scaled
@@ -70,17 +88,25 @@ class Task:
         self.fallbacks: list[str] = []
 
     def report(self, solver: str, found: Solution, preconditioner: str = "none") -> tuple[jax.Array, SolveInfo]:
+        """Return the x of `found` and its `SolveInfo`, which names the `solver` and the `preconditioner` used."""
         converged = found.residual <= self.tol or (found.stalled and found.residual <= 3 * self.eps**0.5)
         used = (self.sizes.method, self.sizes.plan.mode, self.shift, tuple(self.fallbacks), preconditioner)
         return found.x, SolveInfo(solver, found.iterations, found.residual, converged, *used)
 
     def is_done(self, info: SolveInfo) -> bool:
-        """Whether nothing else is to be tried. People limit the iterations in order to regularise."""
+        """Return whether nothing else is to be tried after the solve that `info` describes.
+
+        A solve that has used up the user's own `maxiter` is done, since people limit the iterations in order to
+        regularise.
+        """
         return info.converged or info.iterations == self.request.maxiter
 
 
-def warn_about(info: SolveInfo, comm: Any, said: set[str]) -> None:
-    """Warn on rank 0 of a fallback and of a missed tolerance, unless `said` shows that it was done before."""
+def warn_about(info: SolveInfo, comm: Communicator, said: set[str]) -> None:
+    """Warn on rank 0 of `comm` if `info` shows a fallback or a missed tolerance.
+
+    `said` holds the kinds of warning that were given before. Those are not repeated, and new ones are added to it.
+    """
     messages = {}
     if info.fallbacks:
         messages[info.fallbacks[-1]] = (

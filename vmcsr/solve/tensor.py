@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax.tree_util import Partial
+from numpy.typing import ArrayLike
 
 from vmcsr.backend import lapack
 from vmcsr.parallel.communicator import require_equal
 from vmcsr.parallel.leaves import checksum
+from vmcsr.pytrees import PyTree
 from vmcsr.qgt.batch import energy_deviations, on_host
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.structure.layout import Layout
@@ -27,13 +28,17 @@ lapack.install()  # before any model is differentiated
 
 
 class GeometricTensor(struct.PyTreeNode):
-    """What `geometric_tensor` returns. It is immutable, and a pytree.
+    """The quantum geometric tensor S as an operator, which `geometric_tensor` returns. It is an immutable pytree.
 
-    Every method is collective. Vectors are pytrees like the parameters, the same on all ranks.
-    `S @ v`, `to_dense` and `diagonal` also work inside `jit`.
+    All ranks must call every method. Vectors are pytrees like the parameters, the same on all ranks. `S @ v`,
+    `to_dense` and `diagonal` also work inside `jit`.
+
+    Attributes:
+        diag_shift: The number that is added to the diagonal of X†X.
+        method: The way in which X is held: "matrix_free", "dense" or "factored".
     """
 
-    diag_shift: Any
+    diag_shift: float | jax.Array
     _jacobian: Jacobian
     _scaled_diagonal: jax.Array | None  # diag_scale·diag(X†X), in the Jacobian's column order
     _log_psi: jax.Array
@@ -42,61 +47,76 @@ class GeometricTensor(struct.PyTreeNode):
 
     @property
     def mode(self) -> str:
+        """The mode in which log ψ was differentiated: "real", "complex" or "holomorphic"."""
         return self._jacobian.plan.mode
 
     @property
     def layout(self) -> Layout:
-        """Its `flatten` and `unflatten` convert between pytrees and the flat order of `to_dense`."""
+        """The parameters' layout, whose `flatten` and `unflatten` convert to and from the flat order of `to_dense`."""
         return self._jacobian.plan.layout
 
     @property
     def log_psi(self) -> jax.Array:
-        """log ψ of this rank's samples, from the Jacobian's own forward pass. NaN where the weight is 0."""
+        """The values of log ψ on this rank's samples, from the Jacobian's own forward pass.
+
+        They have the shape of the samples without the last axis, and are NaN where the weight is 0.
+        """
         values = jnp.where(self._jacobian.weights > 0, self._log_psi, jnp.nan)
         return values[: math.prod(self._sample_shape)].reshape(self._sample_shape)
 
-    def __matmul__(self, v: Any) -> Any:
+    def __matmul__(self, v: PyTree) -> PyTree:
+        """Return S v for a pytree `v` like the parameters."""
         return _times(self, v)
 
     def to_dense(self) -> jax.Array:
-        """S as a (P, P) matrix.
+        """Return S as a (P, P) matrix.
 
-        The order is `ravel_pytree`'s. Unless the mode is holomorphic, S is real: all real parts come first,
-        then the imaginary parts of the complex leaves.
+        The order is that of `ravel_pytree`. Unless the mode is holomorphic, S is real: all real parts come first, then
+        the imaginary parts of the complex leaves.
         """
         return _to_dense(self)
 
     def diagonal(self) -> jax.Array:
-        """The diagonal of `to_dense()`, without forming S."""
+        """Return the diagonal of `to_dense()`, (P,), without forming S."""
         return _diagonal(self)
 
-    def force(self, local_energies: Any) -> Any:
-        """F = X†e with e = 2 √p (E − ⟨E⟩), for this rank's local energies E: the gradient of the energy."""
+    def force(self, local_energies: ArrayLike) -> PyTree:
+        """Return the gradient of the energy, F = X†e with e = 2 √p (E − ⟨E⟩), as a pytree like the parameters.
+
+        `local_energies` holds E for each of this rank's samples, and p are the samples' weights.
+        """
         X = self._jacobian
         return X.plan.from_columns(X.force(X.energy_rows(deviations_of(self, local_energies))))
 
     def solve(
         self,
-        b: Any,
+        b: PyTree,
         *,
         solver: str = "auto",
         tol: float = 1e-5,
         maxiter: int | None = None,
-        x0: Any = None,
-        preconditioner: str | Callable[[Any], Any] = "auto",
-    ) -> tuple[Any, SolveInfo]:
-        """x with ‖b − Sx‖ ≤ tol ‖b‖, and how the solve went.
+        x0: PyTree | None = None,
+        preconditioner: str | Callable[[PyTree], PyTree] = "auto",
+    ) -> tuple[PyTree, SolveInfo]:
+        """Solve S x = b, so that ‖b − Sx‖ ≤ tol ‖b‖.
 
-        solver: "cg", "minsr", "cholesky", "pinv", or "auto" for the fastest that fits in memory.
-        maxiter, x0: for CG, and for the refinement of "minsr" and "cholesky".
-        preconditioner: for CG: "none", "nystrom", or a JAX function of a pytree that is close to S⁻¹ and
-            positive definite. A new function is compiled anew: give it changing arrays through
-            `jax.tree_util.Partial`. "auto" takes none for a single solve.
+        Args:
+            b: The right-hand side, a pytree like the parameters.
+            solver: "cg", "minsr", "cholesky", "pinv", or "auto" for the fastest that fits in memory.
+            tol: The relative residual to reach.
+            maxiter: The most iterations of CG, or of the refinement of "minsr" and "cholesky".
+            x0: A starting point for those iterations, a pytree like `b`.
+            preconditioner: The preconditioner of CG: "none", "nystrom", or a JAX function of a pytree that is close to
+                S⁻¹ and positive definite. A new function is compiled anew, so give it changing arrays through
+                `jax.tree_util.Partial`. "auto" takes none for a single solve.
+
+        Returns:
+            The solution x, a pytree like `b`, and a record of how the solve went.
         """
         plan, comm = self._jacobian.plan, self._jacobian.comm
         named, given = ("auto", _on_columns(preconditioner)) if callable(preconditioner) else (preconditioner, None)
 
-        def prepare() -> tuple[Any, Any]:
+        def prepare() -> tuple[tuple, tuple]:
             request = Request(solver, tol, maxiter, named, given=given)
             vectors = [None if v is None else plan.to_columns(v) for v in (b, x0)]
             on_host(vectors[0], "b")
@@ -113,26 +133,31 @@ class GeometricTensor(struct.PyTreeNode):
 
 
 def system_of(tensor: GeometricTensor) -> System:
+    """Return `tensor` as the solvers see it: X†X + D, on flat vectors in the order of X's columns."""
     shift = jnp.asarray(tensor.diag_shift, tensor.layout.real_dtype)
     return System(tensor._jacobian, shift if tensor._scaled_diagonal is None else shift + tensor._scaled_diagonal)
 
 
-def deviations_of(tensor: GeometricTensor, local_energies: Any) -> np.ndarray:
-    """E − ⟨E⟩ for this rank's samples, padded like X: (n,). Collective."""
+def deviations_of(tensor: GeometricTensor, local_energies: ArrayLike) -> np.ndarray:
+    """Return E − ⟨E⟩ for this rank's `local_energies`, padded like the X of `tensor` to the shape (n,).
+
+    All ranks must call it, since ⟨E⟩ is the mean over all of them.
+    """
     return energy_deviations(local_energies, tensor._jacobian.weights, tensor._sample_shape, tensor._jacobian.comm)
 
 
-def _on_columns(function: Callable[[Any], Any]) -> Callable:
+def _on_columns(function: Callable[[PyTree], PyTree]) -> Callable:
+    """Turn the user's preconditioner, a `function` of pytrees, into one that CG can call with its flat vectors."""
     return Partial(_through_pytrees, function if isinstance(function, Partial) else Partial(function))
 
 
-def _through_pytrees(function: Callable[[Any], Any], system: System, r: jax.Array) -> jax.Array:
+def _through_pytrees(function: Callable[[PyTree], PyTree], system: System, r: jax.Array) -> jax.Array:
     plan = system.jacobian.plan
     return plan.to_columns(function(plan.from_columns(r)))
 
 
 @jax.jit
-def _times(tensor: GeometricTensor, v: Any) -> Any:
+def _times(tensor: GeometricTensor, v: PyTree) -> PyTree:
     plan, comm = tensor._jacobian.plan, tensor._jacobian.comm
     return plan.from_columns(comm.from_rank_zero(system_of(tensor).times(plan.to_columns(v))))
 

@@ -14,8 +14,10 @@ from typing import Any
 
 from vmcsr.errors import InputError, VmcsrWarning
 from vmcsr.storage.lock import followed, require_still_held
+from vmcsr.storage.migrate import FORMAT, upgraded_checkpoint
 
-FORMAT = 1
+Checkpoint = dict[str, Any]  # the content of a file
+
 _MAGIC = b"vmcsr-checkpoint"
 _NAME = re.compile(r"step-(\d+)\.ckpt")
 
@@ -42,8 +44,8 @@ def write_durably(path: Path, data: bytes) -> None:
         os.close(folder)
 
 
-def write_checkpoint(folder: Path, step: int, content: dict[str, Any]) -> None:
-    """Add the checkpoint of `step`, then remove all others but the last sound one before it."""
+def write_checkpoint(folder: Path, step: int, content: Checkpoint) -> None:
+    """Add the checkpoint of `step` with this `content` to `folder`. Only the last sound one before it is kept too."""
     from flax.serialization import msgpack_serialize  # not above: `vmcsr report` does without JAX
 
     body = msgpack_serialize(content)
@@ -72,8 +74,8 @@ def _remove_older(folder: Path, newest: str, step: int) -> None:
             file.unlink(missing_ok=True)
 
 
-def read_checkpoint(folder: Path) -> dict[str, Any] | None:
-    """The content of the newest sound checkpoint; None if the folder has no checkpoint at all."""
+def read_checkpoint(folder: Path) -> Checkpoint | None:
+    """Return the content of the newest sound checkpoint in `folder`, in today's format, or None if it has none."""
     from flax.serialization import msgpack_restore
 
     damaged = []
@@ -91,7 +93,7 @@ def read_checkpoint(folder: Path) -> dict[str, Any] | None:
         if damaged:
             message = f"{', '.join(damaged)} in {folder} is damaged; going on from {path.name} instead."
             warnings.warn(message, VmcsrWarning, stacklevel=2)
-        return msgpack_restore(body)
+        return upgraded_checkpoint(msgpack_restore(body[1]), body[0])
     if damaged:
         raise InputError(
             f"Every checkpoint in {folder} is damaged ({', '.join(damaged)}). "
@@ -101,17 +103,17 @@ def read_checkpoint(folder: Path) -> dict[str, Any] | None:
 
 
 def _checkpoints(folder: Path) -> list[tuple[int, Path]]:
-    """(step, file), newest first."""
+    """Return the step and the path of each checkpoint, from the newest."""
     matches = ((_NAME.fullmatch(path.name), path) for path in folder.glob("step-*.ckpt"))
     return sorted(((int(match[1]), path) for match, path in matches if match), reverse=True)
 
 
-def _sound_body(path: Path) -> bytes | None:
-    """What follows the header; None if the file is damaged."""
+def _sound_body(path: Path) -> tuple[int, bytes] | None:
+    """Return the format of a file and what follows its header, or None if it is damaged."""
     header, _, body = path.read_bytes().partition(b"\n")
     words = header.split()
     if len(words) < 2 or words[0] != _MAGIC or not words[1].isdigit():
         return None
     if int(words[1]) > FORMAT:
         raise InputError(f"{path} has format {int(words[1])}; this vmcsr reads up to {FORMAT}. Upgrade it.")
-    return body if words[2:] == [hashlib.sha256(body).hexdigest().encode()] else None
+    return (int(words[1]), body) if words[2:] == [hashlib.sha256(body).hexdigest().encode()] else None

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vmcsr.storage.run_folder import RunFolder, stage_records, tables_of
+from vmcsr.storage.records import stage_records, tables_of
+from vmcsr.storage.run_folder import RunFolder
 from vmcsr.storage.trials import standings
 
 MOST_LINES = 10_000
@@ -16,27 +17,45 @@ _RECENT_STEPS = 20
 
 
 class Digest(NamedTuple):
+    """The figures of one run, finished or not, that a report shows.
+
+    Attributes:
+        path: the run folder.
+        tables: the keys of the job, or of its last stage.
+        result: the content of result.json, or None if the run is not finished.
+        steps: the number of steps that the log has.
+        not_converged: the number of those whose solve missed its tolerance.
+        log: one line in `stride` of the log, which is all of a log of up to `MOST_LINES`.
+        stride: the steps from one of those lines to the next.
+        recent: the last lines of the log.
+        spectra: eigenvalues of the QGT, from steps that are spread evenly over the run, with the last spectrum.
+        planned: the steps of all stages together.
+        stages: an entry for each stage that is over, in a job that has stages.
+        sectors: an entry for each sector that a search has tried.
+    """
+
     path: Path
-    tables: dict[str, dict[str, Any]]  # of the job, or of its last stage
+    tables: dict[str, dict[str, Any]]
     result: dict[str, Any] | None
     steps: int
     not_converged: int
-    log: list[dict[str, Any]]  # every `stride`-th line: all of a log of up to MOST_LINES
+    log: list[dict[str, Any]]
     stride: int
     recent: list[dict[str, Any]]
-    spectra: list[list[float]]  # spread evenly over the run, with the last
-    planned: int  # the steps of all stages
-    stages: list[dict[str, Any]]  # those that are over, in a job that has some
-    sectors: list[dict[str, Any]]  # those that a search has tried
+    spectra: list[list[float]]
+    planned: int
+    stages: list[dict[str, Any]]
+    sectors: list[dict[str, Any]]
 
     @property
     def exact_energy(self) -> float | None:
+        """The exact energy in the result, or else the one that measure.exact gives, or None."""
         given = self.tables["measure"]["exact"]
         return (self.result or {}).get("exact_energy", given if isinstance(given, float) else None)
 
 
 class _Thinned:
-    """Every `stride`-th of the lines added so far. The stride doubles whenever more than `most` are kept."""
+    """A selection of one in `stride` of the lines added so far. The stride doubles when it exceeds `most` lines."""
 
     def __init__(self, most: int) -> None:
         self.kept: list[bytes] = []
@@ -51,7 +70,10 @@ class _Thinned:
 
 
 def read_run(path: Path) -> Digest:
-    """Parsing is ten times slower than reading, so only the lines that are kept are parsed."""
+    """Return the digest of the run folder at `path`.
+
+    Parsing is ten times slower than reading, so only the lines of the log that are kept are parsed.
+    """
     folder = RunFolder(path)
     records = stage_records(folder.read_job())
     lines, spectra, not_converged = _Thinned(MOST_LINES), _Thinned(_MOST_SPECTRA), 0

@@ -8,29 +8,19 @@ import numpy as np
 
 CODES = ("measure_error", "renyi", "lanczos_error")
 MOST_SAMPLES = 100  # times measure.samples, for measure.error
-# The key under "measured" that counts the samples of H². Releases whose Lanczos step sampled |ψ|² alone wrote none.
-SQUARES = "lanczos.squares"
+SQUARES = "lanczos.squares"  # the key under "measured" that counts the samples of H²
 
 
 def doubts_about_measurement(result: dict[str, Any]) -> list[dict[str, str]]:
-    """Return a "code", which is one of `CODES`, and a "message" for each doubt."""
+    """Return a "code", which is one of `CODES`, and a "message" for each doubt about the figures in `result`."""
     doubts = [*_missed_errors(result), *_unresolved_entropies(result)]
-    if has_unsound_lanczos(result):
-        message = (
-            "The Lanczos figures are from an earlier vmcsr, which could miss where the new state lives, so they may be "
-            'off by many error bars. Replace them by "vmcsr measure" with --set measure.lanczos=true.'
-        )
-        doubts.append(("lanczos_error", message))
+    if "doubt" in result.get("lanczos", {}):  # It stays with those figures until they are replaced.
+        doubts.append(("lanczos_error", result["lanczos"]["doubt"]))
     return [{"code": code, "message": message} for code, message in doubts]
 
 
-def has_unsound_lanczos(result: dict[str, Any]) -> bool:
-    """Return whether the result has Lanczos figures that a release took on samples of |ψ|² alone."""
-    return "lanczos" in result and SQUARES not in result.get("measured", {})
-
-
-def largest_error(entry: Any) -> float:
-    """Return the largest error bar of the estimates in an entry of a result. A missing one counts as infinite."""
+def largest_error(entry: object) -> float:
+    """Return the largest error bar of the estimates in an `entry` of a result. A missing one counts as infinite."""
     if not isinstance(entry, dict):
         return 0.0
     if "mean" in entry and not isinstance(entry["mean"], dict):

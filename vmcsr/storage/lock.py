@@ -35,7 +35,10 @@ _handles: dict[Path, int] = {}  # an open file descriptor of each of those folde
 
 @contextmanager
 def locked(folder: str | os.PathLike, comm: Communicator) -> Iterator[None]:
-    """Create `folder` and keep other jobs out of it. All ranks must call it. A process may nest it."""
+    """Create `folder` and keep other jobs out of it while the block runs. A process may nest such blocks.
+
+    All ranks of `comm` must call it, and all raise `InputError` if a live job holds the folder.
+    """
     with ExitStack() as stack:
         with comm.together():
             path = Path(folder).resolve()
@@ -71,7 +74,7 @@ def _is_same_folder(path: Path, handle: int) -> bool:
 def require_still_held(*, look: bool) -> None:
     """Raise if another job has taken a folder of this process, or the folder is gone.
 
-    Without `look`, that is known from the last beat.
+    With `look`, the file system is asked now. Otherwise the answer is that of the pulse's last beat.
     """
     for folder, pulse in _held.items():
         if look:
@@ -120,7 +123,10 @@ def is_foreign_lock(path: Path) -> bool:
 
 
 def _read(path: Path) -> bytes:
-    """Opening the file anew makes a network file system look for changes."""
+    """Return the bytes of a file, or none if it cannot be read.
+
+    Opening the file anew makes a network file system look for changes.
+    """
     try:
         return path.read_bytes()
     except OSError:
@@ -128,32 +134,41 @@ def _read(path: Path) -> bytes:
 
 
 def _has_a_pulse(path: Path) -> bool:
+    """Return whether a live job writes to the lock file at `path`. Finding out may take several beats."""
     first = _read(path)
-    if len(words := first.split()) < 2 or time.time() - path.stat().st_mtime > _LONG_DEAD:
+    words = first.split()
+    if len(words) < 2 or time.time() - path.stat().st_mtime > _LONG_DEAD:
         return False
     if words[0] == socket.gethostname().encode() and not _read(Path("/proc", os.fsdecode(words[1]), "cmdline")):
         return False
     deadline = time.monotonic() + _MISSED_BEATS * BEAT_SECONDS
-    while (now := _read(path)) == first and time.monotonic() < deadline:
+    now = _read(path)
+    while now == first and time.monotonic() < deadline:
         time.sleep(BEAT_SECONDS / 20)
+        now = _read(path)
     return now not in (first, b"")
 
 
 class _Pulse:
+    """The thread that keeps rewriting the lock file at `path`, and notices if the folder is taken or has vanished."""
+
     def __init__(self, path: Path) -> None:
         self._first_path = path
         self.is_lost = self.has_vanished = self._is_written = False
         self._name = f"{socket.gethostname()} {os.getpid()} {secrets.token_hex(4)} ".encode()
-        self._count, self._ended = itertools.count(), threading.Event()
+        self._count = itertools.count()
+        self._ended = threading.Event()
         self._beat()
         self._thread = threading.Thread(target=self._go_on, name="vmcsr lock", daemon=True)
         self._thread.start()
 
     @property
     def path(self) -> Path:
+        """The place of the lock file now, also if its folder has been renamed."""
         return followed(self._first_path)
 
     def look(self) -> None:
+        """Bring `is_lost` and `has_vanished` up to date."""
         with suppress(OSError):
             self.is_lost |= self._is_written and not self.path.read_bytes().startswith(self._name)
         # A folder that has been deleted can still be reached through its handle, but no link leads to it.
@@ -163,6 +178,7 @@ class _Pulse:
             self.has_vanished = error.errno in (errno.ESTALE, errno.ENOENT)
 
     def end(self) -> None:
+        """Stop the thread, and empty the lock file unless another job has taken it."""
         self._ended.set()
         self._thread.join()
         self.look()

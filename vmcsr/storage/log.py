@@ -9,6 +9,7 @@ from typing import Any
 
 from vmcsr.errors import VmcsrWarning
 from vmcsr.storage.lock import require_still_held
+from vmcsr.storage.migrate import core_minutes_after
 from vmcsr.storage.run_folder import RunFolder, to_json
 
 
@@ -30,8 +31,7 @@ class StepLog:
                 break
             kept, end = kept + 1, offset
             self._note(entry)
-            phases = cores * sum(entry.get("seconds", {}).values()) / 60  # all that an older log has
-            self.earlier_minutes = entry.get("core_minutes", self.earlier_minutes + phases)
+            self.earlier_minutes = core_minutes_after(entry, self.earlier_minutes, cores)
         if kept != first:
             message = f"{folder.log_file} has {kept} lines for the {first} steps done: the others stay missing"
             warnings.warn(message, VmcsrWarning, stacklevel=2)
@@ -39,13 +39,16 @@ class StepLog:
             file.truncate(end)
 
     def core_minutes(self) -> float:
+        """Return the core-minutes that the run has spent so far, over all its commands."""
         return round(self.earlier_minutes + self._cores * (time.monotonic() - self._started) / 60, 6)
 
     def append(self, entry: dict[str, Any]) -> None:
+        """Add the `entry` of one step to the log, with the core-minutes so far."""
         self._write(to_json(entry | {"core_minutes": self.core_minutes()}), sync=False)
         self._note(entry)
 
     def sync(self) -> None:
+        """Wait until all lines are on the disk, so that a checkpoint is never ahead of the log."""
         self._write(b"", sync=True)
 
     def _note(self, entry: dict[str, Any]) -> None:

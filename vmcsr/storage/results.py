@@ -10,7 +10,7 @@ from typing import Any
 from vmcsr.storage.doubts import CODES, SQUARES, doubts_about_measurement
 
 # These come from one draw of local energies.
-_OF_THE_ENERGY = ("energy", "energy_error", "energy_per_site", "variance", "v_score", "r_hat", "tau", "samples")
+OF_THE_ENERGY = ("energy", "energy_error", "energy_per_site", "variance", "v_score", "r_hat", "tau", "samples")
 # These belong to one α, so they are kept or replaced together.
 _OF_THE_STEP = ("lanczos", "zero_variance")
 # These have an entry for each region, other run or operator.
@@ -46,7 +46,7 @@ def merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
         counts.pop(SQUARES, None)
         counts |= {figure: before[figure] for figure in ("lanczos", SQUARES) if figure in before}
     if old.get("samples", 0) > new.get("samples", 0):
-        result |= {name: old[name] for name in _OF_THE_ENERGY if name in old}
+        result |= {name: old[name] for name in OF_THE_ENERGY if name in old}
         if _lower_runs(old) and _lower_runs(old) == _lower_runs(new):
             result["orthogonal_to"] = old["orthogonal_to"]
     if "exact_energy" in result:
@@ -63,7 +63,10 @@ def merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
 
 
 def sample_counts(result: dict[str, Any]) -> dict[str, int]:
-    """Return the number of samples behind each figure. One that "measured" does not list has those of the energy."""
+    """Return the number of samples behind each figure of `result`.
+
+    A figure that "measured" does not list has the samples of the energy.
+    """
     figures = [name for name, entry in result.items() if _has_estimates(entry) or name == "lanczos"]
     counts = {figure: result.get("samples", 0) for name in figures for figure in figures_in(name, result[name])}
     return counts | result.get("measured", {})
@@ -80,6 +83,7 @@ def observables_after_step(result: dict[str, Any]) -> list[str]:
 
 
 def relative_error(energy: float, error: float | None, exact: float) -> dict[str, float]:
+    """Return the entries of a result that compare an `energy` and its `error` with the `exact` one."""
     unit = abs(exact) or math.nan  # there is no ratio to 0
     return {
         "relative_error": (energy - exact) / unit,
@@ -95,7 +99,7 @@ def _has_a_better_step(new: dict[str, Any], old: dict[str, Any]) -> bool:
     return SQUARES in now and min(gains) >= 0 and (max(gains) > 0 or has_all)
 
 
-def _has_estimates(entry: Any) -> bool:
+def _has_estimates(entry: object) -> bool:
     return isinstance(entry, dict) and ({"mean", "error"} <= entry.keys() or any(map(_has_estimates, entry.values())))
 
 

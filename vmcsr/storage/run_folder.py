@@ -17,6 +17,7 @@ from vmcsr.schema import as_json, show
 from vmcsr.storage.checkpoints import write_durably
 from vmcsr.storage.lock import followed, is_foreign_lock
 from vmcsr.storage.migrate import FORMAT, upgraded_findings, upgraded_job
+from vmcsr.storage.records import Record, stage_records, tables_of
 from vmcsr.storage.results import merged
 from vmcsr.storage.versions import package_versions
 
@@ -59,10 +60,14 @@ class RunFolder:
         return followed(self._given_path)
 
     def checkpoints_of(self, stage: int) -> Path:
+        """Return the folder for the checkpoints of the `stage` with this number."""
         return self.checkpoints / f"stage-{stage}" if stage else self.checkpoints
 
     def newest_stage(self, pattern: str = "**/step-*") -> int | None:
-        """The last that has a checkpoint: by default also of its search for a sector."""
+        """Return the number of the last stage that has a checkpoint, or None if there is none.
+
+        The files that count match the glob `pattern`. By default they include those of a search for the sector.
+        """
         files = [*self.checkpoints.glob(pattern), *self.checkpoints.glob(f"stage-*/{pattern}")]
         places = (re.fullmatch(r"stage-(\d+)", file.relative_to(self.checkpoints).parts[0]) for file in files)
         return max((int(place[1]) if place else 0 for place in places), default=None)
@@ -82,7 +87,10 @@ class RunFolder:
             return cls(parent / f"{number:03}")
 
     def read_job(self) -> dict[str, Any]:
-        """Its record: the tables, and under "files" the contents of the files that they name."""
+        """Return the record in job.json, in today's format.
+
+        It has the tables of the job, and under "files" the contents of the files that they name.
+        """
         if not self.job_file.is_file():
             raise InputError(f"{self.path} is not a run folder: it has no {self.job_file.name}")
         record = _read_json(self.job_file)
@@ -96,45 +104,52 @@ class RunFolder:
     def _read_findings(self, path: Path) -> dict[str, Any]:
         """Return the content of result.json, stages.json or search.json, in today's format."""
         record = _read_json(path)
-        return record if record["format"] == FORMAT else upgraded_findings(record, self.read_job()["system"])
+        return record if record["format"] == FORMAT else upgraded_findings(record, self.read_job())
 
     def read_stage(self) -> dict[str, Any]:
-        """The record of the stage that the result belongs to, or in a run that is not finished the newest state."""
+        """Return the record of the stage that the result is of, or in an unfinished run the newest checkpoint."""
         records = stage_records(self.read_job())
         if len(records) == 1:
             return records[0]
         number = None if self.read_result() else self.newest_stage("step-*.ckpt")
-        if number is None and (result := self.read_result(outdated=True)):
-            number = last_stage(result)["stage"]
+        if number is None:
+            result = self.read_result(outdated=True)
+            number = last_stage(result)["stage"] if result else None
         return next((record for record in records if record.get("stage", 0) == number), records[0])
 
     def read_stages(self) -> list[dict[str, Any]]:
-        """What has become of the stages so far."""
+        """Return an entry for each stage that is over, from stages.json."""
         return self._read_findings(self.stages_file)["stages"] if self.stages_file.exists() else []
 
     def write_stages(self, entries: list[dict[str, Any]]) -> None:
+        """Write stages.json, with these `entries` for the stages that are over."""
         write_durably(self.stages_file, to_json({"format": FORMAT, "stages": entries}, indent=1))
 
     def read_search(self) -> dict[str, Any]:
-        """The "trials" so far, and the run's "core_minutes" after them."""
+        """Return the "trials" of the searches so far, and the run's "core_minutes" after them."""
         if not self.search_file.exists():
             return {"core_minutes": 0.0, "trials": []}
         return self._read_findings(self.search_file)
 
     def write_search(self, trials: list[dict[str, Any]], core_minutes: float) -> None:
+        """Write search.json, with the `trials` so far and the run's `core_minutes` after them."""
         write_durably(self.search_file, to_json({"format": FORMAT, "core_minutes": core_minutes, "trials": trials}, 1))
 
     def write_job(self, record: dict[str, Any]) -> None:
+        """Write the `record` of a plan to job.json, and the versions of the packages to versions.json."""
         write_durably(self.job_file, to_json({"format": FORMAT, **record}, indent=1))
         write_durably(self.versions_file, to_json({"format": FORMAT, **package_versions()}, indent=1))
 
     def read_result(self, *, outdated: bool = False) -> dict[str, Any] | None:
-        """None if the run is not finished; with `outdated`, only if it never was."""
+        """Return the content of result.json, or None if the run is not finished.
+
+        With `outdated`, a run that is being extended gives the result of its earlier end.
+        """
         counts = self.result_file.exists() and (outdated or not self.outdated_file.exists())
         return self._read_findings(self.result_file) if counts else None
 
     def read_parameters(self) -> dict[str, np.ndarray]:
-        """The final ones, by path."""
+        """Return the final parameters from parameters.npz, by their paths."""
         if not self.parameters_file.exists():
             raise InputError(f"{self.path} has no checkpoint yet, and no {self.parameters_file.name}")
         try:
@@ -153,21 +168,22 @@ class RunFolder:
         return result if is_same and self._ends_on(parameters) else None
 
     def write_result(self, result: dict[str, Any], parameters: dict[str, Any]) -> dict[str, Any]:
-        """Write the result and the final parameters, and return the whole result.
+        """Write the `result` and the final `parameters`, and return the whole result.
 
         If the folder has a result of the same state, the measurements that only that one has are kept.
         """
         earlier = self.result_of_state(last_stage(result)["stage"], result["steps"], parameters)
         if earlier:
             result = merged(earlier, result)
-        np.savez(buffer := io.BytesIO(), allow_pickle=False, format=FORMAT, **parameters)
+        buffer = io.BytesIO()
+        np.savez(buffer, allow_pickle=False, format=FORMAT, **parameters)
         write_durably(self.parameters_file, buffer.getvalue())
         write_durably(self.result_file, to_json(result, indent=1))
         self.outdated_file.unlink(missing_ok=True)
         return result
 
     def add_to_result(self, entries: dict[str, Any]) -> dict[str, Any]:
-        """The run is finished, and `entries` are of its final state. Returns the whole result."""
+        """Add the `entries`, which are of the final state of a finished run, and return the whole result."""
         earlier = self._read_findings(self.result_file)
         result = merged(earlier, earlier | {"measured": {}} | entries)
         write_durably(self.result_file, to_json(result, indent=1))
@@ -182,16 +198,18 @@ class RunFolder:
         return all(np.array_equal(saved.get(name, ()), array) for name, array in parameters.items())
 
     def mark_outdated(self, step: int) -> None:
+        """Note that the result and the parameters are those of `step`, and that the run goes on beyond it."""
         text = (
             f"result.json and parameters.npz are those of step {step}. The run goes on, and replaces them at its end.\n"
         )
         write_durably(self.outdated_file, text.encode())
 
     def holds_state(self) -> bool:
+        """Return whether the folder has a job and a checkpoint, so that there is a run to go on with."""
         return self.job_file.exists() and self.newest_stage() is not None
 
     def read_log(self) -> Iterator[tuple[dict[str, Any], int]]:
-        """Each whole line, and the offset at which it ends. A line that a kill cut short is left out."""
+        """Yield each line of the log, and the offset at which it ends. A line that a kill cut short is left out."""
         if not self.log_file.is_file():
             return
         end = 0
@@ -219,7 +237,7 @@ class RunFolder:
             raise InputError(f"{self.path} is not a run folder, but has a {in_the_way[0]}: choose another --out")
 
     def admit(self, job: dict[str, Any]) -> list[str]:
-        """Refuse the record `job` unless it can go on from what is here. Returns the settings that it changes."""
+        """Refuse the record `job` unless it can go on from what is here. Return the settings that it changes."""
         if not self.job_file.exists():
             return []
         old = self.read_job()
@@ -231,14 +249,15 @@ class RunFolder:
         fatal, changes = [_about_stages(before, now, begun)], {}
         for number in sorted(number for number in before.keys() & now if number <= begun):
             changes = _differences(before[number], now[number])
-            place = f"in stage {number}, " * (max(*before, *now) > 0)
+            place = f"in stage {number}, " if max(*before, *now) > 0 else ""
             fatal += [
                 place + text for key, text in changes.items() if key.startswith(_FIXED_TABLES) or key in _FIXED_KEYS
             ]
             if number < begun and "optimizer.steps" in changes:
                 later = f"for more steps, set stage.{max(now)}.optimizer.steps or add a stage"
                 fatal.append(f"{place}which is over, {changes['optimizer.steps']} ({later})")
-        if causes := "; ".join(filter(None, fatal)):
+        causes = "; ".join(filter(None, fatal))
+        if causes:
             raise InputError(f"{self.path} holds another job: {causes}. Undo that to go on, or choose another --out")
         return list(changes.values())
 
@@ -249,8 +268,8 @@ def _require_no_file_in_the_way(folder: Path) -> None:
             raise InputError(f"{place} is no folder, so it cannot hold a run: choose another --out")
 
 
-def _about_stages(before: dict[int, Any], now: dict[int, Any], begun: int) -> str:
-    """Why the stages that a run has begun are not those of a job, if they are not."""
+def _about_stages(before: dict[int, Record], now: dict[int, Record], begun: int) -> str:
+    """Return why the stages that a run has begun are not those of a job, or "" if they are."""
     if min(before) < min(now):
         steps = before[0]["optimizer"]["steps"]
         return f"the tables at the top were a stage of their own, as they are with optimizer.steps = {steps} there"
@@ -259,22 +278,13 @@ def _about_stages(before: dict[int, Any], now: dict[int, Any], begun: int) -> st
     return "" if begun in now else f"it has reached stage {begun}, which this job lacks"
 
 
-def stage_records(job: dict[str, Any]) -> list[dict[str, Any]]:
-    """The record of each stage of a job, from its own."""
-    return [*job.get("earlier_stages", []), {name: part for name, part in job.items() if name != "earlier_stages"}]
-
-
 def last_stage(result: dict[str, Any]) -> dict[str, Any]:
-    """The "stage" that a result is of, and its own "steps"."""
+    """Return the number of the "stage" that `result` is of, and the "steps" of that stage alone."""
     return result.get("stages", [{"stage": 0, "steps": result["steps"]}])[-1]
 
 
-def tables_of(job: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    return {name: table for name, table in job.items() if isinstance(table, dict) and name not in ("files", "defaults")}
-
-
 def to_json(record: dict[str, Any], indent: int | None = None) -> bytes:
-    """A line of strict JSON, in which null stands for a number that is not finite."""
+    """Return `record` as strict JSON, with null for a number that is not finite. Without `indent` it is one line."""
     return (json.dumps(as_json(record), indent=indent) + "\n").encode()
 
 
@@ -290,7 +300,10 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, str]:
-    """Files are compared by content, so that they may move. A key that only one version knows is skipped."""
+    """Return a description of each key that differs between the records of two stages, by "table.key".
+
+    Files are compared by content, so that they may move. A key that only one of the records has is skipped.
+    """
     changes = {}
     for name, table in tables_of(new).items():
         before = old.get(name, {})
@@ -300,12 +313,15 @@ def _differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, str]:
             if (selects and key not in before) or (not is_file and before.get(key, value) != value):
                 changes[f"{name}.{key}"] = _change(f"{name}.{key}", before.get(key), value)
     for name, content in new["files"].items():
-        if not content or not (before := old["files"].get(name)):
+        before = old["files"].get(name)
+        if not content or not before:
             continue
-        if name == "bonds" and (unlike := set(map(tuple, before)) ^ set(map(tuple, content))):
-            i, j, _ = min(unlike)
-            changes["system.bonds"] = f"system.bonds differs at the bond of sites {i} and {j} (counted from 0)"
-        elif name != "bonds" and _meaning(before) != _meaning(content):
+        if name == "bonds":
+            unlike = set(map(tuple, before)) ^ set(map(tuple, content))
+            if unlike:
+                i, j, _ = min(unlike)
+                changes["system.bonds"] = f"system.bonds differs at the bond of sites {i} and {j} (counted from 0)"
+        elif _meaning(before) != _meaning(content):
             changes[f"{name}.python"] = f"the code of {name}.python has changed (job.json has the old text)"
     return changes
 
@@ -324,5 +340,5 @@ def _change(path: str, old: Any, new: Any) -> str:
 
 
 def _meaning(code: dict[str, str]) -> tuple[str, str]:
-    """Comments, layout and the file's name do not count."""
+    """Return what counts of the user's `code`, which is not its comments, its layout or the name of its file."""
     return code["function"], ast.dump(ast.parse(code["text"]))

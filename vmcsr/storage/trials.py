@@ -12,14 +12,17 @@ _REPORTED = ("stage", "sector", "steps", "energy", "energy_error")
 
 
 def ranked(trials: Iterable[Trial]) -> list[Trial]:
-    """From the lowest. An energy counts with its error bar, since wild local energies can also err downwards."""
+    """Return the `trials` in the order of their energies, from the lowest.
+
+    An energy counts with its error bar added, since wild local energies can also err downwards.
+    """
     return sorted(
         trials, key=lambda each: math.inf if each["energy"] is None else each["energy"] + each["energy_error"]
     )
 
 
 def standings(trials: Sequence[Trial]) -> list[dict[str, Any]]:
-    """The last trial in each sector, stage by stage: first the finalists, from the one that went on."""
+    """Return the last of the `trials` in each sector, stage by stage, with the winner and other finalists first."""
     last = {(each["stage"], str(each["keys"])): each for each in trials}
     order = sorted(ranked(last.values()), key=lambda each: (each["stage"], -each["round"]))
     return [{name: each[name] for name in _REPORTED} for each in order]

@@ -7,7 +7,7 @@ _PACKAGES = ("vmcsr", "netket", "jax", "jaxlib", "flax", "optax", "numpy", "scip
 
 
 def package_versions() -> dict[str, str | None]:
-    """None for a package that is not installed."""
+    """Return the versions of Python and of the packages by name, with None for a package that is not installed."""
     versions: dict[str, str | None] = {"python": platform.python_version()}
     for package in _PACKAGES:
         try:

@@ -141,7 +141,7 @@ def check_program(seed):
     assert_same(in_lanes(program(seed), NUMBERS, X, np.float64, (-1, 1)), expected, 1e-10)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.slow), 1, 2])
 def test_random_programs(seed):
     """tests/manual/check_lanes.py has many more."""
     check_program(seed)
@@ -153,6 +153,7 @@ def processors():
     return [Processor(), *avx2, Processor("generic", "")]
 
 
+@pytest.mark.slow
 def test_single_precision_on_wide_and_narrow_vectors():
     expected = in_jax(program(7, 8, is_reference=True), NUMBERS, X)
     for processor in processors():

@@ -9,6 +9,12 @@ import netket as nk
 import numpy as np
 
 from vmcsr.models.rbm.symmetric import SymmetricRBM
+from vmcsr.netket.adapters.models import wave_function_for
+from vmcsr.netket.adapters.operators import as_operator
+from vmcsr.netket.adapters.samplers import rule_of
+from vmcsr.sampling import local_energy
+from vmcsr.sampling.evaluator import Evaluator
+from vmcsr.sampling.metropolis import Sweeps
 
 N = 6
 RING = nk.graph.Chain(N)
@@ -67,6 +73,22 @@ def reference_energies(operator, model, variables, x):
     targets, elements = map(np.asarray, operator.get_conn_padded(x))
     logs = log_psi(model, variables, np.concatenate([x[:, None], targets], axis=1))
     return np.sum(elements * np.exp(logs[:, 1:] - logs[:, :1]), axis=1)
+
+
+def evaluator_of(model, hilbert, variables, device=None, unique="auto", dtype=np.int8):
+    return Evaluator(wave_function_for(model, hilbert), variables, dtype, device, unique)
+
+
+def local_energies(operator, model, variables, x, device=None, unique="auto"):
+    """Our local energies of one of NetKet's operators."""
+    evaluator = evaluator_of(model, operator.hilbert, variables, device, unique, x.dtype)
+    return local_energy.local_energies(as_operator(operator), evaluator, np.asarray(x))
+
+
+def sweep(sampler, model, variables, start, chains, seed, length, discard=0, device=None):
+    """Our sweeps in the place of one of NetKet's samplers."""
+    evaluator = evaluator_of(model, sampler.hilbert, variables, device, dtype=start.dtype)
+    return evaluator.sweep(rule_of(sampler), start, Sweeps(chains, seed, length, discard))
 
 
 @contextlib.contextmanager

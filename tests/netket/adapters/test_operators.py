@@ -10,14 +10,20 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from tests.netket.adapters.cases import MODELS, RING, N, compilations, random_variables, reference_energies
+from tests.netket.adapters.cases import (
+    MODELS,
+    RING,
+    N,
+    compilations,
+    local_energies,
+    random_variables,
+    reference_energies,
+)
 from vmcsr.backend.device import Device
 from vmcsr.errors import InputError
-from vmcsr.netket import adapters
 from vmcsr.netket.adapters import operators
-from vmcsr.netket.adapters.elements import has_signs
-from vmcsr.netket.adapters.models import amplitude_of
-from vmcsr.sampling import local_energy
+from vmcsr.netket.adapters.spaces import space_of
+from vmcsr.sampling.elements import has_signs
 
 SPINS, BOSONS = nk.hilbert.Spin(0.5, N), nk.hilbert.Fock(2, N)
 FERMIONS = nk.hilbert.SpinOrbitalFermions(3, s=0.5)
@@ -98,30 +104,35 @@ def assert_close(got, expected):
     np.testing.assert_allclose(got, expected, rtol=1e-10, atol=1e-10, equal_nan=False)
 
 
-@pytest.mark.parametrize("kind", [*TABULATED, *LISTED])
+# NetKet compiles its own connections for these, which are the reference.
+SLOW = {"ising numba", "fermions numba", "mixed space", "random products of fermions", "random terms on bosons"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=pytest.mark.slow if kind in SLOW else ()) for kind in TABULATED | LISTED]
+)
 def test_every_operator_on_every_path(kind):
     operator = (TABULATED | LISTED)[kind]()
-    assert adapters.can_estimate(operator)
+    assert operators.can_estimate(operator)
     assert (operators.tabulated(operator) is not None) == (kind in TABULATED)
     x = samples_of(operator.hilbert)
     for name in ("rbm", "jastrow complex", "network"):  # Kernels, ratios in JAX, and full passes.
         model, variables = MODELS[name], random_variables(MODELS[name])
         expected = reference_energies(operator, model, variables, x)
-        got = adapters.local_energies(operator, model, variables, x)
+        got = local_energies(operator, model, variables, x)
         assert got.dtype == expected.dtype
         assert_close(got, expected)
 
 
-@pytest.mark.parametrize("name", ["rbm complex", "projected"])
+@pytest.mark.parametrize("name", [pytest.param("rbm complex", marks=pytest.mark.slow), "projected"])
 def test_equal_to_the_local_estimators_of_netket(name):
     model, operator = MODELS[name], heisenberg()
     state = nk.vqs.MCState(SAMPLER, model, n_samples=64, variables=random_variables(model), sampler_seed=0)
     expected = np.asarray(state.local_estimators(operator).data)
-    assert_close(adapters.local_energies(operator, model, state.variables, state.samples), expected)
-    arguments = (amplitude_of(model, SPINS), state.variables, np.asarray(state.samples))
-    assert_close(
-        local_energy.local_energies(operators.tabulated(operator), *arguments, Device("cpu", kernels=False)), expected
-    )
+    assert_close(local_energies(operator, model, state.variables, state.samples), expected)
+    without_kernels = Device("cpu", kernels=False)
+    assert_close(local_energies(operator, model, state.variables, state.samples, without_kernels), expected)
 
 
 def test_moves_too_large_for_the_ratios_take_full_passes():
@@ -129,7 +140,7 @@ def test_moves_too_large_for_the_ratios_take_full_passes():
     model, x = MODELS["jastrow"], samples_of(operator.hilbert)
     variables = random_variables(model, 10)
     expected = reference_energies(operator, model, variables, x)
-    assert_close(adapters.local_energies(operator, model, variables, x), expected)
+    assert_close(local_energies(operator, model, variables, x), expected)
 
 
 @pytest.mark.parametrize("name", ["rbm", "jastrow complex", "network"])
@@ -138,8 +149,8 @@ def test_options_change_nothing(name):
     for operator in (heisenberg(), ising() + strings()):
         expected = reference_energies(operator, model, variables, x).reshape(4, 10)
         for options in ((Device.here(chunk_size=7),), (Device.here(chunk_size=10**6), False), (Device.here(1e-9),)):
-            assert_close(adapters.local_energies(operator, model, variables, x.reshape(4, 10, N), *options), expected)
-        assert adapters.local_energies(operator, model, variables, np.zeros((0, 3, N), np.int8)).shape == (0, 3)
+            assert_close(local_energies(operator, model, variables, x.reshape(4, 10, N), *options), expected)
+        assert local_energies(operator, model, variables, np.zeros((0, 3, N), np.int8)).shape == (0, 3)
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU pads its blocks, and merges only samples")
@@ -154,7 +165,7 @@ def test_only_distinct_non_zero_elements_reach_the_model():
     x = np.tile(np.int8([1, 1, 1, -1, -1, -1]), (5, 1))  # Two of its six bonds can flip.
     for unique, evaluations in (("auto", 3), (False, 15)):
         seen.clear()
-        adapters.local_energies(heisenberg(), Spy(), {}, x, Device.here(chunk_size=1), unique=unique)
+        local_energies(heisenberg(), Spy(), {}, x, Device.here(chunk_size=1), unique=unique)
         jax.effects_barrier()
         assert [len(batch) for batch in seen] == [1] * evaluations
 
@@ -165,13 +176,11 @@ def test_varying_counts_compile_nothing(kind, name):
     operator, model = (TABULATED | LISTED)[kind](), MODELS[name]
     x, variables = samples_of(operator.hilbert), [random_variables(model, seed=seed) for seed in range(2)]
     with compilations() as compiled:
-        adapters.local_energies(operator, model, variables[0], x, Device.here(chunk_size=12))
+        local_energies(operator, model, variables[0], x, Device.here(chunk_size=12))
         assert compiled or kind != "heisenberg"  # The counter works.
         compiled.clear()
         for distinct in (31, 17, 9, 2):
-            adapters.local_energies(
-                operator, model, variables[1], x[np.arange(40) % distinct], Device.here(chunk_size=12)
-            )
+            local_energies(operator, model, variables[1], x[np.arange(40) % distinct], Device.here(chunk_size=12))
     assert compiled == []
 
 
@@ -179,15 +188,16 @@ def test_memory_follows_the_budget():
     operator = nk.operator.IsingJax(nk.hilbert.Spin(0.5, 200), nk.graph.Chain(200), h=1.0)
     model, x = MODELS["network"], np.random.default_rng(0).choice(np.int8([-1, 1]), (400, 200))
     arguments = (operator, model, random_variables(model, 200), x)  # Its connected configurations take 16 MB.
-    adapters.local_energies(*arguments, Device.here(2e-3))
+    local_energies(*arguments, Device.here(2e-3))
     tracemalloc.start()
     try:
-        adapters.local_energies(*arguments, Device.here(2e-3))
+        local_energies(*arguments, Device.here(2e-3))
         assert tracemalloc.get_traced_memory()[1] < 2e6
     finally:
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_tables_follow_an_operator_that_changes_and_go_with_it():
     model, variables = MODELS["rbm"], random_variables(MODELS["rbm"])
     local, special = heisenberg().to_numba_operator(), nk.operator.IsingNumba(SPINS, RING, h=1.0)
@@ -204,7 +214,7 @@ def test_tables_follow_an_operator_that_changes_and_go_with_it():
         for operator in (local, special, fermions):
             x = samples_of(operator.hilbert)
             expected = reference_energies(operator, model, variables, x)
-            assert_close(adapters.local_energies(operator, model, variables, x), expected)
+            assert_close(local_energies(operator, model, variables, x), expected)
 
     passing = heisenberg()
     assert operators.tabulated(passing) is operators.tabulated(passing)
@@ -217,15 +227,14 @@ def test_tables_follow_an_operator_that_changes_and_go_with_it():
 @pytest.mark.parametrize("name", ["rbm", "network"])
 def test_parameters_that_are_not_finite_show_in_the_energies(name):
     variables = jax.tree.map(lambda leaf: leaf * np.nan, random_variables(MODELS[name]))
-    assert np.isnan(adapters.local_energies(ising(), MODELS[name], variables, samples_of(SPINS))).all()
+    assert np.isnan(local_energies(ising(), MODELS[name], variables, samples_of(SPINS))).all()
 
 
 def test_bad_input_is_refused():
     model, variables, x = MODELS["rbm"], random_variables(MODELS["rbm"]), samples_of(SPINS)
     liouvillian = nk.operator.LocalLiouvillian(heisenberg().to_numba_operator(), [])
+    assert not any(map(operators.can_estimate, [nk.operator.Squared(heisenberg()), liouvillian]))
     for operator, samples, limits, message in [
-        (nk.operator.Squared(heisenberg()), x, {}, "no fast path"),
-        (liouvillian, x, {}, "no fast path"),
         (ising(), x[:, 1:], {}, "have 6 sites"),
         (ising(), x + 1, {}, "take the values"),
         (ising(), x, {"unique": "yes"}, "unique is"),
@@ -234,13 +243,17 @@ def test_bad_input_is_refused():
     ]:
         unique = limits.pop("unique", "auto")
         with pytest.raises(InputError, match=message):
-            adapters.local_energies(operator, model, variables, samples, Device.here(**limits), unique)
+            local_energies(operator, model, variables, samples, Device.here(**limits), unique)
 
 
-@pytest.mark.parametrize(("xx", "yy", "signs"), [(-1, -1, False), (-1, 0.5, False), (1, 1, True), (-1, 2, True)])
+@pytest.mark.parametrize(
+    ("xx", "yy", "signs"),
+    [pytest.param(-1, -1, False, marks=pytest.mark.slow), (-1, 0.5, False), (1, 1, True), (-1, 2, True)],
+)
 def test_signs_are_judged_on_whole_elements(xx, yy, signs):
     """σˣσˣ and σʸσʸ have the same element between opposite spins, and opposite ones between parallel spins."""
     x, y = nk.operator.spin.sigmax, nk.operator.spin.sigmay
     terms = [xx * x(SPINS, 0, dtype=complex) @ x(SPINS, 1), yy * y(SPINS, 0) @ y(SPINS, 1)]
     matrix = (terms[0] + terms[1]).to_dense()
-    assert has_signs(nk.operator.SumOperator(*terms)) == (matrix.real > 0).any() == signs
+    operator = operators.as_operator(nk.operator.SumOperator(*terms))
+    assert has_signs(operator, space_of(SPINS)) == (matrix.real > 0).any() == signs

@@ -7,10 +7,10 @@ import netket as nk
 import numpy as np
 import pytest
 
-from tests.netket.adapters.cases import MODELS, SHIFTS, N, log_psi, random_variables
+from tests.netket.adapters.cases import MODELS, SHIFTS, N, evaluator_of, log_psi, random_variables
 from vmcsr.backend.device import Device
 from vmcsr.models.rbm.symmetric import SymmetricRBM
-from vmcsr.netket.adapters.models import amplitude_of
+from vmcsr.netket.adapters.models import wave_function_for
 from vmcsr.sampling.connections import Connections
 from vmcsr.sampling.passes import prepare
 
@@ -29,8 +29,8 @@ def random_moves(hilbert, count=48, n_changed=3):
 
 
 def check(model, variables, hilbert=SPINS, *, on_kernels, tolerance=1e-10):
-    amplitude = amplitude_of(model, hilbert)
-    ratios, (x, moves) = amplitude.ratios, random_moves(hilbert)
+    evaluator = evaluator_of(model, hilbert, variables, Device("cpu", kernels=True))
+    ratios, (x, moves) = evaluator.wave_function.ratios, random_moves(hilbert)
     before, after = log_psi(model, variables, np.stack([x, moves.targets(x)]))
     # A projection vanishes on some configurations, and a ratio from there is rounding over rounding.
     sound = before.real > np.median(before.real) - 15 if isinstance(model, SymmetricRBM) else slice(None)
@@ -50,7 +50,7 @@ def check(model, variables, hilbert=SPINS, *, on_kernels, tolerance=1e-10):
             got, wanted = np.exp(log_ratio - scale), np.exp(expected - scale)
         np.testing.assert_allclose(got[where], wanted[where], rtol=0, atol=tolerance, equal_nan=False)
 
-    tables = prepare(ratios, variables)
+    tables = prepare(ratios, evaluator.arguments)
     forward, back = map(np.asarray, run(tables, x, np.where(accepted[:, None], moves.targets(x), x)))
     with np.errstate(invalid="ignore"):
         assert_ratio(forward, after - before, sound)
@@ -58,7 +58,7 @@ def check(model, variables, hilbert=SPINS, *, on_kernels, tolerance=1e-10):
         assert_ratio(back, np.where(accepted, before - after, 0), both)
     assert both.sum() > 10
 
-    native = amplitude.at(variables, x.dtype, Device("cpu", kernels=True)).native
+    native = evaluator.native
     assert (native is not None) == on_kernels
     if on_kernels:
         with np.errstate(all="ignore"):
@@ -89,7 +89,6 @@ def test_saturated_units_do_not_cancel_in_the_kernels(name):
 
 
 def test_single_precision():
-    Device.here()  # On a GPU it turns off the rounding of products, as a state does when it is made.
     model = nk.models.RBM(param_dtype=np.float32)
     check(model, random_variables(model), on_kernels=True, tolerance=1e-4)
 
@@ -113,5 +112,5 @@ def test_other_functions_get_no_ratios():
         nk.models.RBMSymm(nk.utils.HashableArray(SHIFTS), activation=nn.softplus),
         nk.models.RBMModPhase(),
     ]
-    assert [amplitude_of(model, SPINS).ratios for model in others] == [None] * len(others)
-    assert amplitude_of(Renamed(SHIFTS), SPINS).ratios is not None
+    assert [wave_function_for(model, SPINS).ratios for model in others] == [None] * len(others)
+    assert wave_function_for(Renamed(SHIFTS), SPINS).ratios is not None

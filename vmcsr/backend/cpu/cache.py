@@ -13,13 +13,17 @@ import sys
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import llvmlite
 import numba
 import numpy as np
 from llvmlite import binding
 from numba.core import caching, ccallback, compiler, serialize
+
+if TYPE_CHECKING:
+    from numba.core.codegen import CPUCodegen
+    from numba.core.cpu import CPUContext
 
 _BACKEND = Path(__file__).parents[1]  # Kernels import nothing from the layers above this folder.
 _CHECKSUM_BYTES = 32
@@ -37,7 +41,10 @@ _SOURCES = hash_sources(_BACKEND)
 
 
 def build_name() -> str:
-    """All that decides which machine code the kernels become."""
+    """Return a text that holds all that decides which machine code the kernels become.
+
+    That is the source of `backend/`, the processor, the versions of the tools, and numba's settings.
+    """
     # Vector widths follow the host's processor, even where NUMBA_CPU_NAME names another to compile for.
     processor = binding.get_host_cpu_features().flatten(), binding.get_host_cpu_name()
     tools = sys.version, numba.__version__, llvmlite.__version__, np.__version__
@@ -52,17 +59,22 @@ def trial_name() -> str:
 
 
 class _Cache(caching.FunctionCache):
-    """In the folder that numba picks: NUMBA_CACHE_DIR, else beside the source, else the user's cache folder."""
+    """The compiled versions of one function, each in a file of its own.
+
+    The files lie in the folder that numba picks: NUMBA_CACHE_DIR, else beside the source, else the user's cache folder.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._function_name = f"{function.__module__}.{function.__qualname__}"
 
-    def _entry(self, signature: Any, codegen: Any) -> Path:
+    def _entry(self, signature: object, codegen: "CPUCodegen") -> Path:
+        """Return the path of the file for the argument types `signature` and the machine that `codegen` targets."""
         key = hashlib.sha256(repr((signature, codegen.magic_tuple(), build_name())).encode()).hexdigest()[:32]
         return Path(self.cache_path, f"{_SOURCES}-{self._function_name}-{key}.kernel")
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
+    def load_overload(self, sig: object, target_context: "CPUContext") -> compiler.CompileResult | None:
+        """Return the stored code for the argument types `sig`, or None if its file is missing or damaged."""
         target_context.refresh()
         try:
             stored = self._entry(sig, target_context.codegen()).read_bytes()
@@ -73,7 +85,8 @@ class _Cache(caching.FunctionCache):
             return None
         return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
 
-    def save_overload(self, sig: Any, data: Any) -> None:
+    def save_overload(self, sig: object, data: Any) -> None:
+        """Store the code `data` for the argument types `sig`, and delete the entries that other sources have left."""
         if data.library.has_dynamic_globals:  # addresses that hold in this process only
             return
         entry = self._entry(sig, data.codegen)
@@ -94,22 +107,28 @@ class _Cache(caching.FunctionCache):
                 draft.unlink(missing_ok=True)
 
 
-def _cache_for(function: Callable[..., Any]) -> Any:
+def _cache_for(function: Callable[..., Any]) -> _Cache | caching.NullCache:
     try:
         return _Cache(function)
     except (OSError, RuntimeError):  # no folder is writable, as in a read-only container
         return caching.NullCache()
 
 
-def cached_njit(function: Callable[..., Any], **options: Any) -> Any:
-    """`numba.njit`, for a function at the top level of one of this package's modules."""
+def cached_njit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """Return `numba.njit(**options)(function)`, with its machine code kept on disk.
+
+    `function` must be at the top level of one of this package's modules.
+    """
     compiled: Any = numba.njit(**options)(function)
     compiled._cache = _cache_for(function)
     return compiled
 
 
-def cached_cfunc(function: Callable[[int], int], **options: Any) -> Any:
-    """`numba.cfunc` from int64 to int64, for the same kind of function."""
+def cached_cfunc(function: Callable[[int], int], **options: Any) -> ccallback.CFunc:
+    """Compile `function` into a C callback from int64 to int64, as `numba.cfunc` does, with its code kept on disk.
+
+    `function` must be at the top level of one of this package's modules. `options` are numba's.
+    """
     compiled: Any = ccallback.CFunc(function, ((numba.int64,), numba.int64), locals={}, options=options)
     compiled._cache = _cache_for(function)
     compiled.compile()

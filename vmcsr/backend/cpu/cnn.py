@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmcsr.backend.cpu import xla
-from vmcsr.backend.cpu.compiling import inlined
+from vmcsr.backend.cpu.compiling import Pointer, inlined
 from vmcsr.backend.cpu.simd import REGISTER_BYTES, clip, mantissa_to_exponent, store, vectors_of
 from vmcsr.backend.cpu.xla import data, operand, result, size
 
@@ -24,6 +24,7 @@ _CELL_BLOCK = 4
 # gelu(z) = z / (1 + 2^y) with y = z·(LINEAR + CUBIC·z²): flax's tanh form, rearranged.
 _LINEAR = -2 * math.sqrt(2 / math.pi) / math.log(2)
 _CUBIC = 0.044715 * _LINEAR
+# Adding this rounds a number to a whole n, and leaves n + 1023, the exponent field of 2ⁿ, in the lowest bits.
 _ROUNDER = 1.5 * 2.0**52 + 1023
 # Taylor series of 2^f, highest power first; the next term is below 2e-16 for |f| ≤ 1/2.
 _SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(12, -1, -1))
@@ -31,6 +32,7 @@ _SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(12, -1, -1))
 
 @inlined
 def _gelu(z: Any) -> Any:
+    """Return gelu of each lane of the vector `z`. The power 2^y is split into 2ⁿ and a series for the fraction of y."""
     y = clip(z * (z * z * _CUBIC + _LINEAR), -200.0, 200.0)
     rounded = y + _ROUNDER
     fraction = y - (rounded - _ROUNDER)
@@ -41,8 +43,13 @@ def _gelu(z: Any) -> Any:
 
 
 @inlined
-def _accumulate(z: Any, to: Any, dh: Any, of: Any, kernel: Any, at: int, n_in: int, width: int) -> None:
-    """z[to[i]] += dh[of[i]] @ kernel[at], for one tap and four cells, with the sums in registers."""
+def _accumulate(
+    z: Pointer, to: tuple[int, ...], dh: Pointer, of: tuple[int, ...], kernel: Pointer, at: int, n_in: int, width: int
+) -> None:
+    """Do z[to[i]] += dh[of[i]] @ kernel[at], for one tap and four cells i, with the sums in registers.
+
+    `to`, `of` and `at` say where the cells and the tap's matrix, (n_in, width), start in their flat arrays.
+    """
     for j in range(0, width, CHANNEL_BLOCK):
         k = j + LANES
         a0, a1, a2, a3 = load(z, to[0] + j), load(z, to[1] + j), load(z, to[2] + j), load(z, to[3] + j)
@@ -65,8 +72,11 @@ def _accumulate(z: Any, to: Any, dh: Any, of: Any, kernel: Any, at: int, n_in: i
 
 
 @inlined
-def _reach(cell: int, count: int, reached: Any, seen: Any, dh: Any, width: int) -> int:
-    """Add `cell` to the first `count` entries of `reached`, as yet unchanged, unless it is among them."""
+def _reach(cell: int, count: int, reached: Pointer, seen: Pointer, dh: Pointer, width: int) -> int:
+    """Add `cell` to the first `count` entries of `reached`, unless `seen` marks it, and return their new count.
+
+    A cell that is added is as yet unchanged, so its `width` entries of `dh` are set to 0.
+    """
     if seen[cell]:
         return count
     seen[cell], reached[count] = 1, cell
@@ -76,6 +86,7 @@ def _reach(cell: int, count: int, reached: Any, seen: Any, dh: Any, width: int) 
 
 
 def _handler(frame: int) -> int:
+    """Handle XLA's call for `push_changes`, which lists the operands and the results."""
     if not xla.is_call(frame):
         return 0
     units, rows = data(operand(frame, 0), np.float64), data(operand(frame, 1), np.int32)
@@ -98,6 +109,7 @@ def _handler(frame: int) -> int:
         z[j], dh[j] = 0.0, 0.0
 
     for move in range(moves):
+        # The move changes the input. The first `count` entries of `reached` list the cells that have changed.
         count = 0
         for k in range(move * move_size, (move + 1) * move_size):
             if steps[k] != 0.0:
@@ -108,6 +120,7 @@ def _handler(frame: int) -> int:
         for layer in range(depth):
             cached_z = (rows[move] * depth + layer) * 2 * cells * width
             cached_a = cached_z + cells * width
+            # The cells that read a changed cell join the list, and all start from their cached z.
             changed = count
             for i in range(changed):
                 for tap in range(n_taps if count < cells else 0):
@@ -116,6 +129,7 @@ def _handler(frame: int) -> int:
                 for j in range(reached[i] * width, (reached[i] + 1) * width, LANES):
                     store(z, j, load(units, cached_z + j))
 
+            # z' = z + W ∗ Δh
             kernel, n_in = (first, sites_per_cell) if layer == 0 else (later, channels)
             start = max(layer - 1, 0) * n_taps
             for i in range(0, changed, _CELL_BLOCK):
@@ -133,6 +147,7 @@ def _handler(frame: int) -> int:
                     )
                     _accumulate(z, to, dh, of, kernel, (start + tap) * n_in * width, n_in, width)
 
+            # Δh ← gelu(z') − a, plus the old Δh in a residual layer
             for i in range(count):
                 for j in range(reached[i] * width, (reached[i] + 1) * width, LANES):
                     activation = _gelu(load(z, j))
@@ -163,21 +178,32 @@ def push_changes(
     residual: bool,
     write: bool,
 ) -> tuple[jax.Array, jax.Array]:
-    """Add ``steps`` (M, K) at ``sites`` (M, K) to the configurations cached in ``units[rows]``.
+    """Push the changes that M moves make to cached configurations through the layers of the network.
 
-    ``units`` is (B, depth, 2, cells, width) in float64, with width a multiple of `CHANNEL_BLOCK`; each kernel
-    is (taps, inputs, width); ``readers`` (cells, taps) is the cell that reads each cell through each tap.
-    Returns Σ_cells Δh of the last layer, (M, width), and the units, which ``write`` updates in place.
+    Args:
+        units: The pre-activations and the activations of B configurations, (B, depth, 2, cells, width) in float64. The
+            width is a multiple of `CHANNEL_BLOCK`.
+        rows: The configuration that each move starts from, (M,).
+        sites: The sites that each move changes, (M, K).
+        steps: What it adds to their values, (M, K).
+        kernels: The weights of each layer, (taps, inputs, width).
+        readers: The cell that reads each cell through each tap, (cells, taps).
+        residual: Whether each layer but the first adds its input to its output.
+        write: Whether the moves are carried out, which updates the units in place.
+
+    Returns:
+        Σ_cells Δh of the last layer, (M, width), and the units, which only change with `write`.
     """
     n_rows, _, _, cells, width = units.shape
     first, *others = kernels
     later = jnp.stack(others) if others else jnp.zeros((1, 1, 1, width))
     results = [
-        jax.ShapeDtypeStruct((len(rows), width), jnp.float64),
-        *[jax.ShapeDtypeStruct((cells + 1, width), jnp.float64)] * 2,  # work space
-        *[jax.ShapeDtypeStruct((cells,), jnp.int32)] * 2,
-        *([jax.ShapeDtypeStruct(units.shape, jnp.float64)] if write else []),
+        jax.ShapeDtypeStruct((len(rows), width), jnp.float64),  # the totals
+        *[jax.ShapeDtypeStruct((cells + 1, width), jnp.float64)] * 2,  # work space for z and Δh
+        *[jax.ShapeDtypeStruct((cells,), jnp.int32)] * 2,  # and for the cells that are reached, as a list and as flags
     ]
+    if write:
+        results.append(jax.ShapeDtypeStruct(units.shape, jnp.float64))
     totals, *rest = xla.call(
         _handler,
         results,

@@ -5,7 +5,6 @@ has its own sums, so the result does not depend on timing.
 """
 
 from contextlib import AbstractContextManager
-from typing import Any
 
 import jax
 import numba
@@ -19,11 +18,12 @@ from vmcsr.backend.cpu.xla import data, operand, result, size
 
 __all__ = ["LANES", "MOST_THREADS", "ROWS", "TILE", "fused_product", "helpers"]
 
-TILE = 128
+TILE = 128  # samples
 
 
 @piece
 def _share(frame: int, thread: int) -> None:
+    """Sum over the tiles that belong to `thread`, into its own row of the first result of the call `frame`."""
     a, v = data(operand(frame, 0), np.float32), data(operand(frame, 3), np.float32)
     n, inputs = size(operand(frame, 0), 0), size(operand(frame, 0), 1)
     parts, outputs = size(operand(frame, 1), 1), size(operand(frame, 1), 2)
@@ -43,6 +43,7 @@ def _share(frame: int, thread: int) -> None:
 
     for tile in range(n // TILE * thread // threads, n // TILE * (thread + 1) // threads):
         first = tile * TILE
+        # Forward: z = a V in each layer.
         for layer in range(len(layers)):
             a_at, n_in, z_at, n_out, v_at = _as_integers(layers[layer])
             product(
@@ -54,6 +55,7 @@ def _share(frame: int, thread: int) -> None:
                 n_out,
                 False,
             )
+        # For each sample, w = p (g·z − centre), and g w takes the place of z.
         for row in range(TILE):
             # With one part, the second is the first again, and gets no weight.
             line, real, imaginary = rows[row], g[first + row, 0], g[first + row, parts - 1]
@@ -67,6 +69,7 @@ def _share(frame: int, thread: int) -> None:
             totals[1] += w1
             for j in range(outputs):
                 line[j] = w0 * real[j] + w1 * imaginary[j]
+        # Back: a ⊗ (g w) is added to each layer's sums.
         for layer in range(len(layers)):
             a_at, n_in, z_at, n_out, v_at = _as_integers(layers[layer])
             into = (sums, thread * length + v_at, n_out)
@@ -91,7 +94,7 @@ def _share(frame: int, thread: int) -> None:
 
 
 @inlined
-def _as_integers(row: np.ndarray) -> tuple[Any, ...]:
+def _as_integers(row: np.ndarray) -> tuple[np.int64, ...]:
     return np.int64(row[0]), np.int64(row[1]), np.int64(row[2]), np.int64(row[3]), np.int64(row[4])
 
 
@@ -101,19 +104,38 @@ def _helper(number: int) -> None:
 
 
 def _handler(frame: int) -> int:
+    """Handle XLA's call for `fused_product`. Its results are each thread's sums, and its work space for z."""
     if xla.is_call(frame):
         run_shares(_share, FUSED, frame, size(result(frame, 0), 0))
     return 0
 
 
 def helpers(threads: int) -> AbstractContextManager:
-    """Within this block, `fused_product` runs on so many threads. Outside it, one thread gives the same sums."""
+    """Return a context within which `fused_product` runs on up to `threads` threads.
+
+    Outside it, one thread does all the shares, and gives the same sums.
+    """
     return standing_by(_helper, threads)
 
 
-def fused_product(*operands: Any, threads: int) -> jax.Array:
-    """Of (a, g, p, v, centre, layers): the packed product, and Σ w in the last LANES entries."""
+def fused_product(*operands: jax.Array | np.ndarray, threads: int) -> jax.Array:
+    """Return Σ a ⊗ (g w) over this rank's samples, where w = p (g·z − centre) and z = a V in each layer.
+
+    Args:
+        *operands: Six arrays, all float32 but the last, for n samples of c parts each. n is a multiple of TILE.
+            a: The inputs of all layers, side by side, (n, inputs).
+            g: The derivatives of log ψ by their outputs, (n, c, outputs).
+            p: The weights of the samples, (n,).
+            v: The padded matrices V of all layers, packed into one flat array.
+            centre: ⟨O⟩v, (c,).
+            layers: An int32 table (layers, 5). A row holds where the layer starts in a, its number of inputs, where it
+                starts in g, its padded number of outputs, and where it starts in v.
+        threads: The number of shares that the samples are divided into.
+
+    Returns:
+        A flat array with the product, packed as v is, and then LANES more entries, whose first c are Σ w.
+    """
     g, v = operands[1], operands[3]
-    shapes = (threads, len(v) + LANES), (threads, TILE, g.shape[2])
+    shapes = (threads, len(v) + LANES), (threads, TILE, g.shape[2])  # of the sums, and of the work space
     sums, _ = xla.call(_handler, [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes], *operands)
     return sums.sum(axis=0)

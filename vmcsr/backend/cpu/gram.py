@@ -1,10 +1,9 @@
 """The kernels behind `vmcsr.qgt.gram`, in single precision: rows from their factors, and R Rᵀ of rows.
 
-Each entry of a result is one thread's, so it does not depend on their number.
+One thread computes each entry of a result, so the result does not depend on the number of threads.
 """
 
 from contextlib import AbstractContextManager
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +23,7 @@ _DEPTH = 6144 // _STRIP  # So many entries of a strip's rows stay in the nearest
 
 @piece
 def _form(frame: int, thread: int) -> None:
+    """Compute the part of `centred_rows` that belongs to `thread`, which is a range of the samples."""
     a, g, mean = data(operand(frame, 0), np.float32), data(operand(frame, 1), np.float32), operand(frame, 2)
     n, positions, height = size(operand(frame, 0), 0), size(operand(frame, 0), 1), size(operand(frame, 0), 2)
     parts, n_in, n_out, width = size(mean, 0), size(mean, 1), size(mean, 2), size(operand(frame, 1), 3)
@@ -46,6 +46,7 @@ def _form(frame: int, thread: int) -> None:
 
 @piece
 def _multiply(frame: int, thread: int) -> None:
+    """Compute the strips of R Rᵀ that belong to `thread`, each from the diagonal down."""
     rows, n, width = data(operand(frame, 0), np.float32), size(operand(frame, 0), 0), size(operand(frame, 0), 1)
     gram, packed, threads = (
         data(result(frame, 0), np.float32),
@@ -71,6 +72,7 @@ def _multiply(frame: int, thread: int) -> None:
 
 @piece
 def _share(frame: int, thread: int) -> None:
+    """Do one thread's share of either function. The number of operands tells which of them has been called."""
     if xla.count_operands(frame) == 1:
         _multiply(frame, thread)
     else:
@@ -89,28 +91,47 @@ def _handler(frame: int) -> int:
 
 
 def helpers(threads: int) -> AbstractContextManager:
-    """Within this block, the two functions below run on so many threads."""
+    """Return a context within which `centred_rows` and `lower_product` run on up to `threads` threads."""
     return standing_by(_helper, threads)
 
 
-def _call(shape: tuple[int, ...], scratch: tuple[int, int], threads: int, *operands: Any) -> jax.Array:
-    results = [jax.ShapeDtypeStruct(each, np.float32) for each in (shape, (min(threads, MOST_THREADS), *scratch))]
+def _call(shape: tuple[int, ...], scratch: tuple[int, int], threads: int, *operands: jax.Array) -> jax.Array:
+    """Run the kernel on `operands`, for a result of this `shape`. `scratch` is the shape of a thread's work space."""
+    all_scratch = (min(threads, MOST_THREADS), *scratch)
+    results = [jax.ShapeDtypeStruct(each, np.float32) for each in (shape, all_scratch)]
     return xla.call(_handler, results, *(x.astype(np.float32) for x in operands))[0]
 
 
 def _widened(x: jax.Array, multiple: int) -> jax.Array:
+    """Return `x` in float32, with its last axis padded with zeros to a `multiple`."""
     return jnp.pad(x.astype(np.float32), [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % multiple)])
 
 
 def centred_rows(a: jax.Array, g: jax.Array, mean: jax.Array, root_p: jax.Array, threads: int) -> jax.Array:
-    """√p (Σ_t a[t] ⊗ g[t] − mean) as (n, c, in·out), from a (n, T, in), g (n, c, T, out) and mean (c, in·out)."""
-    means, shape = mean.reshape(len(mean), a.shape[2], g.shape[3]), (len(a), *mean.shape)
+    """Return one layer's rows of the Jacobian X, √p (Σ_t a[t] ⊗ g[t] − mean), for this rank's n samples.
+
+    Args:
+        a: The layer's inputs at each of its T positions, (n, T, in).
+        g: The derivatives of the c parts of log ψ by its outputs, (n, c, T, out).
+        mean: The layer's part of ⟨O⟩ over all ranks, (c, in·out).
+        root_p: The square roots of the weights of the samples, (n,).
+        threads: The number of shares that the work is divided into.
+
+    Returns:
+        The rows in float32, (n, c, in·out).
+    """
+    means = mean.reshape(len(mean), a.shape[2], g.shape[3])
+    shape = (len(a), *mean.shape)
     a, g = _widened(a, ROWS), _widened(g, LANES)
     return _call(shape, (a.shape[2], g.shape[3]), threads, a, g, means, root_p)
 
 
 def lower_product(rows: jax.Array, threads: int) -> jax.Array:
-    """R Rᵀ on and below the diagonal, and 0 above it."""
+    """Return R Rᵀ on and below the diagonal, and 0 above it, as (n, n) in float32.
+
+    `rows` is the real matrix R, (n, width). The work is divided into shares for `threads` threads.
+    """
     n = round_up(len(rows), _STRIP)
-    strips = _call((n // _STRIP, n, _STRIP), (_DEPTH, _STRIP), threads, jnp.pad(rows, ((0, n - len(rows)), (0, 0))))
+    padded = jnp.pad(rows, ((0, n - len(rows)), (0, 0)))
+    strips = _call((n // _STRIP, n, _STRIP), (_DEPTH, _STRIP), threads, padded)
     return jnp.tril(strips.swapaxes(0, 1).reshape(n, n)[: len(rows), : len(rows)])

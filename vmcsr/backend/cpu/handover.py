@@ -7,7 +7,8 @@ call takes on all of them, and the signal to leave.
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 import numba
@@ -15,7 +16,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from vmcsr.backend.cpu.compiling import intrinsic, shared, words
+from vmcsr.backend.cpu.compiling import Lowering, intrinsic, shared, words
 from vmcsr.backend.threads import start
 
 MOST_THREADS = 16
@@ -32,10 +33,13 @@ _nap: Any = types.ExternalFunction("usleep", types.int32(types.uint32))
 
 
 @intrinsic
-def _swap(_: Any, slot: Any, old: Any, new: Any) -> Any:
-    """Atomically: if the word at `slot` is `old`, make it `new`. Returns what it was."""
+def _swap(_: object, slot: types.Type, old: types.Type, new: types.Type) -> Lowering:
+    """Set the word at the address `slot` to `new` if it is `old`, atomically, and return what it was.
 
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+    With `new` equal to `old`, this is an atomic read.
+    """
+
+    def generate(_: object, builder: ir.IRBuilder, __: object, values: Sequence[ir.Value]) -> ir.Value:
         address = builder.inttoptr(values[0], ir.IntType(64).as_pointer())
         return builder.extract_value(builder.cmpxchg(address, values[1], values[2], "seq_cst", "seq_cst"), 0)
 
@@ -44,11 +48,16 @@ def _swap(_: Any, slot: Any, old: Any, new: Any) -> Any:
 
 @contextlib.contextmanager
 def standing_by(helper: Callable[[int], None], threads: int) -> Iterator[None]:
-    """`helper(number)` is a kernel that calls `serve`. It runs on all but one of so many threads."""
+    """Keep threads of the pool ready to take shares of a kernel's calls, for the length of a `with` block.
+
+    `helper(number)` is a kernel that calls `serve`. It runs on all but one of `threads` threads, since the thread that
+    XLA calls takes a share too. Only one block in a process has helpers at a time. Any other runs without.
+    """
     if threads == 1 or not _IN_USE.acquire(blocking=False):
         yield
         return
-    _SLOTS[1], helpers = 0, []
+    _SLOTS[1] = 0  # the signal to leave
+    helpers: list[Future] = []
     try:
         helpers += [start(helper, number) for number in range(1, min(threads, MOST_THREADS))]
         yield
@@ -63,9 +72,16 @@ def standing_by(helper: Callable[[int], None], threads: int) -> Iterator[None]:
 
 @numba.njit(inline="always")
 def serve(share: Callable[[int, int], None], served: int, number: int) -> None:
-    """Do share `number` of each call, until told to leave."""
+    """Wait for calls of a kernel and do one share of each, until the block of `standing_by` ends.
+
+    Args:
+        share: The piece `share(frame, number)` that does one share of the call with that frame.
+        served: The kernel that this helper serves: FUSED, LANES or GRAM.
+        number: The number of this helper, from 1 on, which is also that of its slot and of its share.
+    """
     slot, waiting, idle = _slots() + number * _SLOT_BYTES, _WAITING + served, 0
     _swap(slot, _ABSENT, waiting)
+    # A helper leaves once the signal is set, but only from the waiting state, so that no share is left undone.
     while not (_swap(_slots() + 8, 1, 1) and _swap(slot, waiting, _ABSENT) == waiting):
         idle += 1
         if _swap(slot, _WORKING, _WORKING) == _WORKING:
@@ -80,7 +96,16 @@ def serve(share: Callable[[int, int], None], served: int, number: int) -> None:
 
 @numba.njit(inline="always")
 def run_shares(share: Callable[[int, int], None], served: int, frame: int, count: int) -> None:
-    """share(frame, k) for each k below `count`. What no helper can take, the caller does itself."""
+    """Do all shares of one call, and return when they are done. What no helper can take, the caller does itself.
+
+    Args:
+        share: The piece that is called as `share(frame, k)` for each k below `count`.
+        served: The kernel whose helpers may take shares: FUSED, LANES or GRAM.
+        frame: The address of XLA's call frame.
+        count: The number of shares.
+    """
+    # The shares below `helped` are offered to helpers, but none is unless this call gets the lock in slot 0.
+    # `handed` has a bit for each share that a helper has taken.
     helped, handed = min(count, MOST_THREADS) if count > 1 and _swap(_slots(), 0, 1) == 0 else 0, 0
     for number in range(1, helped):
         slot = _slots() + number * _SLOT_BYTES

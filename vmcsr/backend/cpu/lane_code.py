@@ -1,5 +1,8 @@
 """Machine code for the loops of a lane program: see `vmcsr.backend.lanes.layout`.
 
+A loop's form says what it computes, and its table says on which entries. The arena is the memory that holds the
+program's vectors, and the weights are the numbers that are the same in all lanes.
+
 Each form becomes a function of (arena, table, weights). Its operations are the same in every lane, and in a fixed
 order. They are written as they are to run, so LLVM only has to choose instructions and registers, which is quick.
 """
@@ -23,7 +26,15 @@ _COMPILING = threading.Lock()
 
 
 class Processor:
-    """Compiles for the processor that numba does: the host's, unless NUMBA_CPU_NAME names another."""
+    """A compiler of loops for one processor, which keeps the code that it has made.
+
+    By default that is the processor that numba compiles for: the host's, unless NUMBA_CPU_NAME names another.
+
+    Attributes:
+        name: LLVM's name of the processor, such as "haswell".
+        features: Its features as LLVM lists them, such as "+avx2,+fma".
+        registers: The number of a lane program's vectors that its registers hold.
+    """
 
     def __init__(self, name: str | None = None, features: str | None = None) -> None:
         if name is None:
@@ -33,12 +44,16 @@ class Processor:
         # In whole vectors: AVX2 has 16 registers that hold half of one, and ARM has 32 that hold a quarter.
         self.registers = 32 if "+avx512f" in self.features else 8
         self._addresses: dict[tuple[Any, ...], int] = {}
-        self._engines: list[Any] = []  # keep the code alive
+        self._engines: list[binding.ExecutionEngine] = []  # keep the code alive
 
     def compile(self, forms: Sequence[tuple[Any, ...]], dtype: np.dtype) -> list[int]:
-        """The address of each form's function."""
+        """Return the address of the function for each of the loops' `forms`, which computes in the real `dtype`.
+
+        Only the forms that this object has not met in that dtype are compiled.
+        """
         with _COMPILING:
-            if new := [form for form in dict.fromkeys(forms) if (dtype, form) not in self._addresses]:
+            new = [form for form in dict.fromkeys(forms) if (dtype, form) not in self._addresses]
+            if new:
                 module = ir.Module()
                 for number, (kind, *details) in enumerate(new):
                     code = _Code(module, f"loop{number}", dtype)
@@ -61,9 +76,12 @@ class Processor:
 
 
 class _Code:
-    """One function as it is being written. A value is a vector of numbers, or of truth values."""
+    """One LLVM function as it is being written. A value is a vector of numbers, or of truth values.
 
-    def __init__(self, module: Any, name: str, dtype: np.dtype) -> None:
+    The methods emit instructions at the end of the function, and return the LLVM value of their result.
+    """
+
+    def __init__(self, module: ir.Module, name: str, dtype: np.dtype) -> None:
         self.dtype, self.lanes = dtype, VECTOR_BYTES // dtype.itemsize
         self.scalar = ir.FloatType() if dtype == np.float32 else ir.DoubleType()
         self.vector = ir.VectorType(self.scalar, self.lanes)
@@ -74,33 +92,41 @@ class _Code:
         self.arena, self.table, self.weights = function.args
         self.builder = ir.IRBuilder(function.append_basic_block())
 
-    def at(self, pointer: Any, *factors: Any) -> Any:
-        """The pointer, moved on by the product of the factors."""
+    def at(self, pointer: ir.Value, *factors: int | ir.Value) -> ir.Value:
+        """Return `pointer`, moved on by the product of the `factors`."""
         index = _LONG(math.prod(factor for factor in factors if isinstance(factor, int)))
         for factor in factors:
             index = index if isinstance(factor, int) else self.builder.mul(factor, index)
         return self.builder.gep(pointer, [index])
 
-    def entry(self, table: Any, index: int) -> Any:
+    def entry(self, table: ir.Value, index: int) -> ir.Value:
+        """Return the whole number at `index` of `table`, widened to 64 bits."""
         return self.builder.zext(self.builder.load(self.at(table, index)), _LONG)
 
-    def place(self, table: Any, index: int) -> Any:
-        """A pointer to the vector whose place is this entry."""
+    def place(self, table: ir.Value, index: int) -> ir.Value:
+        """Return a pointer to the vector whose place in the arena, in bytes, is the entry `index` of `table`."""
         return self.builder.bitcast(self.at(self.arena, self.entry(table, index)), self.vector.as_pointer())
 
-    def load(self, table: Any, index: int) -> Any:
+    def load(self, table: ir.Value, index: int) -> ir.Value:
+        """Return the vector whose place in the arena is the entry `index` of `table`."""
         return self.builder.load(self.place(table, index), align=4)
 
-    def weight(self, weights: Any, index: Any) -> Any:
+    def weight(self, weights: ir.Value, index: int | ir.Value) -> ir.Value:
+        """Return a vector that has the entry `index` of `weights` in every lane."""
         return broadcast(self.builder, self.builder.load(self.at(weights, index)), self.lanes)
 
-    def full(self, number: float) -> Any:
+    def full(self, number: float) -> ir.Value:
+        """Return a constant vector that has `number`, rounded to the function's dtype, in every lane."""
         with np.errstate(over="ignore"):
             return self.vector(float(self.dtype.type(number)))
 
     @contextlib.contextmanager
-    def repeat(self, count: Any, carried: list[Any] | None = None) -> Iterator[Any]:
-        """A loop of at least one pass, which gives its index. What the body leaves in `carried` goes to the next."""
+    def repeat(self, count: ir.Value, carried: list[ir.Value] | None = None) -> Iterator[ir.Value]:
+        """Make the block the body of a loop of `count` passes, and at least one, and give it the index of the pass.
+
+        The list `carried` holds the values that the first pass starts with. What the body leaves in it goes to the next
+        pass, and after the last one to the code that follows the loop.
+        """
         builder, carried = self.builder, [] if carried is None else carried
         before, body = builder.block, builder.append_basic_block()
         builder.branch(body)
@@ -116,13 +142,16 @@ class _Code:
         builder.cbranch(builder.icmp_unsigned("<", following, count), body, after)
         builder.position_at_end(after)
 
-    def number(self, value: Any) -> Any:
+    def number(self, value: ir.Value) -> ir.Value:
+        """Return `value` as a vector of numbers. Truth values become 1 and 0."""
         return value if value.type == self.vector else self.builder.select(value, self.full(1), self.full(0))
 
-    def truth(self, value: Any) -> Any:
+    def truth(self, value: ir.Value) -> ir.Value:
+        """Return `value` as a vector of truth values. Every number but 0 is true."""
         return self.builder.fcmp_unordered("!=", value, self.full(0)) if value.type == self.vector else value
 
-    def apply(self, op: str, *values: Any) -> Any:
+    def apply(self, op: str, *values: ir.Value) -> ir.Value:
+        """Return the result of the elementwise operation named `op` on `values`."""
         builder = self.builder
         if op in ("and", "or"):
             return getattr(builder, op + "_")(*map(self.truth, values))
@@ -143,13 +172,14 @@ class _Code:
             return (
                 chosen if isinstance(b, ir.Constant) else builder.select(builder.fcmp_unordered("uno", b, b), b, chosen)
             )
-        if op in ("abs", "sqrt", "floor", "trunc", "rint"):
+        if op in ("abs", "sqrt", "floor", "trunc", "rint"):  # LLVM has these by the same names, but abs as fabs.
             name = f"llvm.{'f' * (op == 'abs')}{op}.v{self.lanes}f{8 * self.dtype.itemsize}"
             signature = ir.FunctionType(self.vector, [self.vector])
             return builder.call(builder.module.globals.get(name) or ir.Function(builder.module, signature, name), [a])
         return a if op == "copy" else builder.fneg(a) if op == "neg" else self._on_bits(op, a)
 
-    def _on_bits(self, op: str, a: Any) -> Any:
+    def _on_bits(self, op: str, a: ir.Value) -> ir.Value:
+        """Return the result of an `op` that works on the bits of `a`: power_of_two, signbit, exponent or mantissa."""
         builder, kind = self.builder, np.finfo(self.dtype)
         width = self.bits(kind.nmant)
         if op == "power_of_two":  # The sum has the whole number a, with the exponent's bias, as its last bits.
@@ -164,8 +194,12 @@ class _Code:
             return builder.sitofp(builder.trunc(exponent, ir.VectorType(_INT, self.lanes)), self.vector)
         return builder.bitcast(builder.sub(bits, builder.shl(exponent, width)), self.vector)
 
-    def take(self, index: Any, row: Any, column: int, size: int, of_vectors: bool) -> Any:
-        """Each lane's own entry of a table that starts where `column` says. No index can lead outside it."""
+    def take(self, index: ir.Value, row: ir.Value, column: int, size: int, of_vectors: bool) -> ir.Value:
+        """Return in each lane the entry of an array that this lane of `index` names.
+
+        The entry `column` of `row` says where the array starts: in the arena if it is `of_vectors`, and otherwise among
+        the weights. An index outside its `size` entries reads the first, so that none can lead outside the array.
+        """
         builder, whole = self.builder, ir.VectorType(_INT, self.lanes)
         index = self.number(index)
         is_inside = builder.and_(self.apply("le", self.full(0), index), self.apply("lt", index, self.full(size)))
@@ -183,11 +217,15 @@ class _Code:
 
 
 def _map(code: _Code, lines: tuple[tuple[Any, ...], ...], stored: tuple[int, ...], n_columns: int) -> None:
-    """The table: the number of entries, where each result starts, and then a row for each entry."""
+    """Write a loop of elementwise operations, which computes all `lines` for each entry and keeps those in `stored`.
+
+    The table holds the number of entries, where each result starts, and then a row of `n_columns` places for each
+    entry.
+    """
     results = [code.place(code.table, 1 + k) for k in range(len(stored))]
     with code.repeat(code.entry(code.table, 0)) as entry:
-        row, values = code.at(code.at(code.table, 1 + len(stored)), entry, n_columns), list[Any]()
-        special: dict[str, Callable[..., Any]] = {
+        row, values = code.at(code.at(code.table, 1 + len(stored)), entry, n_columns), list[ir.Value]()
+        special: dict[str, Callable[..., ir.Value]] = {
             "constant": lambda text: code.full(float(text)),
             "vector": lambda column: code.load(row, column),
             "weight": lambda column: code.weight(code.weights, code.entry(row, column)),
@@ -200,7 +238,10 @@ def _map(code: _Code, lines: tuple[tuple[Any, ...], ...], stored: tuple[int, ...
 
 
 def _reduce(code: _Code, op: str) -> None:
-    """The table: where the results start, their number, the length of a row, and the rows."""
+    """Write a loop that reduces each row of vectors to one vector, by the operation `op`.
+
+    The table holds where the results start, their number, the length of a row, and then the rows.
+    """
     results, length = code.place(code.table, 0), code.entry(code.table, 2)
     with code.repeat(code.entry(code.table, 1)) as number:
         row, totals = code.at(code.at(code.table, 3), number, length), [code.full(NEUTRAL[op])] * CHAINS
@@ -213,7 +254,11 @@ def _reduce(code: _Code, op: str) -> None:
 
 
 def _contract(code: _Code, rows: int, columns: int, of_vectors: bool) -> None:
-    """The table: where the results start, the sizes, the first weight, and then both factors, tile by tile."""
+    """Write a loop of matrix products, which keeps a tile of `rows` × `columns` sums in registers.
+
+    The right factor lies in the arena if it is `of_vectors`, and otherwise among the weights. The table holds where the
+    results start, the sizes, the first weight, and then the places of the factors in the arena, tile by tile.
+    """
     builder, results = code.builder, code.place(code.table, 0)
     groups, row_tiles, column_tiles, depth, first_weight = (code.entry(code.table, k) for k in range(1, 6))
     lefts = code.at(code.table, 6)

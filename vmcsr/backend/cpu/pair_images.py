@@ -30,17 +30,36 @@ from vmcsr.backend.cpu.tableau import (
 )
 
 MOST_CHANGED = LARGEST_MINOR  # modes, in one move
-ADDED, REMOVED, ENTERING, LEAVING = range(4)
-SHARE, MINOR, PROPOSED, NOISE = range(4)
+ADDED, REMOVED, ENTERING, LEAVING = range(4)  # the rows of `Work.move`
+SHARE, MINOR, PROPOSED, NOISE = range(4)  # a group's vectors in `Work.kept`
 
 
 class Tables(NamedTuple):
-    """The first axis of an array is the group of images. The first three are rows of vectors."""
+    """The parameters of all images of a pair-product state, in groups that fill the lanes of a vector.
 
-    pairs: np.ndarray  # (height, width): f, in the labels of the configuration and not of its image
-    factors: np.ndarray  # (modes, hidden + modes + 1): E, K, and 1 / Π_j E
-    origin: np.ndarray  # (hidden + modes): t⁰ and u
-    coefficients: np.ndarray  # (groups, lanes), in double precision; 0 in a lane that pads the last group
+    The first axis of each array is the group. In the first three, each group has a flat row of vectors, and the shapes
+    here count those vectors.
+
+    Attributes:
+        pairs: The matrix f, (height, width), in the labels of the configuration and not of its image.
+        factors: For each mode, its rows of E and of K, and 1 / Π_j E: (modes, hidden + modes + 1).
+        origin: t⁰ and u, (hidden + modes,).
+        coefficients: The coefficient of each image, (groups, lanes), in double precision. It is 0 in a lane that pads
+            the last group.
+        n_sites: The number of sites.
+        n_modes: The number of modes, which are the entries of a configuration.
+        n_hidden: The number of hidden units of the RBM factor.
+        height: The number of rows of f.
+        width: The number of its columns.
+        n_pairs: The number of rows and of columns of f[U, D].
+        are_spins: Whether the modes are spins. Otherwise they hold fermions.
+        floor: The smallest size that a pivot may have.
+    """
+
+    pairs: np.ndarray
+    factors: np.ndarray
+    origin: np.ndarray
+    coefficients: np.ndarray
     n_sites: int
     n_modes: int
     n_hidden: int
@@ -48,43 +67,68 @@ class Tables(NamedTuple):
     width: int
     n_pairs: int
     are_spins: bool
-    floor: float  # of pivots
+    floor: float
 
 
 class Work(NamedTuple):
-    """For one configuration."""
+    """All that the kernels keep for one configuration, and their work space.
+
+    Attributes:
+        tableaux: The tableau of each group.
+        units: The vectors p and q of the hidden units, and then each mode's u times the K of the occupied ones:
+            (groups, 2 hidden + modes) vectors.
+        weights: The terms of ψ, divided by the exponential of their group's scale: (groups, lanes), in double
+            precision.
+        scales: Those scales, (groups,).
+        kept: Four vectors for each group. SHARE is each image's term of ψ, in a unit that the caller keeps. Sweeps also
+            keep the MINOR of a proposed move, the share that is PROPOSED with it, and the NOISE that updates have added
+            to the tableau.
+        scratch: The work space of the tableaux.
+        terms: Room for the vectors whose product is a group's weights.
+        lines: The rows of f and its columns, in the order of the tableau, and then the labels of both: (4, lines).
+        move: The modes that a move has ADDED and REMOVED, and the labels of the rows of Φ that are ENTERING and
+            LEAVING: (4, MOST_CHANGED).
+    """
 
     tableaux: Tableau
-    units: np.ndarray  # (groups, 2 hidden + modes) vectors: p, q, and the fields
-    weights: np.ndarray  # (groups, lanes), in double precision: the terms of ψ, over ...
-    scales: np.ndarray  # (groups,): ... the exponentials of these
-    kept: np.ndarray  # (groups, 4) vectors: the SHARE of ψ, and for sweeps a MINOR, the share PROPOSED, and the NOISE
+    units: np.ndarray
+    weights: np.ndarray
+    scales: np.ndarray
+    kept: np.ndarray
     scratch: Scratch
-    terms: np.ndarray  # vectors whose product is the weights
-    lines: np.ndarray  # (4, lines): the rows and columns of f as in the tableau, and the labels of both
-    move: np.ndarray  # (4, MOST_CHANGED): the modes that are ADDED and REMOVED, and the labels ENTERING and LEAVING
+    terms: np.ndarray
+    lines: np.ndarray
+    move: np.ndarray
 
 
 def work_for(tables: Tables, groups: int, *, whole: bool = True) -> Work:
-    dtype, lanes = tables.pairs.dtype, lanes_of(tables.pairs.dtype)
+    """Allocate a `Work` for the state in `tables`, with room for `groups` groups of images at once.
+
+    With `whole`, each tableau covers all of f, as moves need. Otherwise it has room for f[U, D] alone.
+    """
+    dtype = tables.pairs.dtype
+    lanes = lanes_of(dtype)
     shape = (tables.height, tables.width) if whole else (tables.n_pairs, tables.n_pairs)
     many, scratch = tableaux(*shape, dtype, lanes, groups)
     return Work(
-        many._replace(places=np.zeros((groups, tables.height + tables.width + tables.n_sites), np.int64)),
-        vectors(2 * tables.n_hidden + tables.n_modes, dtype, lanes, groups),
-        np.zeros((groups, lanes), tables.coefficients.dtype),
-        np.zeros(groups),
-        vectors(4, dtype, lanes, groups),
-        scratch,
-        vectors(tables.n_pairs + tables.n_hidden + tables.n_modes, dtype, lanes)[0],
-        np.zeros((4, max(tables.height, tables.width)), np.int64),
-        np.zeros((4, MOST_CHANGED), np.int64),
+        tableaux=many._replace(places=np.zeros((groups, tables.height + tables.width + tables.n_sites), np.int64)),
+        units=vectors(2 * tables.n_hidden + tables.n_modes, dtype, lanes, groups),
+        weights=np.zeros((groups, lanes), tables.coefficients.dtype),
+        scales=np.zeros(groups),
+        kept=vectors(4, dtype, lanes, groups),
+        scratch=scratch,
+        terms=vectors(tables.n_pairs + tables.n_hidden + tables.n_modes, dtype, lanes)[0],
+        lines=np.zeros((4, max(tables.height, tables.width)), np.int64),
+        move=np.zeros((4, MOST_CHANGED), np.int64),
     )
 
 
 @inlined
 def _list_lines(tables: Tables, occupied: np.ndarray, lines: np.ndarray) -> int:
-    """Those in use first. Returns the sign of the spins' order, or 0 if the fermions are not the model's."""
+    """List the rows and the columns of f in `lines`, with those that the configuration `occupied` uses first.
+
+    Return the sign of the spins' order, or 0 if the numbers of particles are not the model's.
+    """
     n_sites, n_rows, n_columns, passed = tables.n_sites, 0, 0, 0
     for wanted in (True, False):
         for i in range(tables.height):
@@ -107,9 +151,18 @@ def _list_lines(tables: Tables, occupied: np.ndarray, lines: np.ndarray) -> int:
 
 @uncounted
 def build(tables: Tables, group: int, occupied: np.ndarray, work: Work, held: int, whole: bool) -> bool:
-    """Make a group's tableau, units and weights anew, at the place `held`. False if ψ is 0 for want of fermions.
+    """Compute the tableau, the units and the weights of one group of images anew, from the configuration alone.
 
-    Unless it is `whole`, the tableau is only the inverse of f[U, D].
+    Args:
+        tables: The parameters of the state.
+        group: The group of images.
+        occupied: The occupation of each mode, 0 or 1, (n_modes,).
+        work: The arrays that receive the results.
+        held: The place in those arrays at which the group is held.
+        whole: Whether the tableau covers all of f. Otherwise it is only the inverse of f[U, D].
+
+    Returns:
+        True, or False if ψ is 0 because the numbers of particles are not the model's.
     """
     tableau, lines, terms, n = one_of(work.tableaux, held), work.lines, work.terms, tables.n_pairs
     sign = _list_lines(tables, occupied, lines)
@@ -123,6 +176,7 @@ def build(tables: Tables, group: int, occupied: np.ndarray, work: Work, held: in
         tableau.places[lines[3, j]] = j
     pivot_in(tableau, lines[2, :n], lines[3, :n], tables.floor, work.scratch, terms)
 
+    # After the n pivots, `terms` gets the Jastrow factor of each occupied mode, and 1 + t of each hidden unit.
     units, factors, origin, hidden = work.units[held], tables.factors[group], tables.origin[group], tables.n_hidden
     row = hidden + tables.n_modes
     for j in range(row):
@@ -140,6 +194,7 @@ def build(tables: Tables, group: int, occupied: np.ndarray, work: Work, held: in
         put(units, j, t * q)
         put(units, hidden + j, q)
 
+    # The terms are multiplied in double precision, and a size that grows too large or too small moves to the scale.
     weights, scale = work.weights[held], 0.0
     for index in range(len(weights)):
         weights[index] = sign * tables.coefficients[group, index]
@@ -158,7 +213,10 @@ def build(tables: Tables, group: int, occupied: np.ndarray, work: Work, held: in
 
 @inlined
 def share_out(work: Work, held: int, reference: float) -> None:
-    """The weights of a group that has just been built become its shares, in units of exp(reference)."""
+    """Turn the weights of a group that has just been built into its shares of ψ, and set its noise to 0.
+
+    The group lies at the place `held` in `work`. The shares are in units of exp(`reference`).
+    """
     unit = np.exp(work.scales[held] - reference)
     for index in range(work.weights.shape[1]):
         put_lane(work.kept[held], SHARE, index, work.weights[held, index] * unit)
@@ -167,7 +225,18 @@ def share_out(work: Work, held: int, reference: float) -> None:
 
 @uncounted
 def build_all(tables: Tables, occupied: np.ndarray, work: Work, whole: bool) -> float:
-    """Returns log |ψ|, which is the unit of the shares."""
+    """Build every group of images and its shares of ψ, with |ψ| as their unit.
+
+    Args:
+        tables: The parameters of the state.
+        occupied: The occupation of each mode, 0 or 1, (n_modes,).
+        work: The arrays that receive the results, with room for all groups.
+        whole: Whether the tableaux cover all of f, as in `build`.
+
+    Returns:
+        The logarithm of that unit, or NaN if the numbers of particles are not the model's. Where the images cancel, the
+        unit is no smaller than 1e-12 of the sum of their sizes.
+    """
     top, psi, size = -np.inf, work.weights[0, 0] * 0, 0.0
     for group in range(len(work.kept)):
         if not build(tables, group, occupied, work, group, whole):
@@ -185,11 +254,23 @@ def build_all(tables: Tables, occupied: np.ndarray, work: Work, whole: bool) -> 
 
 @inlined
 def describe(tables: Tables, occupied: np.ndarray, changed: np.ndarray, count: int, move: np.ndarray) -> int:
-    """Fill in `move` for `count` modes that change. Returns how many are added, or −1 if it leaves the space."""
+    """Work out which modes a move fills and empties, and which rows of Φ it brings into use and out of use.
+
+    Args:
+        tables: The parameters of the state.
+        occupied: The occupation of each mode before the move, (n_modes,).
+        changed: The modes whose occupations change.
+        count: How many of the first entries of `changed` count.
+        move: The array that receives the description, as `Work.move` holds it.
+
+    Returns:
+        The number of modes that become occupied, or −1 if the move leaves the space by changing a number of particles.
+    """
     n_sites, added, removed, entering, leaving, in_first_block = tables.n_sites, 0, 0, 0, 0, 0
     for k in range(count):
         mode = changed[k]
         comes = occupied[np.uint32(mode)] == 0
+        # The mode is written to the end of both lists, but only the list that it belongs to grows.
         move[ADDED, added], move[REMOVED, removed] = mode, mode
         added, removed = added + comes, removed + (not comes)
         in_first_block += (mode < n_sites) * (2 * comes - 1)
@@ -199,7 +280,7 @@ def describe(tables: Tables, occupied: np.ndarray, changed: np.ndarray, count: i
             entering, leaving = entering + enters, leaving + (not enters)
     if added != removed or in_first_block:
         return -1
-    for k in range(added * tables.are_spins):
+    for k in range(added * tables.are_spins):  # only for spins, each of which has two labels
         move[ENTERING, 2 * k], move[ENTERING, 2 * k + 1] = move[ADDED, k], move[ADDED, k] + n_sites
         move[LEAVING, 2 * k], move[LEAVING, 2 * k + 1] = move[REMOVED, k], move[REMOVED, k] + n_sites
     return added
@@ -207,7 +288,11 @@ def describe(tables: Tables, occupied: np.ndarray, changed: np.ndarray, count: i
 
 @inlined
 def sign_of(tables: Tables, occupied: np.ndarray, move: np.ndarray, added: int) -> float:
-    """That of ψ'/ψ over the minor: from the order of fermions and holes, and the holes' own places."""
+    """Return the sign that ψ'/ψ has beside the minor, from the order of fermions and holes and the holes' own places.
+
+    `occupied` is the configuration before the move, and `move` and `added` are what `describe` has found. If the modes
+    in `tables` are spins, the sign is always 1.
+    """
     passed = 0
     for k in range(0 if tables.are_spins else added):
         low, high = min(move[ENTERING, k], move[LEAVING, k]), max(move[ENTERING, k], move[LEAVING, k])
@@ -221,12 +306,25 @@ def sign_of(tables: Tables, occupied: np.ndarray, move: np.ndarray, added: int) 
 
 @inlined
 def minor_of(tables: Tables, tableau: Tableau, work: Work, added: int) -> Any:
+    """Return the factor by which a move multiplies the determinants of one group, as a vector, without `sign_of`.
+
+    `tableau` is that group's, for the state in `tables`. `describe` has written the move to `work`, and `added` is its
+    result, which must be at least 1.
+    """
     return minor(tableau, work.move[ENTERING], work.move[LEAVING], added * (1 + tables.are_spins), work.scratch)
 
 
 @inlined
 def factor_of(tables: Tables, factors: np.ndarray, units: np.ndarray, move: np.ndarray, added: int) -> Any:
-    """What the move multiplies the Jastrow and RBM factors by."""
+    """Return the factor by which a move multiplies the Jastrow and RBM factors of one group, as a vector.
+
+    Args:
+        tables: The parameters of the state.
+        factors: The group's row of `tables.factors`.
+        units: The group's row of `Work.units`, before the move.
+        move: The move, as `describe` has written it.
+        added: The number of modes that it fills, at least 1.
+    """
     hidden, stride = tables.n_hidden, tables.n_hidden + tables.n_modes + 1
     above = below = even = odd = like(units, 1.0)
     for k in range(added):
@@ -252,7 +350,15 @@ def factor_of(tables: Tables, factors: np.ndarray, units: np.ndarray, move: np.n
 
 @inlined
 def move_units(tables: Tables, factors: np.ndarray, units: np.ndarray, new: int, old: int) -> None:
-    """For one fermion that goes from the mode `old` to `new`."""
+    """Update the units of one group for one particle that goes from one mode to another.
+
+    Args:
+        tables: The parameters of the state.
+        factors: The group's row of `tables.factors`.
+        units: The group's row of `Work.units`, which is changed in place.
+        new: The mode that is filled.
+        old: The mode that is emptied.
+    """
     hidden, stride = tables.n_hidden, tables.n_hidden + tables.n_modes + 1
     for j in range(hidden):
         p, q = get(units, j) * get(factors, new * stride + j), get(units, hidden + j) * get(factors, old * stride + j)

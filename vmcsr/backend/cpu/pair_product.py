@@ -39,14 +39,25 @@ __all__ = [
 
 
 class Ties(NamedTuple):
-    """From each image's derivatives to those by the parameters. The first four are by (groups, lanes)."""
+    """The map from the derivatives of each image by its own matrices to the derivatives by the model's parameters.
 
-    rows: np.ndarray  # (height,): where a row of the image's f begins in the model's own
-    columns: np.ndarray  # (width,): and how far along a column is
-    modes: np.ndarray  # (modes,): the mode of the configuration that each mode of the image reads
-    signs: np.ndarray  # (2,): the factors of its f, and of its σ
-    behind: np.ndarray  # the parameter behind each entry of f, then of (modes + 1, hidden + modes): W and J, then b
-    factors: np.ndarray  # by which that is multiplied
+    Attributes:
+        rows: Where each row of an image's f begins in the model's own flattened f, (groups, lanes, height).
+        columns: How far from that beginning each column lies, (groups, lanes, width).
+        modes: The mode of the configuration that each mode of the image reads, (groups, lanes, modes).
+        signs: The factors of the image's f and of its σ, (groups, lanes, 2).
+        behind: The index of the parameter behind each entry of f. If the model has more than f, those follow for a
+            matrix (modes + 1, hidden + modes), which holds the RBM's weights W beside the Jastrow couplings J, and the
+            bias b in its last row.
+        factors: The factor by which that parameter is multiplied, for each entry of `behind`.
+    """
+
+    rows: np.ndarray
+    columns: np.ndarray
+    modes: np.ndarray
+    signs: np.ndarray
+    behind: np.ndarray
+    factors: np.ndarray
 
 
 @kernel
@@ -58,7 +69,20 @@ def move_ratios(
     values: np.ndarray,
     work: Work,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """ψ' for the moves of each row, which lie between `bounds`, and its ψ; both over the exponential of the third."""
+    """Compute the amplitudes ψ of n configurations and ψ' after each of their moves, whose quotients are the ratios.
+
+    Args:
+        tables: The parameters of the state.
+        x: The occupations, 0 or 1, of the configurations, (n, n_modes).
+        bounds: The moves of row i are those from `bounds[i]` up to `bounds[i + 1]`, (n + 1,).
+        modes: The modes that each move sets, (moves, K).
+        values: Their new occupations, (moves, K).
+        work: Work space with room for one whole group of images.
+
+    Returns:
+        ψ' (moves,), ψ (n,), and a scale for each row, (n,). A row's ψ and ψ' are both divided by the exponential of its
+        scale.
+    """
     dtype = tables.coefficients.dtype
     moved, psi, scales = np.zeros(len(modes), dtype), np.zeros(len(x), dtype), np.zeros(len(x))
     _sum_groups(tables, x, bounds, modes, values, work, np.zeros(MOST_CHANGED, np.int64), (moved, psi, scales))
@@ -76,6 +100,7 @@ def _sum_groups(
     changed: np.ndarray,
     results: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
+    """Add the images of every group to `results`, the three arrays of `move_ratios`. `changed` is work space."""
     (moved, psi, scales), held = results, np.int64(0)
     tableau, units = one_of(work.tableaux, held), work.units[held]
     for group in range(len(tables.pairs)):  # outside, so that its tables stay in the cache
@@ -88,6 +113,7 @@ def _sum_groups(
             for weight in work.weights[held]:
                 size, total = size + abs(weight), total + weight
             own = work.scales[held] + np.log(size)
+            # The first group sets a row's scale. A far larger group takes it over, and the sums so far shrink.
             if group == 0 or own > scales[row] + 100:
                 shrink, scales[row] = np.exp(scales[row] - own) if group else 0.0, own
                 psi[row] *= shrink
@@ -112,7 +138,10 @@ def _sum_groups(
 
 @inlined
 def _add_pairs(tables: Tables, ties: Ties, group: int, work: Work, shares: np.ndarray, out: np.ndarray) -> None:
-    """∂ log det A / ∂A is the transpose of A⁻¹."""
+    """Add the derivatives by f of one `group`, weighted with its `shares` of ψ, to `out`.
+
+    The derivative of log det A by A is the transpose of A⁻¹, which the tableau holds.
+    """
     tableau, lines, lanes = one_of(work.tableaux, group), work.lines, work.weights.shape[1]
     rows, columns, signs = ties.rows[group], ties.columns[group], ties.signs[group]
     for i in range(tables.n_pairs):
@@ -128,7 +157,11 @@ def _add_pairs(tables: Tables, ties: Ties, group: int, work: Work, shares: np.nd
 def _add_units(
     tables: Tables, ties: Ties, group: int, occupied: np.ndarray, work: Work, shares: np.ndarray, out: np.ndarray
 ) -> None:
-    """∂ log cosh θ = σ tanh θ, and ∂ (σ J σ / 2) = σ σ / 2, whose half is among the factors of the ties."""
+    """Add the derivatives by W, J and b of one `group`, weighted with its `shares` of ψ, to `out`.
+
+    They follow from ∂ log cosh θ = σ tanh θ, and from ∂ (σ J σ / 2) = σ σ / 2, whose half is among the factors of the
+    ties.
+    """
     hidden, units, line = tables.n_hidden, work.units[group], work.terms[: tables.n_hidden + tables.n_modes]
     real_line, real_out = line.view(ties.signs.dtype), out.view(ties.signs.dtype)
     for index in range(work.weights.shape[1]):
@@ -137,6 +170,7 @@ def _add_units(
             line[j] = share * (get_lane(units, j, index) - get_lane(units, hidden + j, index))
         for i in range(tables.n_modes):
             line[hidden + i] = share * (sign if occupied[reads[i]] else -sign)
+        # An image with no share adds nothing. The last row is that of the bias, whose σ is 1.
         for i in range(tables.n_modes + 1 if share else 0):
             sigma = abs(sign) if i == tables.n_modes else sign if occupied[reads[i]] else -sign
             target = real_out[i * len(real_line) : (i + 1) * len(real_line)]
@@ -146,7 +180,16 @@ def _add_units(
 
 @kernel
 def jacobian(tables: Tables, ties: Ties, x: np.ndarray, work: Work, out: np.ndarray) -> None:
-    """Add ∂ log ψ of each row of `x` to `out`, (rows, parameters)."""
+    """Add the derivatives of log ψ by the parameters to `out`, for each of n configurations.
+
+    Args:
+        tables: The parameters of the state.
+        ties: The map from the entries of the images' matrices to the parameters.
+        x: The occupations, 0 or 1, of the configurations, (n, n_modes).
+        work: Work space with room for all groups of images, which need not be whole.
+        out: The rows of derivatives, (n, parameters). A row for which `build_all` finds no finite unit gets NaN as its
+            first entry.
+    """
     untied, n_entries = np.zeros(len(ties.behind), tables.pairs.dtype), tables.height * tables.width
     kept = work.kept
     for row in range(len(x)):

@@ -31,21 +31,32 @@ from vmcsr.backend.cpu.simd import get, like, put, squared, sum_of_lanes, where_
 from vmcsr.backend.cpu.tableau import one_of, replace
 
 # A group is built anew once the rounding that an image has collected, weighted with its share of ψ, is that of the
-# number √this / floor; and in any case after so many accepted moves for each site.
-_MOST_NOISE, _OLDEST = 1e-3, 16
+# number √_MOST_NOISE / floor.
+_MOST_NOISE = 1e-3
+_OLDEST = 16  # In any case it is built anew after so many accepted moves for each site.
 
 
 class Moves(NamedTuple):
-    """Exchanges, if `pairs` has any. Otherwise a row of `modes` is picked blindly."""
+    """The moves that a sweep proposes: exchanges if `pairs` has any, and otherwise a row of `modes`, picked blindly.
+
+    Attributes:
+        pairs: The pairs of modes whose occupations an exchange may swap.
+        modes: The modes that each of the other moves may change, (moves, K).
+        steps: What such a move adds to their occupations, as a `Shift` has it, (moves, K). If this array has no
+            columns, the modes in columns 0 and 1 swap their values, as do those in columns 2 and 3.
+    """
 
     pairs: PairTable
-    modes: np.ndarray  # (moves, K)
-    steps: np.ndarray  # (moves, K), as a `Shift` has them. With no columns, neighbouring `modes` swap their values.
+    modes: np.ndarray
+    steps: np.ndarray
 
 
 @inlined
 def _pick(moves: Moves, occupied: np.ndarray, bits: np.ndarray, total: float, pick: float, changed: np.ndarray) -> int:
-    """The modes that change, and their count."""
+    """Choose a move by the uniform number `pick`, write the modes that it changes to `changed`, and return their count.
+
+    The count is 0 if the move cannot be made. `bits` marks the open pairs, and `total` is their number.
+    """
     table, count = moves.pairs, 0
     if len(bits):
         pair = min(pair_at_count(bits, int(pick * total)), len(table.pairs) - 1)
@@ -58,13 +69,18 @@ def _pick(moves: Moves, occupied: np.ndarray, bits: np.ndarray, total: float, pi
             count += occupied[mode] != occupied[moves.modes[move, k ^ 1]]
         elif moves.steps[move, k]:
             count, forwards = count + 1, forwards + ((moves.steps[move, k] > 0) != occupied[mode])
+    # A shift can be made only if all its steps fit forwards, or all backwards.
     return count * (forwards == 0 or forwards == count)
 
 
 @inlined
 def _accept(tables: Tables, group: int, work: Work, kept: np.ndarray, added: int, factor: float) -> bool:
-    """False if the group has to be built anew instead."""
+    """Update one `group` for the accepted move in `work`, and return False if it has to be built anew instead.
+
+    `kept` is the group's row of `work.kept`. Its proposed shares become its shares, multiplied by `factor`.
+    """
     share, m = get(kept, PROPOSED) * factor, added * (1 + tables.are_spins)
+    # An update replaces at most two rows, and divides by the minor, which must be above the floor in every lane.
     if m > 2 or sum_of_lanes(where_less(like(kept, tables.floor**2), squared(get(kept, MINOR)), 0.0, 1.0)).real:
         return False
     move, tableau = work.move, one_of(work.tableaux, group)
@@ -80,7 +96,20 @@ def _accept(tables: Tables, group: int, work: Work, kept: np.ndarray, added: int
 def sweep(
     tables: Tables, moves: Moves, power: float, x: np.ndarray, numbers: np.ndarray, work: Work
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From the occupations in each row of `x`. A chain that has met a number that is not finite has accepted −1."""
+    """Run Metropolis sweeps of several chains, one chain after another.
+
+    Args:
+        tables: The parameters of the state.
+        moves: The moves to propose.
+        power: The chains sample |ψ| to this power.
+        x: The occupations, 0 or 1, that each chain starts from, (chains, n_modes).
+        numbers: Uniform random numbers, (chains, sweeps, sweep_size, 2): one to pick each move, and one to accept it.
+        work: Work space with room for all groups of images, with whole tableaux.
+
+    Returns:
+        The occupations after each sweep, (chains, sweeps, n_modes), and each chain's count of accepted moves. A chain
+        that has met a number that is not finite has the count −1, and its samples are not valid.
+    """
     n_chains, n_sweeps = numbers.shape[:2]
     samples, accepted = np.zeros((n_chains, n_sweeps, x.shape[1]), x.dtype), np.zeros(n_chains, np.int64)
     bits, changed = np.zeros(moves.pairs.toggles.shape[1], np.uint64), np.zeros(MOST_CHANGED, np.int64)
@@ -103,6 +132,10 @@ def _chain(
     changed: np.ndarray,
     samples: np.ndarray,
 ) -> int:
+    """Run the sweeps of one chain from `occupied`, write `samples`, and return the count of accepted moves, or −1.
+
+    `occupied` follows the chain, and `bits` and `changed` are work space.
+    """
     (n_sweeps, sweep_size, _), kept, total, accepted = numbers.shape, work.kept, 1.0, 0
     bits[:] = 0
     for mode in range(len(occupied) if len(bits) else 0):
@@ -121,6 +154,7 @@ def _chain(
                 ratio = ratio * factor_of(tables, tables.factors[group], work.units[group], work.move, added)
                 put(kept[group], PROPOSED, get(kept[group], SHARE) * ratio)
                 psi = psi + get(kept[group], PROPOSED)
+            # The shares are in units of |ψ|, so this size is |ψ'/ψ|.
             size, new_total = np.float64(abs(sum_of_lanes(psi))), total
             for k in range(count if len(bits) else 0):
                 new_total = toggle(moves.pairs, np.int32(changed[k]), bits)
@@ -140,6 +174,6 @@ def _chain(
             else:
                 for k in range(count):
                     toggle(moves.pairs, np.int32(changed[k]), bits)
-        for mode in range(len(occupied) * (proposal == sweep_size - 1)):
+        for mode in range(len(occupied) * (proposal == sweep_size - 1)):  # only after a sweep's last proposal
             samples[done, mode] = occupied[mode]
     return accepted if np.isfinite(reference) else -1

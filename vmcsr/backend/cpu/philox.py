@@ -1,29 +1,39 @@
 """The kernel behind `vmcsr.sampling.streams`. NumPy's own Philox needs Python for each new key."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 
-from vmcsr.backend.cpu.compiling import intrinsic, kernel
+from vmcsr.backend.cpu.compiling import Lowering, intrinsic, kernel
 
 _MULTIPLIERS = np.uint64(0xD2E7470EE14C6C93), np.uint64(0xCA5A826395121157)
 _KEY_STEPS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBB67AE8584CAA73B)
 
 
 def philox(seed: int, chains: np.ndarray, counter: int, counts: int) -> np.ndarray:
-    """(chains, counts, 4) numbers in [0, 1), from `counter` on."""
+    """Return uniform random numbers for each chain, the same as NumPy's `Philox` gives with the key (seed, chain).
+
+    Args:
+        seed: The first word of every key.
+        chains: The index of each chain among those of all ranks, (chains,), which is the second word of its key.
+        counter: The position in the streams at which to start.
+        counts: How many steps the counter takes. Each gives four numbers.
+
+    Returns:
+        Numbers in [0, 1), (chains, counts, 4).
+    """
     numbers = np.empty((len(chains), counts, 4))
     _fill(np.uint64(seed), np.array(chains, np.uint64), counter, numbers)
     return numbers
 
 
 @intrinsic
-def _high_word(_: Any, a: Any, b: Any) -> Any:
-    """Of the 128-bit product."""
+def _high_word(_: object, a: types.Type, b: types.Type) -> Lowering:
+    """Return the upper 64 bits of the 128-bit product of `a` and `b`."""
 
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
+    def generate(_: object, builder: ir.IRBuilder, __: object, values: Sequence[ir.Value]) -> ir.Value:
         wide = ir.IntType(128)
         product = builder.mul(*(builder.zext(value, wide) for value in values))
         return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
@@ -33,6 +43,7 @@ def _high_word(_: Any, a: Any, b: Any) -> Any:
 
 @kernel
 def _fill(seed: np.uint64, chains: np.ndarray, counter: int, out: np.ndarray) -> None:
+    """Fill `out` (chains, counts, 4) by ten rounds of Philox on the counter (a, b, c, d) with the key (low, high)."""
     (first, second), zero = _MULTIPLIERS, np.uint64(0)
     for row in range(len(chains)):
         for count in range(out.shape[1]):

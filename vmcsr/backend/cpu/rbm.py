@@ -16,40 +16,65 @@ load, full = simd.vectors_of(WIDTH)
 
 
 class Factors(NamedTuple):
-    """All float64 or all complex128. M is a multiple of the SIMD width, and that axis is `packed`."""
+    """The tables of a sum of G RBMs, which share R rows of weights and have M hidden units each.
 
-    hidden: np.ndarray  # F (R, 2d − 1, M), by step + d − 1
-    visible: np.ndarray  # (R, 2d − 1), likewise
-    origin: np.ndarray  # z (G, M) with every site at level 0
-    slope: np.ndarray  # (R,): the exponent of the visible factor is offset + Σ slope · level
-    offset: np.ndarray  # (G,)
-    coefficients: np.ndarray  # (G,)
-    images: np.ndarray  # (G, n_sites)
+    Apart from `images`, the arrays are all float64 or all complex128. M is a multiple of the SIMD width, and that axis
+    is `packed`.
+
+    Attributes:
+        hidden: The factors F by which a step of one site multiplies z, (R, 2d − 1, M). The second index is
+            step + d − 1.
+        visible: The factors by which such a step multiplies the visible factor, (R, 2d − 1), indexed likewise.
+        origin: The values of z with every site at level 0, (G, M).
+        slope: The slopes in the exponent of a term's visible factor, which is offset + Σ slope · level, (R,).
+        offset: The offset in that exponent, (G,).
+        coefficients: The coefficient of each term, (G,).
+        images: The row of the weights that each term uses for each site, (G, n_sites).
+        first_state: The value of a site at level 0.
+        spacing: The difference between the values of neighbouring levels.
+        max_sites: The most sites that a move may change. Larger moves could overflow.
+    """
+
+    hidden: np.ndarray
+    visible: np.ndarray
+    origin: np.ndarray
+    slope: np.ndarray
+    offset: np.ndarray
+    coefficients: np.ndarray
+    images: np.ndarray
     first_state: float
     spacing: float
-    max_sites: int  # Larger moves could overflow.
+    max_sites: int
 
 
 def packed(units: np.ndarray) -> np.ndarray:
-    """(..., M) as the kernels read it. The hidden units that fill up the last vector have z = 0, and change nothing."""
-    return simd.in_lanes(np.concatenate([units, np.zeros((*units.shape[:-1], -units.shape[-1] % WIDTH))], -1), WIDTH)
+    """Return `units`, (..., M), as the kernels read it: padded to whole vectors, and with its numbers `in_lanes`.
+
+    The hidden units that fill up the last vector have z = 0, and change nothing.
+    """
+    padding = np.zeros((*units.shape[:-1], -units.shape[-1] % WIDTH))
+    return simd.in_lanes(np.concatenate([units, padding], -1), WIDTH)
 
 
 @inlined
 def size_of(number: complex) -> float:
+    """Return |Re| + |Im| of `number`, a measure of its size that needs no square root."""
     return abs(number.real) + abs(number.imag)
 
 
 @inlined
 def level_of(factors: Factors, value: float) -> int:
-    """Clamped, so that no input can index outside the tables."""
+    """Return the level of a site that has this `value`, among the local states of `factors`.
+
+    The level is clamped, so that no input can index outside the tables.
+    """
     level = int((value - factors.first_state) * (1 / factors.spacing) + 0.5)
     return min(max(level, 0), factors.visible.shape[1] // 2)
 
 
 @inlined
 def sum_of(terms: np.ndarray) -> complex:
-    """NumPy's own takes numba far longer to compile."""
+    """Return the sum of `terms`, which has at least one entry. NumPy's own sum takes numba far longer to compile."""
     total = terms[0]
     for g in range(1, len(terms)):
         total += terms[g]
@@ -58,7 +83,15 @@ def sum_of(terms: np.ndarray) -> complex:
 
 @piece
 def refresh(factors: Factors, levels: np.ndarray, p: np.ndarray, q: np.ndarray, terms: np.ndarray) -> None:
-    """Set p, q (G, M) and the terms (G,) of ψ, up to a common factor, from the configuration alone."""
+    """Compute all that is kept for a configuration from the configuration alone, in place.
+
+    Args:
+        factors: The tables of the model.
+        levels: The level of each site, (n_sites,).
+        p: The array that receives z / (1 + z), (G, M).
+        q: The array that receives 1 / (1 + z), (G, M).
+        terms: The array that receives the terms of ψ, up to a common factor, (G,).
+    """
     hidden, origin, images = factors.hidden, factors.origin, factors.images
     n_terms, n_units = origin.shape
     n_steps = hidden.shape[1]
@@ -68,6 +101,7 @@ def refresh(factors: Factors, levels: np.ndarray, p: np.ndarray, q: np.ndarray, 
             store(p, j, load(origin, j))
         for site in range(len(levels)):
             if levels[site]:
+                # j below already counts the g rows of p that come before this term's, so the shift takes them off.
                 shift = (images[g, site] * n_steps + n_steps // 2 + levels[site] - g) * n_units
                 for j in range(g * n_units, (g + 1) * n_units, WIDTH):
                     store(p, j, load(p, j) * load(hidden, shift + j))
@@ -79,6 +113,7 @@ def refresh(factors: Factors, levels: np.ndarray, p: np.ndarray, q: np.ndarray, 
         terms[0] = 1
         return
 
+    # A term is its coefficient times its visible factor, over Π_j q_j. The size of that product goes to the exponent.
     exponents, largest = np.empty(n_terms, terms.dtype), -np.inf
     for g in range(n_terms):
         exponents[g] = factors.offset[g]
@@ -99,7 +134,7 @@ def refresh(factors: Factors, levels: np.ndarray, p: np.ndarray, q: np.ndarray, 
 
 @inlined
 def _site(factors: Factors, g: int, site: int, step: int) -> tuple[int, complex]:
-    """Where term g's row of F starts for a step of one site, and its visible factor."""
+    """Return where the row of F starts that term `g` uses for a `step` of one `site`, and the step's visible factor."""
     _, n_steps, n_units = factors.hidden.shape
     # Unsigned indices spare numba its test for negative ones.
     row, column = np.uint32(factors.images[np.uint32(g), np.uint32(site)]), np.uint32(n_steps // 2 + step)
@@ -110,7 +145,19 @@ def _site(factors: Factors, g: int, site: int, step: int) -> tuple[int, complex]
 def ratio(
     factors: Factors, sites: np.ndarray, steps: np.ndarray, move: int, p: np.ndarray, q: np.ndarray, g: int
 ) -> complex:
-    """Term g after a move, over itself before. Flips and exchanges have loops of their own, for speed."""
+    """Return one term of ψ after a move, divided by that term before it.
+
+    Flips and exchanges, which change one site and two, have loops of their own, for speed.
+
+    Args:
+        factors: The tables of the model.
+        sites: The sites that each of several moves changes, (moves, K).
+        steps: The changes of their levels, (moves, K).
+        move: The row of these two arrays that is meant.
+        p: z / (1 + z) before the move, (G, M).
+        q: 1 / (1 + z) before the move, (G, M).
+        g: The index of the term.
+    """
     hidden, base, lanes = factors.hidden, g * p.shape[1], full(p, 1.0)
     first, visible = _site(factors, g, sites[move, 0], steps[move, 0])
     if sites.shape[1] == 1:
@@ -134,7 +181,16 @@ def ratio(
 
 @inlined
 def accept(factors: Factors, sites: np.ndarray, steps: np.ndarray, p: np.ndarray, q: np.ndarray, g: int) -> None:
-    """Update term g's p and q for a flip or an exchange."""
+    """Update one term's rows of p and q in place, for a flip or an exchange that has been accepted.
+
+    Args:
+        factors: The tables of the model.
+        sites: The sites that change, (1, 1) or (1, 2).
+        steps: The changes of their levels, in the same shape.
+        p: z / (1 + z), (G, M).
+        q: 1 / (1 + z), (G, M).
+        g: The index of the term.
+    """
     base, last = g * p.shape[1], sites.shape[1] - 1
     first, second = _site(factors, g, sites[0, 0], steps[0, 0])[0], _site(factors, g, sites[0, last], steps[0, last])[0]
     for j in range(0, p.shape[1], WIDTH):
@@ -148,7 +204,15 @@ def accept(factors: Factors, sites: np.ndarray, steps: np.ndarray, p: np.ndarray
 
 @kernel
 def move_ratios(factors: Factors, x: np.ndarray, rows: np.ndarray, sites: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """ψ(σ')/ψ(σ) for each move from a row σ of ``x``. The moves are sorted by row."""
+    """Return ψ(σ')/ψ(σ) for each move from a configuration σ to σ', (moves,).
+
+    Args:
+        factors: The tables of the model.
+        x: The configurations σ, (n, n_sites).
+        rows: The row of `x` that each move starts from, (moves,). The moves are sorted by it.
+        sites: The sites that each move sets, (moves, K).
+        values: Their values in σ', (moves, K).
+    """
     p, q, terms = np.empty_like(factors.origin), np.empty_like(factors.origin), np.empty_like(factors.offset)
     levels = np.empty(x.shape[1], np.int64)
     steps = np.empty(sites.shape, np.int64)

@@ -10,14 +10,26 @@ __all__ = ["Factors", "by_flips_or_exchanges", "by_shifts", "packed", "pair_tabl
 
 _REFRESH_EVERY = 256  # Accepted moves; each adds a few roundings to p and q.
 _SMALLEST_TERM = 1e-100  # Below this, the next move could take a term to zero for good.
-_MOVE, _TERM = np.uint32(0), np.int64(0)  # The only ones. For a literal 0, numba would compile the callee again.
+# The indices of the only move and of the only term. For a literal 0, numba would compile the callee again.
+_MOVE, _TERM = np.uint32(0), np.int64(0)
 
 
 @kernel
 def by_flips_or_exchanges(
     factors: Factors, table: PairTable, power: float, x: np.ndarray, numbers: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Metropolis sweeps from each row of ``x``: exchanges, or flips if there are no pairs."""
+    """Run Metropolis sweeps that exchange the values of two sites or, if there are no pairs, change that of one site.
+
+    Args:
+        factors: The tables of the model.
+        table: The pairs of sites that may be exchanged.
+        power: The chains sample |ψ| to this power.
+        x: The configuration that each chain starts from, (chains, n_sites).
+        numbers: Uniform random numbers, (chains, sweeps, sweep_size, 2): one to pick each move, and one to accept it.
+
+    Returns:
+        The configuration after each sweep, (chains, sweeps, n_sites), and each chain's count of accepted moves.
+    """
     n_chains, n_sweeps, sweep_size, _ = numbers.shape
     n_sites, others = x.shape[1], factors.visible.shape[1] // 2
     samples, accepted = np.empty((n_chains, n_sweeps, n_sites), x.dtype), np.zeros(n_chains, np.int64)
@@ -46,6 +58,7 @@ def by_flips_or_exchanges(
                     move = min(int(pick * (n_sites * others)), n_sites * others - 1)
                     site, shift = (move, 0) if others == 1 else divmod(move, others)
                     sites[0, 0] = site
+                    # The level rises by shift + 1, and wraps around after the highest.
                     steps[0, 0] = shift + 1 - (others + 1) * (levels[np.uint32(site)] + shift >= others)
                 else:
                     if len(bits):
@@ -64,6 +77,7 @@ def by_flips_or_exchanges(
                     new_total = toggle(table, sites[0, 1], bits)
                 elif n_changed == 2:
                     new_total = running_weight(table, levels, new_cumulative)
+                # The probability of proposing the way back, over that of this proposal.
                 odds = total / new_total if n_changed == 2 else 1.0
 
                 if len(terms) == 1:
@@ -108,7 +122,19 @@ def by_flips_or_exchanges(
 def by_shifts(
     factors: Factors, all_sites: np.ndarray, all_steps: np.ndarray, power: float, x: np.ndarray, numbers: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Metropolis sweeps from each row of ``x``, with the table of moves ``all_sites`` and ``all_steps`` (M, K)."""
+    """Run Metropolis sweeps that pick a move from a table, and take it forwards or backwards, as `Shift` does.
+
+    Args:
+        factors: The tables of the model.
+        all_sites: The sites that each move of the table changes, (moves, K).
+        all_steps: What it adds to their levels when it is taken forwards, (moves, K).
+        power: The chains sample |ψ| to this power.
+        x: The configuration that each chain starts from, (chains, n_sites).
+        numbers: Uniform random numbers, (chains, sweeps, sweep_size, 2): one to pick each move, and one to accept it.
+
+    Returns:
+        The configuration after each sweep, (chains, sweeps, n_sites), and each chain's count of accepted moves.
+    """
     n_chains, n_sweeps, sweep_size, _ = numbers.shape
     (n_moves, n_changed), n_sites, top = all_sites.shape, x.shape[1], factors.visible.shape[1] // 2
     samples, accepted = np.empty((n_chains, n_sweeps, n_sites), x.dtype), np.zeros(n_chains, np.int64)
@@ -117,6 +143,7 @@ def by_shifts(
     sites, steps = np.empty((1, n_changed), np.int32), np.empty((1, n_changed), np.int64)
     can_update = len(terms) == 1 and n_changed <= 2
 
+    # This says whether all levels stay among the local states if the present move is taken so many times.
     def fits(times: int) -> bool:
         inside = True
         for k in range(n_changed):
@@ -138,6 +165,7 @@ def by_shifts(
                 if not forwards:
                     for k in range(n_changed):
                         steps[0, k] = -steps[0, k]
+                # The directions that are open before the move, over those that are open after it.
                 odds = (1.0 + (forwards and backwards)) / (1.0 + fits(2))
                 psi = new_psi = terms[0] * 0
                 for g in range(len(terms)):

@@ -12,6 +12,7 @@ since one alone would wait for memory.
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from vmcsr.backend.aligned import aligned_zeros
 from vmcsr.backend.cpu.compiling import inlined, uncounted
@@ -37,45 +38,96 @@ _HEIGHT, _WIDTH, _PENDING = range(3)
 
 
 class Tableau(NamedTuple):
-    """All but the last two are rows of vectors."""
+    """The matrix T, with the updates that have not yet been subtracted from it.
 
-    entries: np.ndarray  # (height, width)
-    left: np.ndarray  # (height, _STRIDE): T is `entries` less the pending columns of this ...
-    right: np.ndarray  # (width, _STRIDE): ... times those of this
-    places: np.ndarray  # by the label of each row of Φ: its row of T if it is unused, else its column
-    sizes: np.ndarray  # the height and the width, in fours, and the number of pending terms
+    The first three arrays are flat rows of vectors, as `simd.get` reads them, and their shapes here count vectors.
+
+    Attributes:
+        entries: T before the pending terms are subtracted, (height, width).
+        left: The left factors of the pending terms, one in each column, (height, _STRIDE).
+        right: Their right factors, (width, _STRIDE). Over the pending columns, T = entries − left rightᵀ.
+        places: For the label of each row of Φ, its row of T if it is unused, and otherwise its column.
+        sizes: The height and the width of T, rounded up to multiples of four, and the number of pending terms.
+    """
+
+    entries: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+    places: np.ndarray
+    sizes: np.ndarray
 
 
 class Scratch(NamedTuple):
-    columns: np.ndarray  # (height, 2) vectors
-    rows: np.ndarray  # (width, 2) vectors
-    minor: np.ndarray  # (LARGEST_MINOR, LARGEST_MINOR) vectors
-    order: np.ndarray  # (height,)
-    swaps: np.ndarray  # (lanes · height, 3): a lane, and the labels of two rows
+    """The work space of the functions on a tableau. The shapes of the first three arrays count vectors.
+
+    Attributes:
+        columns: Two columns of T, (height, 2).
+        rows: Two rows of T, (width, 2).
+        minor: The matrix B, of up to (LARGEST_MINOR, LARGEST_MINOR).
+        order: The order in which `pivot_in` takes the rows, (height,).
+        swaps: The rows that it has swapped in single lanes, (lanes · height, 3): a lane, and the labels of two rows.
+    """
+
+    columns: np.ndarray
+    rows: np.ndarray
+    minor: np.ndarray
+    order: np.ndarray
+    swaps: np.ndarray
 
 
-def vectors(count: int, dtype: Any, lanes: int, groups: int = 1) -> np.ndarray:
-    """Zeros (groups, count · lanes), on the boundaries of the cache's lines."""
+def vectors(count: int, dtype: DTypeLike, lanes: int, groups: int = 1) -> np.ndarray:
+    """Return zeros of `dtype`, (groups, count · lanes), that begin on a cache line.
+
+    Each of the `groups` rows has room for `count` vectors, with `lanes` numbers each.
+    """
     return aligned_zeros((groups, count * lanes), dtype)
 
 
-def tableaux(height: int, width: int, dtype: Any, lanes: int, groups: int) -> tuple[Tableau, Scratch]:
-    """Room for so many, whose arrays have one more axis in front."""
-    labels, height, width = height + width, -(-height // 4) * 4, -(-width // 4) * 4
-    held = (vectors(count, dtype, lanes, groups) for count in (height * width, height * _STRIDE, width * _STRIDE))
-    columns, rows, minor = (vectors(count, dtype, lanes)[0] for count in (2 * height, 2 * width, LARGEST_MINOR**2))
-    many = Tableau(*held, np.zeros((groups, labels), np.int64), np.zeros((groups, 3), np.int64))  # type: ignore[call-arg]
-    return many, Scratch(columns, rows, minor, np.zeros(height, np.int64), np.zeros((lanes * height, 3), np.int64))
+def tableaux(height: int, width: int, dtype: DTypeLike, lanes: int, groups: int) -> tuple[Tableau, Scratch]:
+    """Allocate the tableaux of several groups of matrices, and one work space that they share.
+
+    Args:
+        height: The number of rows of T.
+        width: The number of its columns.
+        dtype: The real or complex dtype of its entries.
+        lanes: The number of lanes in a vector, which is that of the matrices in a group.
+        groups: The number of groups.
+
+    Returns:
+        A `Tableau` whose arrays have one more axis in front, from which `one_of` takes a group's, and the `Scratch`.
+    """
+    n_labels = height + width
+    height = -(-height // 4) * 4
+    width = -(-width // 4) * 4
+    many = Tableau(
+        entries=vectors(height * width, dtype, lanes, groups),
+        left=vectors(height * _STRIDE, dtype, lanes, groups),
+        right=vectors(width * _STRIDE, dtype, lanes, groups),
+        places=np.zeros((groups, n_labels), np.int64),
+        sizes=np.zeros((groups, 3), np.int64),
+    )
+    scratch = Scratch(
+        columns=vectors(2 * height, dtype, lanes)[0],
+        rows=vectors(2 * width, dtype, lanes)[0],
+        minor=vectors(LARGEST_MINOR**2, dtype, lanes)[0],
+        order=np.zeros(height, np.int64),
+        swaps=np.zeros((lanes * height, 3), np.int64),
+    )
+    return many, scratch
 
 
 @inlined
 def one_of(many: Tableau, group: int) -> Tableau:
+    """Return the tableau of one `group`, as views into `many`, which `tableaux` has made."""
     return Tableau(many.entries[group], many.left[group], many.right[group], many.places[group], many.sizes[group])
 
 
 @inlined
 def fill(tableau: Tableau, matrix: np.ndarray, stride: int, rows: np.ndarray, columns: np.ndarray) -> None:
-    """T = matrix[rows, columns], padded with zeros."""
+    """Set T in `tableau` to the given `rows` and `columns` of `matrix`, padded with zeros, with no terms pending.
+
+    `matrix` is a flat row of vectors, in which each row takes `stride` vectors.
+    """
     height, width = (len(rows) + 3) // 4 * 4, (len(columns) + 3) // 4 * 4
     tableau.sizes[_HEIGHT], tableau.sizes[_WIDTH], tableau.sizes[_PENDING] = height, width, 0
     for i in range(height):
@@ -88,7 +140,10 @@ def fill(tableau: Tableau, matrix: np.ndarray, stride: int, rows: np.ndarray, co
 
 @inlined
 def entry(tableau: Tableau, row: int, column: int) -> Any:
-    """By their labels."""
+    """Return one entry of T in `tableau`, as a vector, with the pending terms subtracted.
+
+    `row` is the label of a row of Φ that is unused, and `column` the label of one that is in use.
+    """
     i, j = tableau.places[np.uint32(row)], tableau.places[np.uint32(column)]
     value = get(tableau.entries, i * tableau.sizes[_WIDTH] + j)
     for k in range(tableau.sizes[_PENDING]):
@@ -98,7 +153,15 @@ def entry(tableau: Tableau, row: int, column: int) -> Any:
 
 @inlined
 def minor(tableau: Tableau, rows: np.ndarray, columns: np.ndarray, m: int, scratch: Scratch) -> Any:
-    """det B, for the first m of these labels."""
+    """Return det B as a vector: the factor by which the determinant changes if m rows of Φ are replaced.
+
+    Args:
+        tableau: The tableau, which is not changed.
+        rows: The labels of the rows of Φ that come into use.
+        columns: The labels of those that they replace.
+        m: How many of the first labels of each array count, at most LARGEST_MINOR.
+        scratch: The work space.
+    """
     if m == 1:
         return entry(tableau, rows[0], columns[0])
     if m == 2:
@@ -112,7 +175,10 @@ def minor(tableau: Tableau, rows: np.ndarray, columns: np.ndarray, m: int, scrat
 
 @inlined
 def _determinant(matrix: np.ndarray, m: int) -> Any:
-    """By elimination, with pivots for each lane: an expansion would cancel where a matrix is nearly singular."""
+    """Return the determinant of `matrix`, which has m × m vectors and is overwritten.
+
+    It is found by elimination, with pivots for each lane: an expansion would cancel where a matrix is nearly singular.
+    """
     product = like(matrix, 1.0)
     for k in range(m):
         for i in range(k + 1, m):
@@ -143,7 +209,19 @@ def _less_pending(
     second: int,
     pending: int,
 ) -> None:
-    """Two lines of T. `steps` are where each begins and how far apart its entries are: in `source`, then `target`."""
+    """Write two lines of T, which are both rows or both columns, with the pending terms subtracted.
+
+    Args:
+        source: The entries of the tableau.
+        target: The array that receives the lines, which may be `source`.
+        steps: Where each of the two lines begins and how far apart its entries are: in `source`, and then in `target`.
+        many: The factor of the pending terms that has a row for each entry of a line.
+        length: The number of entries in a line, a multiple of four.
+        two: The other factor, of which the lines need one row each.
+        first: That row for the first line.
+        second: That row for the second line.
+        pending: The number of pending terms.
+    """
     a, b, apart, to_a, to_b, to_apart = steps
     for i in range(0, length, 4):
         at = i * apart
@@ -168,6 +246,7 @@ def _less_pending(
 
 @inlined
 def _two_columns(tableau: Tableau, j: int, k: int, out: np.ndarray) -> None:
+    """Write the columns `j` and `k` of T to `out`, which is (height, 2) vectors."""
     entries, left, right, _, sizes = tableau
     steps = j, k, sizes[_WIDTH], np.int64(0), np.int64(1), np.int64(2)
     _less_pending(entries, out, steps, left, sizes[_HEIGHT], right, j, k, sizes[_PENDING])
@@ -175,6 +254,7 @@ def _two_columns(tableau: Tableau, j: int, k: int, out: np.ndarray) -> None:
 
 @inlined
 def _two_rows(tableau: Tableau, i: int, k: int, out: np.ndarray) -> None:
+    """Write the rows `i` and `k` of T to `out`, which is (width, 2) vectors."""
     entries, left, right, _, sizes = tableau
     steps = i * sizes[_WIDTH], k * sizes[_WIDTH], np.int64(1), np.int64(0), np.int64(1), np.int64(2)
     _less_pending(entries, out, steps, right, sizes[_WIDTH], left, i, k, sizes[_PENDING])
@@ -182,6 +262,7 @@ def _two_rows(tableau: Tableau, i: int, k: int, out: np.ndarray) -> None:
 
 @inlined
 def _catch_up(tableau: Tableau) -> None:
+    """Subtract all pending terms from the entries of `tableau`."""
     entries, left, right, _, sizes = tableau
     width = sizes[_WIDTH]
     for i in range(0, sizes[_HEIGHT] if sizes[_PENDING] else 0, 2):
@@ -197,7 +278,18 @@ def _add(memory: np.ndarray, index: int, number: float) -> None:
 
 @inlined
 def replace(tableau: Tableau, rows: np.ndarray, columns: np.ndarray, m: int, scratch: Scratch) -> Any:
-    """Use one or two labels `rows` in place of `columns`. Returns the mean square of what is subtracted."""
+    """Update the tableau for one or two rows of Φ that come into use in place of others.
+
+    Args:
+        tableau: The tableau, which is changed in place.
+        rows: The labels of the rows of Φ that come into use.
+        columns: The labels of those that they replace.
+        m: How many of the first labels of each array count, 1 or 2.
+        scratch: The work space.
+
+    Returns:
+        A vector with an estimate of the mean square of what is subtracted from an entry of T.
+    """
     _, left, right, places, sizes = tableau
     if sizes[_PENDING] + m > _DEPTH:
         _catch_up(tableau)
@@ -205,6 +297,7 @@ def replace(tableau: Tableau, rows: np.ndarray, columns: np.ndarray, m: int, scr
     down, across, k = scratch.columns, scratch.rows, sizes[_PENDING]
     _two_columns(tableau, j0, j1, down)
     _two_rows(tableau, i0, i1, across)
+    # B = [[a, b], [c, d]], which the identity fills up if m = 1. Divided by det B, they give B⁻¹ = [[d, −b], [−c, a]].
     a, b, c, d = get(down, 2 * i0), like(down, 0.0), like(down, 0.0), like(down, 1.0)
     if m == 2:
         b, c, d = get(down, 2 * i0 + 1), get(down, 2 * i1), get(down, 2 * i1 + 1)
@@ -232,6 +325,7 @@ def replace(tableau: Tableau, rows: np.ndarray, columns: np.ndarray, m: int, scr
 
 @inlined
 def _swap_lane(memory: np.ndarray, a: int, b: int, apart: int, count: int, index: int) -> None:
+    """Swap the lane `index` between two lines of `count` vectors, which begin at `a` and `b`, with the step `apart`."""
     for n in range(count):
         x, y = get(memory, a + n * apart), get(memory, b + n * apart)
         put(memory, a + n * apart, with_lane(x, y, index))
@@ -242,10 +336,16 @@ def _swap_lane(memory: np.ndarray, a: int, b: int, apart: int, count: int, index
 def pivot_in(
     tableau: Tableau, rows: np.ndarray, columns: np.ndarray, floor: float, scratch: Scratch, pivots: np.ndarray
 ) -> None:
-    """Use the first rows of T in place of its first columns, which have these labels.
+    """Use the first n rows of T in place of its first n columns, by elimination with a choice of pivots.
 
-    The product of the vectors `pivots` is then the determinant of that part. A column below `floor` is raised past it,
-    so that a singular matrix has a tiny determinant and a huge tableau, whose products are nearly right.
+    Args:
+        tableau: The tableau, which is changed in place.
+        rows: The labels of those rows, (n,).
+        columns: The labels of those columns, (n,).
+        floor: The smallest size of a pivot. A column below it is raised past it, so that a singular matrix has a tiny
+            determinant and a huge tableau, whose products are nearly right.
+        scratch: The work space.
+        pivots: The array that receives n vectors, whose product is the determinant of that n × n part of T.
     """
     entries, left, right, places, sizes = tableau
     down, across, _, order, swaps = scratch
@@ -256,6 +356,7 @@ def pivot_in(
         if sizes[_PENDING] == _DEPTH:
             _catch_up(tableau)
         _two_columns(tableau, k, k, down)
+        # The common pivot is in the row with the largest sum of squares over the lanes.
         best, most, largest = k, -1.0, like(down, 0.0)
         for candidate in range(k, n):
             squares = squared(get(down, 2 * order[candidate]))
@@ -267,6 +368,7 @@ def pivot_in(
             put(down, 2 * order[row], get(down, 2 * order[row]) + raised * (2.0 + (row * row + k) * 0.618034 % 1))
         order[k], order[best] = order[best], order[k]
         i, signs = order[k], like(down, 1.0 if best == k else -1.0)
+        # A lane in which that pivot is poor swaps its own best row into that place, until the end of the elimination.
         is_poor = where_less(squared(get(down, 2 * i)), largest * _THRESHOLD, 1.0, 0.0)
         for index in range(len(swaps) // len(order) if sum_of_lanes(is_poor).real else 0):
             if lane(is_poor, index).real:

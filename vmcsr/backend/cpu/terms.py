@@ -1,14 +1,25 @@
 """The kernel behind `vmcsr.sampling.terms`, which describes the table."""
 
-from typing import Any
-
 import numpy as np
 
 from vmcsr.backend.cpu.compiling import kernel
 
 
 @kernel
-def list_moves(table: Any, states: np.ndarray, most: int, x: np.ndarray) -> tuple[np.ndarray, ...]:
+def list_moves(table: tuple[np.ndarray, ...], states: np.ndarray, most: int, x: np.ndarray) -> tuple[np.ndarray, ...]:
+    """List the configurations that a sum of few-site matrices connects to each given one, with the matrix elements.
+
+    Args:
+        table: The terms of the operator, as `vmcsr.sampling.terms` tabulates them.
+        states: The evenly spaced values that a site can have, (d,).
+        most: The most moves that one configuration can have.
+        x: The configurations, (n, n_sites).
+
+    Returns:
+        Five arrays. The first is the diagonal element of each configuration, (n,). The others describe the M moves: the
+        row of `x` that each starts from, (M,), the sites that it sets, (M, K), their new values, (M, K), and its matrix
+        element, (M,). A move that changes fewer than K sites is padded with sites that keep their values.
+    """
     support, radix, first_row, all_diagonals, first_entry, all_elements, all_sites, all_levels = table
     capacity, width = len(x) * most, all_sites.shape[1]
     diagonal, elements = np.zeros(len(x), all_elements.dtype), np.empty(capacity, all_elements.dtype)

@@ -7,7 +7,14 @@ from vmcsr.backend.cpu.compiling import kernel
 
 @kernel
 def by_hashing(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows that meet in the table are compared in full, so a collision only costs time."""
+    """Find the distinct rows of `words`, (n, width) uint64, with a hash table.
+
+    Rows that meet in the table are compared in full, so a collision only costs time.
+
+    Returns:
+        The index of the first occurrence of each distinct row, in rising order, and for each of the n rows its place in
+        that list.
+    """
     slots = 4
     while slots < 3 * len(words):
         slots *= 2

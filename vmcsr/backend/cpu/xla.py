@@ -12,9 +12,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from vmcsr.backend.cpu.cache import cached_cfunc
-from vmcsr.backend.cpu.compiling import piece, pointer, shared, words
+from vmcsr.backend.cpu.compiling import Pointer, piece, pointer, shared, words
 
 _API_MAJOR, _API_MINOR = 0, 3
 # Where the members of each structure lie. A list is the operands or the results, and lies within the frame.
@@ -29,12 +30,16 @@ _METADATA_VERSION, _METADATA_TRAITS = 3, 4
 _REFUSED = np.zeros(1, np.int64)
 _refused = shared("vmcsr_refused_frame", _REFUSED)
 _REGISTERING = threading.Lock()
-_COMPILED: dict[str, Any] = {}  # keeps the machine code alive
+_COMPILED: dict[str, Any] = {}  # numba's C callbacks by name, which keep the machine code alive
 
 
 @piece
 def is_call(frame: int) -> bool:
-    """False if XLA only asks which version of its interface we speak, or if the frame is not as we know it."""
+    """Say whether the call frame at the address `frame` asks the handler to do its work.
+
+    It does not if XLA only asks which version of its interface we speak, which is answered here. Nor does it if the
+    frame is not as we know it, which `has_refused` then reports.
+    """
     extension = words(frame)[_FRAME_EXTENSION]
     if extension and pointer(extension, np.int32)[2 * _EXTENSION_TYPE] == _METADATA_QUERY:
         metadata = pointer(words(extension)[_EXTENSION_METADATA], np.int32)
@@ -48,6 +53,7 @@ def is_call(frame: int) -> bool:
 
 @piece
 def _is_known(frame: int) -> bool:
+    """Say whether the version of the interface, and the sizes of the structures in `frame`, are those that we know."""
     members = words(frame)
     if members[0] < 8 * _FRAME_WORDS or pointer(members[_FRAME_API], np.int32)[2 * _API_VERSION] != _API_MAJOR:
         return False
@@ -61,52 +67,64 @@ def _is_known(frame: int) -> bool:
 
 
 def has_refused() -> bool:
-    """Whether any handler has met a frame that it does not know."""
+    """Say whether any handler in this process has met a call frame that it does not know."""
     return bool(_REFUSED[0])
 
 
 @piece
 def count_operands(frame: int) -> int:
+    """Return the number of arguments of the call whose frame is at the address `frame`."""
     return words(frame)[_FRAME_OPERANDS + _LIST_LENGTH]
 
 
 @piece
 def operand(frame: int, index: int) -> int:
-    """The buffer of one of the call's arguments."""
+    """Return the buffer of argument number `index` in the call `frame`: the address of XLA's record of that array."""
     return words(words(frame)[_FRAME_OPERANDS + _LIST_BUFFERS])[index]
 
 
 @piece
 def result(frame: int, index: int) -> int:
-    """The buffer of one of the call's results."""
+    """Return the buffer of result number `index` in the call `frame`: the address of XLA's record of that array."""
     return words(words(frame)[_FRAME_RESULTS + _LIST_BUFFERS])[index]
 
 
 @piece
 def address(buffer: int) -> int:
-    """Of a buffer's first entry."""
+    """Return the address of the first entry of `buffer`."""
     return words(buffer)[_BUFFER_DATA]
 
 
 @piece
 def has_doubles(buffer: int) -> bool:
+    """Say whether the entries of `buffer` are float64."""
     return pointer(buffer, np.int32)[2 * _BUFFER_DTYPE] == _FLOAT64
 
 
 @piece
-def data(buffer: int, dtype: Any) -> Any:
-    """A pointer to a buffer's entries, which lie in C order. Neither dtype nor bounds are checked."""
+def data(buffer: int, dtype: type[np.generic]) -> Pointer:
+    """Return a pointer to the entries of `buffer`, in C order. Neither their `dtype` nor the bounds are checked."""
     return pointer(address(buffer), dtype)
 
 
 @piece
 def size(buffer: int, axis: int) -> int:
-    """The length of one axis of a buffer."""
+    """Return the length of `buffer` along `axis`."""
     return words(words(buffer)[_BUFFER_SHAPE])[axis]
 
 
-def call(handler: Callable[[int], int], results: Sequence[Any], *operands: Any, **options: Any) -> Sequence[jax.Array]:
-    """Run `handler` as an operation of JAX. `results` are their shapes and dtypes, and `options` are `ffi_call`'s."""
+def call(
+    handler: Callable[[int], int], results: Sequence[jax.ShapeDtypeStruct], *operands: ArrayLike, **options: Any
+) -> Sequence[jax.Array]:
+    """Run a handler as an operation of JAX, and return the arrays that it has written.
+
+    Args:
+        handler: A plain function at the top level of a module, as this module's docstring describes it. It is compiled
+            and registered with XLA at its first use.
+        results: The shape and the dtype of each array that the handler writes, including its work space.
+        *operands: The arrays that it reads.
+        **options: Options of `jax.ffi.ffi_call`.
+    """
     name = f"{handler.__module__}.{handler.__name__}".replace(".", "_")
     with _REGISTERING:  # threads may trace at once, and XLA refuses a second handler of one name
         if name not in _COMPILED:

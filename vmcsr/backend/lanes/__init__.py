@@ -9,7 +9,9 @@ lane sees another. A traced function then has only four kinds of operation:
 - matrix products, convolutions and small Fourier transforms become one contraction over such tables;
 - all others are made of elementwise operations, which are fused into loops, and of reductions.
 
-`translate.py` reads the function into a `graph.py`, `layout.py` places that in memory, and `backend/cpu/lanes.py`
-compiles and runs it. `known.py` and `ties.py` refuse what the rules do not fully know, and whoever uses a program
-has it compared with XLA by `watch.py`.
+`translate.py` reads the function into the graph of `graph.py`, `layout.py` places that graph in memory, and
+`backend/cpu/lanes.py` compiles and runs it. `known.py` and `ties.py` refuse what the rules do not fully know, and
+whoever uses a program has it compared with XLA by `watch.py`.
+
+All shapes in this package are those for one configuration: the lanes are never an axis of an array.
 """

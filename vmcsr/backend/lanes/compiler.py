@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -15,30 +16,54 @@ from vmcsr.backend.lanes.real import Bounds
 from vmcsr.backend.lanes.translate import precision_of
 from vmcsr.backend.lanes.unroll import unrolled
 from vmcsr.parallel import announce
+from vmcsr.pytrees import PyTree
 
 
 class InLanes:
-    """`function(fixed, x)` of one configuration, traced with the shapes and dtypes of these arguments.
+    """A JAX function of one configuration as a lane program, or the reason why it cannot be one.
 
-    own: the program in the function's own precision, or None.
-    obstacle: why there is no program, or why it must not be used any more; empty if it may be.
-    rounding: the relative error of the narrowest numbers that the function works with.
+    A program is a `LaneFunction` of `backend/cpu/lanes.py`. Only a device may load that module, so the class cannot be
+    named as a type here.
+
+    Args:
+        function: the function to compile, which is called as `function(fixed, x)`.
+        fixed: what all configurations share, such as the parameters. Only its shapes and dtypes count.
+        x: one configuration, (n_sites,). Only its shape and dtype count.
+        bounds: the least and the largest entry that a configuration may have.
+        device: this rank's device. Lanes need a CPU whose kernels are on.
+
+    Attributes:
+        own: the program in the function's own precision, or None if there is none.
+        obstacle: why there is no program, or why it must not be used any more. It is empty if the program may be used.
+        rounding: the relative error of the narrowest numbers that the function works with. It is set only if there is a
+            program.
     """
 
-    def __init__(self, function: Callable[[Any, Any], Any], fixed: Any, x: Any, bounds: Bounds, device: Device) -> None:
+    def __init__(
+        self,
+        function: Callable[[PyTree, jax.Array], PyTree],
+        fixed: PyTree,
+        x: np.ndarray | jax.ShapeDtypeStruct,
+        bounds: Bounds,
+        device: Device,
+    ) -> None:
         self.own: Any = None
-        self.obstacle, self._bounds = "", bounds
+        self.obstacle = ""
+        self._bounds = bounds
         if not device.offers(KERNEL):
             self.obstacle = "the CPU kernels are off" if device.is_cpu else "it does not run on a CPU"
             return
         try:
-            if (cpu := device.load(KERNEL)) is None:
+            cpu = device.load(KERNEL)
+            if cpu is None:
                 raise RuntimeError("the kernel has failed its trial")
-            self._cpu, self._program = cpu, unrolled(function, fixed, x)
+            self._cpu = cpu
+            self._program = unrolled(function, fixed, x)
             narrowest, widest = precision_of(self._program)
             if narrowest.itemsize < 4:
                 raise Unsupported(f"numbers in {narrowest}")
-            self.own, self.rounding = cpu.LaneFunction(self._program, bounds, widest), float(np.finfo(narrowest).eps)
+            self.own = cpu.LaneFunction(self._program, bounds, widest)
+            self.rounding = float(np.finfo(narrowest).eps)
         except Unsupported as cause:
             self.obstacle = f"it uses {cause}"
         except Exception as error:  # A model may not take a batch of one, and JAX's operations change.
@@ -46,17 +71,20 @@ class InLanes:
 
     @property
     def has_while_loop(self) -> bool:
-        """Say whether the program has a `while` loop. Such a loop can read only the fixed arguments."""
+        """True if there is a program and it has a `while` loop. Such a loop can read only the fixed arguments."""
         return self.own is not None and "while" in self._program.primitives
 
     def drop(self, subject: str, obstacle: str) -> None:
-        """Give the program up for the rest of this process, after it has failed a comparison with XLA."""
+        """Give the program up for the rest of this process, after it has failed a comparison with XLA.
+
+        The user is told that XLA computes `subject`, such as "the model", from now on. `obstacle` is the reason.
+        """
         self.obstacle = obstacle
         announce(f"XLA computes {subject} from here on, which is slower than in SIMD lanes: {obstacle}.")
 
     @cached_property
     def single(self) -> Any:
-        """The program in single precision, if its own is double; else None."""
+        """The program in single precision, or None unless `own` is in double and single precision can hold it too."""
         if self.own is None or self.own.dtype == np.float32:
             return None
         try:
@@ -65,17 +93,22 @@ class InLanes:
             return None
 
 
-def _trial(cpu: Any) -> tuple[Any, Any]:
+def _trial(cpu: ModuleType) -> tuple[PyTree, PyTree]:
+    """Return the values of a small network from lanes in both precisions, and those from XLA."""
+
     def function(weights: jax.Array, x: jax.Array) -> jax.Array:
         h = jnp.tanh(x.reshape(3, 4) @ weights)
         return jnp.log(1 + jnp.exp(h @ h.T).sum()) + weights.ravel()[(x > 0).sum()]
 
     random = np.random.default_rng(0)
-    weights, x = random.normal(size=(4, 7)), random.choice([-1.0, 1.0], (19, 12))
+    weights = random.normal(size=(4, 7))
+    x = random.choice([-1.0, 1.0], (19, 12))
     programs = [cpu.LaneFunction(unrolled(function, weights, x[0]), (-1, 1), dtype) for dtype in (np.float32, float)]
 
-    def both(weights: jax.Array, x: jax.Array) -> tuple[Any, Any]:
-        return [f(f.prepare(weights), x) for f in programs], [jax.vmap(function, (None, 0))(weights, x)] * 2
+    def both(weights: jax.Array, x: jax.Array) -> tuple[list[jax.Array], list[jax.Array]]:
+        in_lanes = [program(program.prepare(weights), x) for program in programs]
+        by_xla = jax.vmap(function, (None, 0))(weights, x)
+        return in_lanes, [by_xla, by_xla]
 
     return jax.jit(both)(weights, x)
 

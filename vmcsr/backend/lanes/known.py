@@ -14,38 +14,42 @@ from jax.lax import GatherScatterMode
 from vmcsr.backend.lanes.graph import Unsupported
 from vmcsr.backend.program import Operation, Program
 
-# It says whether the rule knows this value of a parameter.
+# A test says whether the rule knows this value of a parameter, which may be any object that JAX puts there.
 Test = Callable[[Any], bool]
 
 
-def _any_value(_: Any) -> bool:
-    """The rule reads this parameter, or the parameter cannot change a value on one CPU."""
+def _any_value(_: object) -> bool:
+    """Accept every value, because the rule reads this parameter, or because it cannot change a result on one CPU."""
     return True
 
 
-def _is_unset(value: Any) -> bool:
+def _is_unset(value: object) -> bool:
     return value is None
 
 
-def _is_empty(value: Any) -> bool:
+def _is_empty(value: object) -> bool:
     return not value
 
 
-def _one_of(*known: Any) -> Test:
+def _one_of(*known: object) -> Test:
     return lambda value: value in known
 
 
 def _named(*known: str) -> Test:
+    """Return the test that accepts the members of an enumeration that have the `known` names."""
     return lambda value: getattr(value, "name", None) in known
 
 
 def _has_fields(*known: str) -> Test:
-    """Dimension numbers are named tuples, to which JAX has added fields before."""
+    """Return the test that accepts a named tuple with exactly the `known` fields.
+
+    Dimension numbers are named tuples, to which JAX has added fields before.
+    """
     return lambda value: set(value._fields) == set(known)
 
 
-def _is_plain_precision(value: Any) -> bool:
-    """A CPU ignores `Precision`. A `DotAlgorithm` asks for other roundings, and is not known."""
+def _is_plain_precision(value: object) -> bool:
+    """Accept a `Precision`, which a CPU ignores. A `DotAlgorithm` asks for other roundings, and is not known."""
     each = value if isinstance(value, tuple) else [value]
     return all(precision is None or isinstance(precision, jax.lax.Precision) for precision in each)
 
@@ -79,6 +83,7 @@ _WITH_ACCURACY = (
 # These only say on which devices a result lies, and any operation may have them.
 _PLACEMENT = _all_values_of("sharding", "out_sharding")
 
+# For each operation, the parameters that it may have, and the test of each one's value.
 PARAMETERS: dict[str, dict[str, Test]] = {
     # Moves
     "broadcast_in_dim": _all_values_of("shape", "broadcast_dimensions"),
@@ -150,6 +155,7 @@ PARAMETERS: dict[str, dict[str, Test]] = {
     "scan": _all_values_of("jaxpr", "length", "reverse", "unroll", "num_consts", "num_carry", "ft_in", "ft_out"),
 }
 
+# The rules of these operations take no complex numbers.
 _REAL_ONLY = {
     *("lt", "le", "gt", "ge", "max", "min", "clamp", "rem", "atan2", "atan", "asin", "acos", "asinh", "atanh"),
     *("reduce_max", "reduce_min", "cummax", "cummin", "reduce_window_max", "reduce_window_min"),
@@ -169,7 +175,7 @@ def require_known_parameters(op: Operation) -> None:
 
 
 def require_known_types(op: Operation, program: Program) -> None:
-    """Raise `Unsupported` if `op` takes or gives a kind of number that its rule is not written for."""
+    """Raise `Unsupported` if `op`, in `program`, takes or gives a kind of number that its rule is not written for."""
     dtypes = [program.types[value].dtype for value in (*op.inputs, *op.outputs)]
     for dtype in dtypes:
         # Random keys and the narrow types of machine learning have no kind among these.

@@ -1,11 +1,11 @@
 """Place a graph in memory, and turn it into a list of loops, each with a table of whole numbers.
 
-A vector takes 64 bytes of the arena on any processor. A node's place is free again after its last reader, so that
-the arena stays in the cache.
+The arena is a thread's working memory, and a vector takes 64 bytes of it on any processor. A node's place is free
+again after its last reader, so that the arena stays in the cache.
 """
 
 import bisect
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -15,27 +15,43 @@ VECTOR_BYTES = 64
 
 
 class Loop(NamedTuple):
-    """`form` says which code runs it: see `backend/cpu/lane_code.py`. Loops of one form share that code."""
+    """One loop of a lane program.
+
+    Attributes:
+        form: which code runs it: "map", "reduce" or "contract", and then the details that `backend/cpu/lane_code.py`
+            needs to write that code. Loops of one form share the code.
+        table: the whole numbers that the code reads: sizes, and the places of its inputs and results.
+    """
 
     form: tuple[Any, ...]
     table: np.ndarray
 
 
 class Layout:
-    """Tables give the place of a vector in bytes from the start of the arena, and that of a weight by its index.
+    """A graph as a list of loops over one arena, at whose start the configuration lies.
 
-    loops: in the order in which they run. The input lies at the start of the arena.
-    outputs: the places of the results. n_vectors: the size of the arena.
-    weights: for each weight, in the order that the loops read them, ~id.
-    multiplications, operations: those of the contractions, and of the elementwise loops, for one configuration.
+    Tables give the place of a vector in bytes from the start of the arena, and that of a weight by its index.
+
+    Args:
+        graph: the translated function.
+        outputs: the entries of the graph that are its results. What they do not depend on is left out.
+
+    Attributes:
+        loops: the loops, in the order in which they run.
+        outputs: the place of each result.
+        n_vectors: the size of the arena, in vectors.
+        weights: ~id for each weight, in the order in which the loops read them.
+        multiplications: how many the contractions make for one configuration.
+        operations: how many the elementwise loops make for one configuration.
     """
 
     def __init__(self, graph: Graph, outputs: Read) -> None:
-        self._graph, self._n_weights = graph, 0
+        self._graph = graph
+        self._n_weights = 0
         self._weights = [np.zeros(0, int)]
         self._shifts = np.zeros(len(graph.nodes), np.int64)  # from each node's ids to its places
         self._free: list[tuple[int, int]] = []  # (start, size), in order
-        self._held: dict[Node, int] = {}
+        self._held: dict[Node, int] = {}  # where each node that is still needed starts, in vectors
         self.n_vectors = self.multiplications = self.operations = 0
         self.loops: list[Loop] = []
 
@@ -45,25 +61,26 @@ class Layout:
             stored = [node for node in group if node in last_reader]
             for node in stored:
                 self._allocate(node)
-            self.loops.append(
-                {"reduce": self._reduce, "contract": self._contract}.get(group[0].op, self._map)(group, stored)
-            )
+            make_loop = {"reduce": self._reduce, "contract": self._contract}.get(group[0].op, self._map)
+            self.loops.append(make_loop(group, stored))
             for node in [node for node in self._held if last_reader.get(node, 0) == number]:
                 self._release(node)
         self.outputs = self._places(outputs)
         self.weights = np.concatenate(self._weights)
 
     def _allocate(self, node: Node) -> None:
-        """In the smallest gap that fits, or else at the end."""
+        """Give `node` a place in the smallest gap that fits, or else at the end of the arena."""
         gaps = [gap for gap in self._free if gap[1] >= node.size or sum(gap) == self.n_vectors]
         start, size = min(gaps, key=lambda gap: (gap[1] < node.size, gap[1]), default=(self.n_vectors, 0))
         self._free = [gap for gap in self._free if gap[0] != start]
         if size > node.size:
             bisect.insort(self._free, (start + node.size, size - node.size))
-        self._held[node], self.n_vectors = start, max(self.n_vectors, start + node.size)
+        self._held[node] = start
+        self.n_vectors = max(self.n_vectors, start + node.size)
         self._shifts[self._graph.owners(np.array(node.start))] = start - node.start
 
     def _release(self, node: Node) -> None:
+        """Free the place of `node`, and merge it with the gaps that it touches."""
         start = self._held.pop(node)
         touching = [gap for gap in self._free if sum(gap) == start or gap[0] == start + node.size]
         self._free = [gap for gap in self._free if gap not in touching]
@@ -71,6 +88,7 @@ class Layout:
         bisect.insort(self._free, (min(pieces)[0], sum(size for _, size in pieces)))
 
     def _places(self, read: Read) -> np.ndarray:
+        """Return the places of what `read` reads, as a flat array: bytes for vectors, and indices for weights."""
         ids = read.ids.ravel()
         if read.nodes:
             return VECTOR_BYTES * (ids + self._shifts[self._graph.owners(ids if len(read.nodes) > 1 else ids[:1])])
@@ -78,7 +96,7 @@ class Layout:
         return self._pack(distinct) + places
 
     def _pack(self, ids: np.ndarray) -> int:
-        """Lay these weights side by side. Returns the index of the first."""
+        """Lay the weights with these `ids` side by side, and return the index of the first."""
         self._weights.append(~ids.ravel())
         self._n_weights += ids.size
         return self._n_weights - ids.size
@@ -87,12 +105,17 @@ class Layout:
         return VECTOR_BYTES * self._held[node]
 
     def _reduce(self, group: list[Node], _: list[Node]) -> Loop:
-        (node,), (rows,) = group, group[0].inputs
+        """Return the loop of a reduction, which is alone in its `group`."""
+        (node,) = group
+        (rows,) = cast(list[Read], node.inputs)
         return Loop(("reduce", *node.options), np.append([self._start(node), *rows.ids.shape], self._places(rows)))
 
     def _contract(self, group: list[Node], _: list[Node]) -> Loop:
-        (node,), (left, right) = group, group[0].inputs
-        (groups, row_tiles, depth, rows), (_, column_tiles, _, columns) = left.ids.shape, right.ids.shape
+        """Return the loop of a contraction, which is alone in its `group`."""
+        (node,) = group
+        left, right = cast(list[Read], node.inputs)
+        groups, row_tiles, depth, rows = left.ids.shape
+        column_tiles, columns = right.ids.shape[1], right.ids.shape[3]
         self.multiplications += node.size * depth
         first_weight = 0 if right.nodes else self._pack(right.ids)
         head = [self._start(node), groups, row_tiles, column_tiles, depth, first_weight]
@@ -100,12 +123,15 @@ class Layout:
         return Loop(("contract", rows, columns, bool(right.nodes)), table)
 
     def _map(self, group: list[Node], stored: list[Node]) -> Loop:
-        """Its form has a line for each value: an operation and the numbers of earlier lines, a load, or a constant."""
-        lines: list[tuple[Any, ...]] = []
-        numbers: dict[Any, int] = {}
+        """Return the loop of a `group` of elementwise nodes, which writes only the `stored` ones to the arena.
+
+        Its form has a line for each value: an operation and the numbers of earlier lines, a load, or a constant.
+        """
+        lines: list[tuple[str | int, ...]] = []
+        numbers: dict[str | int, int] = {}  # the line of each value, by a constant's text or an object's identity
         columns = []
 
-        def line_of(source: Any) -> int:
+        def line_of(source: float | Read | Node) -> int:
             key = repr(source) if isinstance(source, float) else id(source)
             if key not in numbers:
                 if isinstance(source, Node):
@@ -120,10 +146,10 @@ class Layout:
 
         for node in group:
             if node.op == "take":
-                index, table = line_of(node.inputs[0]), node.inputs[1]
-                columns.append(
-                    np.full(node.size, self._start(table.nodes[0]) if table.nodes else self._pack(table.ids))
-                )
+                index = line_of(node.inputs[0])
+                table = cast(Read, node.inputs[1])
+                table_start = self._start(table.nodes[0]) if table.nodes else self._pack(table.ids)
+                columns.append(np.full(node.size, table_start))
                 lines.append(("take", index, len(columns) - 1, table.ids.size, bool(table.nodes)))
             else:
                 lines.append((node.op, *map(line_of, node.inputs)))
@@ -134,8 +160,12 @@ class Layout:
 
 
 def _needed(graph: Graph, outputs: Read) -> tuple[list[list[Node]], dict[Node, int]]:
-    """The groups without the nodes that no output depends on, and for each node that is stored, its last reader."""
-    needed, groups = set(outputs.nodes), []
+    """Return the groups without the nodes that no output depends on, and the last reader of each node that is stored.
+
+    A reader is the number of a group. The outputs count as read after the last group.
+    """
+    needed = set(outputs.nodes)
+    groups = []
     for group in reversed(graph.schedule[1:]):
         for node in reversed(group):
             if node in needed:
@@ -153,6 +183,11 @@ def _needed(graph: Graph, outputs: Read) -> tuple[list[list[Node]], dict[Node, i
 
 
 def _sources(node: Node) -> list[Node]:
-    return [
-        k for source in node.inputs for k in ([source] if isinstance(source, Node) else getattr(source, "nodes", ()))
-    ]
+    """Return the nodes that `node` reads, directly or through a table."""
+    nodes = []
+    for source in node.inputs:
+        if isinstance(source, Node):
+            nodes.append(source)
+        elif isinstance(source, Read):
+            nodes.extend(source.nodes)
+    return nodes

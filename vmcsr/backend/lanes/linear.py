@@ -1,22 +1,29 @@
 """Matrix products, convolutions, Fourier transforms and LU factorisations, from contractions."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 import jax
 import numpy as np
 
-from vmcsr.backend.lanes.complexes import Complex, as_complex, concatenated, constant, entries, parts, where
+from vmcsr.backend.lanes.complexes import Array, Complex, SameKind, as_complex, concatenated, constant, entries, where
 from vmcsr.backend.lanes.graph import Unsupported
 from vmcsr.backend.lanes.real import Real
 from vmcsr.backend.lanes.sorting import first_extreme
 from vmcsr.backend.lanes.sums import contract, reduce
 from vmcsr.backend.windows import convolution_patches, windows
 
-_LONGEST_FFT, _LARGEST_LU = 64, 64
+_LONGEST_FFT = 64
+_LARGEST_LU = 64
 
 
-def dot_general(a: Any, b: Any, dimension_numbers: Any, **_: Any) -> Any:
+def dot_general(a: Array, b: Array, dimension_numbers: "jax.lax.DotDimensionNumbers", **_: object) -> Array:
+    """Return the product of `a` and `b`, like `jax.lax.dot_general`.
+
+    `dimension_numbers` names the axes of each that are summed over, and those that are groups (JAX's batch axes). The
+    result has the groups first, then the free axes of `a`, and then those of `b`.
+    """
     (a_summed, b_summed), (a_grouped, b_grouped) = dimension_numbers
     a_free = [k for k in range(len(a.shape)) if k not in (*a_summed, *a_grouped)]
     b_free = [k for k in range(len(b.shape)) if k not in (*b_summed, *b_grouped)]
@@ -25,70 +32,126 @@ def dot_general(a: Any, b: Any, dimension_numbers: Any, **_: Any) -> Any:
     return product.moved(lambda ids: ids.reshape(shape))
 
 
-def merged(x: Any, *groups: Any) -> Any:
-    """With one axis for each group of axes."""
+def merged(x: Array, *groups: Sequence[int]) -> Array:
+    """Return `x` with one axis for each of the `groups` of its axes, in this order. An empty group has length 1."""
     shape = [math.prod(x.shape[k] for k in axes) for axes in groups]
     return x.moved(lambda ids: ids.transpose([k for axes in groups for k in axes]).reshape(shape))
 
 
-def convolution(x: Any, kernel: Any, dimension_numbers: Any, feature_group_count: int, **options: Any) -> Any:
-    (x_axes, kernel_axes, result_axes), groups = dimension_numbers, feature_group_count
+def convolution(
+    x: Array,
+    kernel: Array,
+    dimension_numbers: "jax.lax.ConvDimensionNumbers",
+    feature_group_count: int,
+    **options: object,
+) -> Array:
+    """Return a convolution like `jax.lax.conv_general_dilated`, as a product of the input's patches with the kernel.
+
+    Args:
+        x: the input.
+        kernel: the filters.
+        dimension_numbers: the order of the axes of `x`, of `kernel` and of the result.
+        feature_group_count: into how many groups the channels fall. An output reads only the inputs of its own group.
+        options: the other parameters of JAX's operation, among them the strides, the padding and the dilations.
+    """
+    x_axes, kernel_axes, result_axes = dimension_numbers
+    groups = feature_group_count
     kernel = kernel.moved(lambda ids: ids.transpose(kernel_axes))  # (out, in of a group, *window)
     labels, places = convolution_patches(x.shape, x_axes, kernel.shape, groups, options)
-    patches, depth = entries(x, labels - 1, 0.0), labels.shape[2]
+    patches = entries(x, labels - 1, 0.0)  # (groups, places, depth)
+    depth = labels.shape[2]
     product = contract(patches, kernel.moved(lambda ids: ids.reshape(groups, -1, depth).swapaxes(1, 2)))
     order = np.argsort([result_axes[0], *result_axes[2:], result_axes[1]])
     return product.moved(lambda ids: ids.swapaxes(0, 1).reshape(*places, kernel.shape[0]).transpose(order))
 
 
-def reduce_window(op: str, neutral: float, x: Any, window_dimensions: Any, **options: Any) -> Any:
+def reduce_window(op: str, neutral: float, x: Array, window_dimensions: Sequence[int], **options: Any) -> Array:
+    """Reduce an array under a sliding window, as a pooling layer does, like `jax.lax.reduce_window`.
+
+    Args:
+        op: the reduction: "add", "max" or "min".
+        neutral: the number that `op` ignores, which stands in the padding.
+        x: the array.
+        window_dimensions: the size of the window along each axis of `x`.
+        options: the other parameters of JAX's operation: the strides, the padding and the dilations.
+    """
     geometry = (options[key] for key in ("window_strides", "padding", "base_dilation", "window_dilation"))
     seen = windows(np.arange(1, math.prod(x.shape) + 1).reshape(x.shape), window_dimensions, *geometry)
-    return reduce(op, entries(x, seen.reshape(*seen.shape[: len(x.shape)], math.prod(window_dimensions)) - 1, neutral))
+    places = seen.reshape(*seen.shape[: len(x.shape)], math.prod(window_dimensions)) - 1
+    return reduce(op, entries(x, places, neutral))
 
 
-def fft(x: Any, fft_type: Any, fft_lengths: tuple[int, ...], **_: Any) -> Any:
-    """A product with the matrix of the transform, along each axis in turn."""
-    kind, axes = jax.lax.FftType(fft_type).name, list(range(len(x.shape) - len(fft_lengths), len(x.shape)))
+def fft(x: Array, fft_type: jax.lax.FftType, fft_lengths: tuple[int, ...], **_: object) -> Array:
+    """Return the Fourier transform of `x` like `jax.lax.fft`, as a product with its matrix along each axis in turn.
+
+    `fft_type` is FFT, IFFT, RFFT or IRFFT, and `fft_lengths` are the lengths of the transform along the last axes.
+    """
+    kind = jax.lax.FftType(fft_type).name
+    axes = list(range(len(x.shape) - len(fft_lengths), len(x.shape)))
     if max(fft_lengths) > _LONGEST_FFT:
         raise Unsupported(f"an fft of length {max(fft_lengths)}")
-    for axis, length in list(zip(axes, fft_lengths, strict=True))[:: -1 if kind == "RFFT" else 1]:
+    passes = list(zip(axes, fft_lengths, strict=True))
+    if kind == "RFFT":  # The last axis goes first, while the numbers are still real.
+        passes.reverse()
+    for axis, length in passes:
         if kind == "IRFFT" and axis == axes[-1]:  # which is linear only in real and imaginary parts
             unit = np.eye(x.shape[-1])
-            x = concatenated(-1, *parts(as_complex(x)))
+            z = as_complex(x)
+            x = concatenated(-1, z.re, z.im)
             matrix: np.ndarray = np.fft.irfft(np.concatenate([unit, 1j * unit]), length)
+        elif kind == "RFFT" and axis == axes[-1]:
+            matrix = np.fft.rfft(np.eye(length))
+        elif kind in ("IFFT", "IRFFT"):
+            matrix = np.fft.ifft(np.eye(length))
         else:
-            transform = (
-                np.fft.rfft if kind == "RFFT" and axis == axes[-1] else np.fft.ifft if kind[0] == "I" else np.fft.fft
-            )
-            matrix = transform(np.eye(length))
+            matrix = np.fft.fft(np.eye(length))
         others = [k for k in range(len(x.shape)) if k != axis]
         shape = [x.shape[k] for k in others] + [matrix.shape[1]]
-        if (key := ("fft", matrix.shape, matrix.tobytes())) not in x.graph.known:
+        key = ("fft", matrix.shape, matrix.tobytes())
+        if key not in x.graph.known:
             x.graph.known[key] = constant(x.graph, matrix[None])
         product = contract(merged(x, [], others, [axis]), x.graph.known[key])
-        x = product.moved(lambda ids, shape=shape, axis=axis: np.moveaxis(ids.reshape(shape), -1, axis))
+        x = _with_axis_back(product, shape, axis)
     return x
 
 
-def lu(a: Any) -> list[Any]:
-    """Gaussian elimination, as LAPACK does it. Each lane has its own pivots, so rows are swapped by masks."""
+def _with_axis_back(product: Array, shape: list[int], axis: int) -> Array:
+    """Return `product` in this `shape`, with its last axis then moved to `axis`."""
+    return product.moved(lambda ids: np.moveaxis(ids.reshape(shape), -1, axis))
+
+
+def lu(a: Array) -> list[Array]:
+    """Factorise the square matrices `a`, (..., n, n), by Gaussian elimination, as LAPACK does it.
+
+    Each lane has its own pivots, so rows are swapped by masks.
+
+    Returns:
+        The three results of `jax.lax.linalg.lu`: L and U in one matrix, (..., n, n); the row that each step swapped in,
+            (..., n); and the permutation of the rows, (..., n).
+    """
     *batch, n, width = a.shape
     if n != width or n > _LARGEST_LU:
         raise Unsupported(f"an lu of {n} × {width} matrices")
     rest = a.moved(lambda ids: ids.reshape(-1, n, n))
-    count, graph = rest.shape[0], a.graph
+    count = rest.shape[0]
+    graph = a.graph
     order = Real.constant(graph, np.broadcast_to(np.arange(n)[:, None], (count, n, 1)))
-    lower, rows, pivots, permutation = rest[..., :0], [], [], []
+    lower = rest[..., :0]  # the columns of L so far, for the rows that are left
+    rows: list[Array] = []
+    pivots: list[Array] = []
+    permutation: list[Array] = []
     for k in range(n):
         column = rest[..., 0]
         size = abs(column.re) + abs(column.im) if isinstance(column, Complex) else abs(column)
         pivot = first_extreme("max", size)
         is_pivot = pivot[:, None, None].equals(Real.constant(graph, np.arange(n - k)[None, None]))
-        (top, rest), (left, lower), (place, order) = (_swap(is_pivot, x) for x in (rest, lower, order))
+        top, rest = _swap(is_pivot, rest)
+        left, lower = _swap(is_pivot, lower)
+        place, order = _swap(is_pivot, order)
         diagonal = top[..., :1]
         factors = rest[..., :1] * (1 / where(diagonal.equals(0.0), 1.0, diagonal))
-        rest, lower = rest[..., 1:] - factors * top[..., 1:], concatenated(2, lower, factors)
+        rest = rest[..., 1:] - factors * top[..., 1:]
+        lower = concatenated(2, lower, factors)
         rows.append(concatenated(2, left, top))
         pivots.append(pivot[:, None] + k)
         permutation.append(place[:, 0].within(0, n - 1))
@@ -96,6 +159,11 @@ def lu(a: Any) -> list[Any]:
     return [x.moved(lambda ids: ids.reshape(*batch, *ids.shape[1:])) for x in results]
 
 
-def _swap(is_pivot: Real, x: Any) -> tuple[Any, Any]:
-    """The pivot's row of x (count, rows, columns), and the rows after the first, which has taken the pivot's place."""
-    return contract(is_pivot, x), where(is_pivot[:, 0, 1:, None], x[:, :1], x[:, 1:])
+def _swap(is_pivot: Real, x: SameKind) -> tuple[SameKind, SameKind]:
+    """Return the pivot's row of `x`, (count, rows, columns), and the rows after the first.
+
+    The first row has taken the pivot's place among these. `is_pivot` is (count, 1, rows).
+    """
+    pivot_row = contract(is_pivot, x)
+    others = where(is_pivot[:, 0, 1:, None], x[:, :1], x[:, 1:])
+    return cast(SameKind, pivot_row), cast(SameKind, others)

@@ -7,30 +7,37 @@ A rule takes the inputs of its operation, as arrays in lanes, and its parameters
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from vmcsr.backend.lanes import complexes, functions, indexing, linear, sorting
-from vmcsr.backend.lanes.complexes import Complex, as_complex, concatenated, integer_power, parts, where
+from vmcsr.backend.lanes.complexes import Array, Complex, as_complex, concatenated, integer_power, parts, where
 from vmcsr.backend.lanes.graph import Unsupported
 from vmcsr.backend.lanes.real import ANY, Real, apply, bounds_of, computed
 from vmcsr.backend.lanes.sums import NEUTRAL, reduce
 
+if TYPE_CHECKING:
+    from jax.lax import RoundingMethod
+
+# A rule returns an array, or a list of arrays if its operation has several results.
 Rule = Callable[..., Any]
 
 
 def _plain(function: Rule) -> Rule:
-    """A rule that reads no parameter."""
+    """Return the rule that calls `function` with the inputs alone, and reads no parameter."""
     return lambda *inputs, **_: function(*inputs)
 
 
-def _of_either(name: str, pick: Callable[[Any], Any] = lambda result: result) -> Rule:
-    """The function of this name for real or for complex arrays."""
+def _of_either(name: str, pick: Callable[[Any], Array] = lambda result: result) -> Rule:
+    """Return the rule that calls the function of this `name` in `functions`, or in `complexes` if an input is complex.
 
-    def rule(*inputs: Any, **_: Any) -> Any:
+    `pick` selects the wanted result of a function that has two.
+    """
+
+    def rule(*inputs: Array, **_: object) -> Array:
         if any(isinstance(x, Complex) for x in inputs):
             return pick(getattr(complexes, name)(*map(as_complex, inputs)))
         return pick(getattr(functions, name)(*inputs))
@@ -38,17 +45,19 @@ def _of_either(name: str, pick: Callable[[Any], Any] = lambda result: result) ->
     return rule
 
 
-def _broadcast(x: Any, shape: Any, broadcast_dimensions: Any, **_: Any) -> Any:
+def _broadcast(x: Array, shape: Sequence[int], broadcast_dimensions: Sequence[int], **_: object) -> Array:
     new = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
     order = np.argsort(broadcast_dimensions).tolist()
     return x.moved(lambda ids: np.broadcast_to(np.expand_dims(ids.transpose(order), new), shape))
 
 
-def _slice(x: Any, start_indices: Any, limit_indices: Any, strides: Any) -> Any:
+def _slice(
+    x: Array, start_indices: Sequence[int], limit_indices: Sequence[int], strides: Sequence[int] | None
+) -> Array:
     return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * len(x.shape)))]
 
 
-# They cost nothing, so they are done here for weights too.
+# These operations only rearrange ids. They cost nothing, so they are done here for weights too.
 MOVES: dict[str, Rule] = {
     "broadcast_in_dim": _broadcast,
     "reshape": lambda x, new_sizes, dimensions, **_: x.moved(
@@ -68,21 +77,26 @@ MOVES: dict[str, Rule] = {
 RARE_MOVES = {"pad", "split", "stack", "unstack", "tile"}
 
 
-def _select(which: Real, *cases: Any) -> Any:
+def _select(which: Real, *cases: Array) -> Array:
+    """Return, for each entry, the one of the `cases` whose number `which` holds."""
     if len(cases) == 2:
         return where(which, cases[1], cases[0])
-    return functools.reduce(lambda chosen, k: where(which.equals(k), cases[k], chosen), range(1, len(cases)), cases[0])
+    chosen = cases[0]
+    for k in range(1, len(cases)):
+        chosen = where(which.equals(k), cases[k], chosen)
+    return chosen
 
 
-def _multiply(x: Any, y: Any, **_: Any) -> Any:
+def _multiply(x: Array, y: Array, **_: object) -> Array:
     if isinstance(x, Real) and isinstance(y, Real) and {x.bounds, y.bounds} == {(0, 0), ANY}:
         return computed("mul", x, y)  # 0 · ∞ is NaN
     return x * y
 
 
 def _extreme(op: str, x: Real, y: Real) -> Real:
-    """The "max" or "min" of floats, among which XLA counts +0 as larger than −0."""
-    x, y = (y, x) if x.value is not None else (x, y)
+    """Return the larger or the smaller float, for the `op` "max" or "min". XLA counts +0 as larger than −0."""
+    if x.value is not None:  # A constant goes second.
+        x, y = y, x
     if y.value:  # a constant that is not 0
         return apply(op, x, y)
     if op == "max" and y.value == 0 and y.unfolded is None and math.copysign(1, y.value) > 0:  # relu
@@ -93,19 +107,24 @@ def _extreme(op: str, x: Real, y: Real) -> Real:
     return result.within(*bounds_of(op, x.bounds, y.bounds))
 
 
-def _convert(x: Any, new_dtype: Any, **_: Any) -> Any:
+def _convert(x: Array, new_dtype: np.dtype, **_: object) -> Array:
+    """Return the values that `x` would have as `new_dtype`. They are still held in the graph's one real type."""
     if new_dtype.kind == "b":
         return ~x.equals(0.0)
     if new_dtype.kind in "iu":
         return apply("trunc", parts(x)[0])
-    kept = parts(as_complex(x))[: 1 + (new_dtype.kind == "c")]
+    z = as_complex(x)
+    kept = [z.re, z.im] if new_dtype.kind == "c" else [z.re]
     if np.finfo(new_dtype).bits < np.finfo(x.graph.dtype).bits:
-        kept = tuple(apply("to_single", part) for part in kept)
+        kept = [apply("to_single", part) for part in kept]
     return Complex(*kept) if new_dtype.kind == "c" else kept[0]
 
 
-def _convert_whole(x: Real, new_dtype: Any, **_: Any) -> Any:
-    """Whole numbers are held as floats, so 0 · −1 has left a −0 where JAX has 0. Adding +0 removes it."""
+def _convert_whole(x: Real, new_dtype: np.dtype, **_: object) -> Array:
+    """Convert the whole numbers `x` to `new_dtype`.
+
+    Whole numbers are held as floats, so 0 · −1 has left a −0 where JAX has 0. Adding +0 removes it.
+    """
     is_as_given = x.ids.max(initial=-1) < x.graph.nodes[0].size  # weights, or the configuration itself
     if new_dtype.kind in "fc" and x.value == 0:
         x = x.full(0.0, x.shape)
@@ -115,14 +134,14 @@ def _convert_whole(x: Real, new_dtype: Any, **_: Any) -> Any:
 
 
 def _within_divisor(rest: Real, x: Real, y: Real) -> Real:
-    """The remainder `rest` of x / y with its bounds, if x is finite and y is never 0."""
+    """Return `rest`, the remainder of x / y, with the bounds that it has if x is finite and y is never 0."""
     if not math.isfinite(bounds_of("div", x.bounds, y.bounds)[1]):
         return rest
     largest = max(map(abs, y.bounds))
     return rest.within(-largest if x.bounds[0] < 0 else 0.0, largest)
 
 
-def _round(x: Real, rounding_method: Any) -> Real:
+def _round(x: Real, rounding_method: "RoundingMethod") -> Real:
     nearest_even = apply("rint", x)
     if rounding_method.name == "TO_NEAREST_EVEN":
         return nearest_even
@@ -138,25 +157,29 @@ class _Bits:
     width: int
 
 
-def _bitcast(x: Real, new_dtype: Any, **_: Any) -> _Bits:
+def _bitcast(x: Real, new_dtype: np.dtype, **_: object) -> _Bits:
     return _Bits(x, 8 * new_dtype.itemsize)
 
 
-def _shift_right(bits: Any, count: Real, sign: int) -> Real:
+def _shift_right(bits: _Bits | Real, count: Real, sign: int) -> Real:
+    """Return a float's sign bit, times `sign`. Any other shift of bits is refused."""
     if not isinstance(bits, _Bits) or count.value != bits.width - 1:
         raise Unsupported("a shift of bits")
     return sign * apply("signbit", bits.of)
 
 
 def _reduction(op: str) -> Rule:
-    def rule(x: Any, axes: Any, **_: Any) -> Any:
+    """Return the rule that reduces the axes that its operation names by `op`, a key of `NEUTRAL`."""
+
+    def rule(x: Array, axes: Sequence[int], **_: object) -> Array:
         others = [[axis] for axis in range(len(x.shape)) if axis not in axes]
         return reduce(op, linear.merged(x, *others, axes))
 
     return rule
 
 
-def _sort(*arrays: Any, dimension: int, num_keys: int, is_stable: bool, **_: Any) -> list[Any]:
+def _sort(*arrays: Array, dimension: int, num_keys: int, is_stable: bool, **_: object) -> list[Array]:
+    """Sort the `arrays` by the first `num_keys` of them: one stable sort for each key, from the last to the first."""
     if not is_stable and len(arrays) > num_keys:
         raise Unsupported("a sort that leaves the order of equal keys open")
     results = list(arrays)
@@ -165,12 +188,14 @@ def _sort(*arrays: Any, dimension: int, num_keys: int, is_stable: bool, **_: Any
     return results
 
 
-def _top_k(x: Real, k: int, axis: int = -1, *, is_float: bool, **_: Any) -> list[Real]:
+def _top_k(x: Real, k: int, axis: int = -1, *, is_float: bool, **_: object) -> list[Real]:
     return sorting.top_k(x, k, axis, is_float=is_float)
 
 
+# What JAX calls the reduction by each operation.
 _NAMES = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
 
+# The rule of each operation, by the name of JAX's primitive.
 RULES: dict[str, Rule] = {
     **MOVES,
     **{name: _plain(getattr(operator, name)) for name in ("add", "sub", "neg", "abs", "lt", "le", "gt", "ge")},
@@ -232,7 +257,7 @@ RULES: dict[str, Rule] = {
     "fft": linear.fft,
     "lu": linear.lu,
 }
-# These take the place of those above where the first input is a whole number, or a truth value.
+# These rules take the place of those above where the first input is a whole number.
 WHOLE_RULES: dict[str, Rule] = {
     "div": lambda x, y: apply("trunc", x / y),
     "rem": lambda x, y: _within_divisor(x - y * apply("trunc", x / y), x, y),
@@ -241,6 +266,7 @@ WHOLE_RULES: dict[str, Rule] = {
     "convert_element_type": _convert_whole,
     "top_k": functools.partial(_top_k, is_float=False),
 }
+# These rules do so where the first input is a truth value.
 TRUTH_RULES: dict[str, Rule] = {
     "and": operator.and_,
     "or": operator.or_,

@@ -13,7 +13,7 @@ import numpy as np
 from vmcsr.backend.lanes.graph import Unsupported
 from vmcsr.backend.program import Operation, Program
 
-# Their rules are right to a few roundings, even where the true result is a whole number.
+# The rules of these operations are right to a few roundings, even where the true result is a whole number.
 _APPROXIMATE = {
     *("exp", "exp2", "expm1", "log", "log1p", "pow", "rsqrt", "logistic", "erf", "erfc", "fft", "lu"),
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "atan2", "asinh", "atanh"),
@@ -45,7 +45,7 @@ def require_no_rounded_ties(program: Program, constants: Mapping[int, np.ndarray
 
 
 def _read_by_a_step(op: Operation, program: Program, constants: Mapping[int, np.ndarray]) -> tuple[int, ...]:
-    """The inputs in which the result of `op` jumps."""
+    """Return the inputs in which the result of `op` jumps."""
     if op.name in _STEPS:
         return op.inputs
     if op.name == "sort" and len(op.inputs) > 1:
@@ -64,7 +64,7 @@ def _read_by_a_step(op: Operation, program: Program, constants: Mapping[int, np.
 
 
 def _cause_of_rounding(op: Operation, program: Program, constants: Mapping[int, np.ndarray], dtype: np.dtype) -> str:
-    """Why lanes may round the result of `op` otherwise than XLA does, for the same inputs; empty if they do not."""
+    """Return why lanes may round the result of `op` otherwise than XLA, for the same inputs; "" if they do not."""
     takes_complex = program.types[op.inputs[0]].dtype.kind == "c"
     if op.name in _APPROXIMATE or (takes_complex and op.name in _APPROXIMATE_IF_COMPLEX):
         return f"a result of {op.name}"

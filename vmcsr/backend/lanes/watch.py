@@ -5,16 +5,18 @@ saturates what comes after. So the first comparison is also made at random param
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vmcsr.parallel.leaves import is_key
+from vmcsr.pytrees import PyTree, Variables
 
-Variables = Mapping[str, Any]
+Result = TypeVar("Result")
 
 # A spot check is due after so many uses at the latest.
 USES_BETWEEN_CHECKS = 16
@@ -37,13 +39,14 @@ class Watch:
 
     def __init__(self, *, may_wander: bool) -> None:
         self._may_wander = may_wander
-        self._checked: list[np.ndarray] | None = None
-        self._limits: list[float] = []
-        self._uses, self._allowance = 0, _ALLOWANCE
+        self._checked: list[np.ndarray] | None = None  # the variables at the last comparison
+        self._limits: list[float] = []  # how far each of them may move without another
+        self._uses = 0
+        self._allowance = _ALLOWANCE
 
     @property
     def is_new(self) -> bool:
-        """Say whether the lane program has yet to pass its first comparison with XLA."""
+        """True while the lane program has yet to pass its first comparison with XLA."""
         return self._checked is None
 
     def passes(self, variables: Variables, agrees_at: Callable[[Variables], bool]) -> bool:
@@ -64,6 +67,7 @@ class Watch:
         return True
 
     def _is_due(self, leaves: list[np.ndarray]) -> bool:
+        """Count one use, and say whether the variables, whose arrays are `leaves`, need a comparison now."""
         self._uses += 1
         self._allowance = min(self._allowance + 1 / USES_BETWEEN_CHECKS, _ALLOWANCE)
         if self._checked is None or self._uses >= USES_BETWEEN_CHECKS:
@@ -77,10 +81,11 @@ class Watch:
         return not moved <= _FAR  # also if it is NaN
 
     def _revealing_points(self, variables: Variables) -> Iterator[Variables]:
+        """Yield other variables of the same shapes, at which a fault that `variables` hide would show."""
         random = np.random.default_rng(0)
 
         def filled_up(leaf: np.ndarray) -> np.ndarray:
-            """No entry stays near 0, and none changes its sign, since the model may take its root."""
+            """Move every entry away from 0. None changes its sign, since the model may take its root."""
             noise = _ordinary_values(leaf, random)
             if leaf.dtype.kind == "c":
                 return leaf + noise
@@ -92,7 +97,7 @@ class Watch:
             yield random_point(variables, 3.0)
 
 
-def quickly_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def quickly_compiled(function: Callable) -> Callable:
     """Compile `function` like `jax.jit`, but without optimisation. Comparisons run it too seldom for that to pay."""
     options = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
     if jax.__version_info__ < (0, 11):  # Later versions no longer have the older code generator, which is quicker.
@@ -107,16 +112,20 @@ def random_point(variables: Variables, scale: float) -> Variables:
 
 
 def agrees(
-    found: Any,
-    by_xla: Callable[[Variables], Any],
+    found: Result,
+    by_xla: Callable[[Variables], Result],
     variables: Variables,
-    errors: Callable[[Any, Any], np.ndarray],
+    errors: Callable[[Result, Result], np.ndarray],
     rounding: float,
 ) -> bool:
-    """Say whether what a lane program has `found` at `variables` differs from `by_xla(variables)` by rounding alone.
+    """Say whether the result of a lane program differs from XLA's by rounding alone.
 
     Args:
-        errors: it gives an array of relative errors, from a result and XLA's. Each single one must be small.
+        found: what the lane program has given at `variables`.
+        by_xla: the function that computes the same with XLA, for any variables of these shapes.
+        variables: the model's variables, at which the two are compared.
+        errors: the function that gives an array of relative errors, from a result and XLA's. Each single error must be
+            small.
         rounding: the relative error of the narrowest numbers that the model works with.
     """
     expected = by_xla(variables)
@@ -136,11 +145,12 @@ def agrees(
     return not is_wrong.any()
 
 
-def log_psi_errors(found: Any, expected: Any, rounding: float) -> np.ndarray:
+def log_psi_errors(found: ArrayLike, expected: ArrayLike, rounding: float) -> np.ndarray:
     """Return the error of the `found` log ψ of each configuration, relative to the largest `expected` |log ψ|.
 
-    Multiples of 2πi do not count. The error is 0 where XLA itself has no number, and where both find a node of ψ, at
-    which only rounding is left.
+    Both are (n,), like the result. Multiples of 2πi do not count. The error is 0 where XLA itself has no number, and
+    where both find a node of ψ, at which only rounding is left. How small ψ must be to count as a node follows from
+    `rounding`, the relative error of the model's narrowest numbers.
     """
     found, expected = np.asarray(found, complex), np.asarray(expected, complex)
     is_finite = np.isfinite(expected)
@@ -156,7 +166,7 @@ def log_psi_errors(found: Any, expected: Any, rounding: float) -> np.ndarray:
 
 
 def _ordinary_values(leaf: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Random numbers of the size at which a layer neither fades nor saturates."""
+    """Return random numbers in the shape of `leaf`, of the size at which a layer neither fades nor saturates."""
     scale = math.prod(leaf.shape[:-1]) ** -0.5 if leaf.ndim > 1 else min(0.5, 4 / leaf.size**0.5)
     real, imaginary = scale * random.normal(size=(2, *leaf.shape))
     return (real + 1j * imaginary) / 2**0.5 if leaf.dtype.kind == "c" else real
@@ -165,7 +175,7 @@ def _ordinary_values(leaf: np.ndarray, random: np.random.Generator) -> np.ndarra
 def _with_parameters(variables: Variables, change: Callable[[np.ndarray], np.ndarray]) -> Variables:
     """Return `variables` with `change` applied to each array of floats among the parameters, and to nothing else."""
 
-    def changed(path: tuple[Any, ...], leaf: Any) -> Any:
+    def changed(path: tuple[object, ...], leaf: PyTree) -> PyTree:
         dtype = jax.typeof(leaf).dtype
         is_parameter = getattr(path[0], "key", None) == "params" and jnp.issubdtype(dtype, jnp.inexact)
         return np.asarray(change(np.asarray(leaf)), dtype) if is_parameter and np.size(leaf) else leaf

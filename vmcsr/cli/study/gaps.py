@@ -6,16 +6,22 @@ from typing import Any, NamedTuple
 
 from vmcsr.cli.study.observed import Estimate
 from vmcsr.cli.study.runs import IRREP, LEVEL, PARTICLES, SPIN_FLIP, TOTAL_SZ, WAVE_VECTOR, Run, varied_keys
-from vmcsr.jobs.job import Job
+from vmcsr.jobs.plan import Stage
 from vmcsr.physics.sectors import Sector
 
 
 class Gap(NamedTuple):
+    """An energy gap: its `size` with an error bar, and the run that it is measured `above`."""
+
     size: Estimate
     above: Run
 
 
 def find_gaps(runs: Sequence[Run]) -> dict[Run, Gap]:
+    """Return the gap of each finished run among `runs` that has other quantum numbers than the lowest run.
+
+    Only runs of the same Hamiltonian are compared. Runs without a gap are left out.
+    """
     families: dict[str, list[Run]] = {}
     for run in runs:
         families.setdefault(run.hamiltonian, []).append(run)
@@ -45,20 +51,25 @@ def _energy(run: Run) -> Estimate:
 
 
 def _is_excited(run: Run, base: Run) -> bool:
-    """Whether they differ in a quantum number that both fix, or `run` asks for one that is not the default."""
+    """Return whether `run` is of another state than `base`.
+
+    It is if they differ in a quantum number that both fix, or if `run` asks for one that is not the default.
+    """
     ours, theirs = _quantum_numbers(run), _quantum_numbers(base)
     if any(ours[key] != theirs[key] for key in ours.keys() & theirs.keys()):
         return True
-    if not (asked := [key for key in ours.keys() - theirs.keys() if run.settings.get(key) not in (None, "auto")]):
+    asked = [key for key in ours.keys() - theirs.keys() if run.settings.get(key) not in (None, "auto")]
+    if not asked:
         return False
     defaults = {TOTAL_SZ: 0} | _numbers_of(base, lambda job: Sector(job.hamiltonian, "full", None, "auto"))
     return any(ours[key] != defaults.get(key) for key in asked)
 
 
 def _quantum_numbers(run: Run) -> dict[str, Any]:
-    """Those that it fixes."""
+    """Return the quantum numbers that `run` fixes, by their job keys."""
     numbers = {key: run.settings.get(key) for key in (TOTAL_SZ, *PARTICLES)} | {LEVEL: run.level}
-    if sector := run.result.get("sector"):
+    sector = run.result.get("sector")
+    if sector:
         numbers |= {
             WAVE_VECTOR: sector["wave_vector"],
             IRREP: sector.get("irrep"),
@@ -69,8 +80,11 @@ def _quantum_numbers(run: Run) -> dict[str, Any]:
     return {key: value for key, value in numbers.items() if value not in (None, "any")}
 
 
-def _numbers_of(run: Run, sector_of: Callable[[Job], Sector]) -> dict[str, Any]:
-    """Nothing for the user's own operator, whose code a report never runs."""
+def _numbers_of(run: Run, sector_of: Callable[[Stage], Sector]) -> dict[str, Any]:
+    """Return the quantum numbers of the sector that `sector_of` gives for the run's job.
+
+    There are none for the user's own operator, whose code a report never runs.
+    """
     if not run.job or "system.python" in run.settings:
         return {}
     sector = sector_of(run.job)
@@ -78,7 +92,7 @@ def _numbers_of(run: Run, sector_of: Callable[[Job], Sector]) -> dict[str, Any]:
 
 
 def _excitations(run: Run) -> int:
-    """How many of its keys ask for something other than the ground state."""
+    """Count the ways in which the keys of `run` ask for something other than the ground state."""
     keys = run.settings
     chosen = keys.get(TOTAL_SZ) not in (None, "any", 0), keys.get(WAVE_VECTOR), keys.get(SPIN_FLIP) == -1
     return run.level + sum(map(bool, chosen)) + (keys.get(IRREP) not in (None, "none"))

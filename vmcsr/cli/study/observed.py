@@ -6,16 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vmcsr.physics.lattices import Lattice
-
 
 class Estimate(NamedTuple):
+    """A single figure and its error bar, which is NaN if it has none."""
+
     mean: float
     error: float = math.nan
 
 
 class Array(NamedTuple):
-    """Over separations, or over the zone, or else over what the index counts."""
+    """An observable with one index, which runs over separations, wave vectors, or something else such as sites.
+
+    Attributes:
+        mean: (n,), the values.
+        error: (n,), their error bars.
+        distance: (n,), the length of each separation, or None.
+        q: (n, dimension), each wave vector, or None.
+    """
 
     mean: np.ndarray
     error: np.ndarray
@@ -24,11 +31,12 @@ class Array(NamedTuple):
 
 
 def estimate(mean: float | None, error: float | None = None) -> Estimate:
-    """JSON has null for what is not finite."""
+    """Return the estimate with this `mean` and `error`. None, which JSON has for what is not finite, becomes NaN."""
     return Estimate(*(math.nan if number is None else number for number in (mean, error)))
 
 
 def scalars_in(result: dict[str, Any]) -> dict[str, Estimate]:
+    """Return the observables in `result` that are single numbers, by their paths."""
     return {
         name: estimate(entry["mean"], entry["error"])
         for name, entry, _ in _entries(result)
@@ -36,7 +44,8 @@ def scalars_in(result: dict[str, Any]) -> dict[str, Estimate]:
     }
 
 
-def arrays_in(result: dict[str, Any], lattice: Lattice | None) -> dict[str, Array]:
+def arrays_in(result: dict[str, Any]) -> dict[str, Array]:
+    """Return the observables in `result` that have one index, by their paths."""
     arrays = {}
     for name, entry, siblings in _entries(result):
         if np.ndim(entry["mean"]) != 1:
@@ -44,17 +53,12 @@ def arrays_in(result: dict[str, Any], lattice: Lattice | None) -> dict[str, Arra
         count = len(entry["mean"])
         along = {key: np.array(value, float) for key, value in siblings.items() if len(value) == count}
         distance, q = along.get("distance"), along.get("q")
-        # The first releases wrote neither.
-        if lattice and q is None and "k" in along:
-            q = lattice.momenta(along["k"])
-        if lattice and distance is None and name.startswith("correlations.") and count == lattice.n_sites:
-            distance = np.linalg.norm(lattice.nearest_images(np.zeros(count, int), np.arange(count))[0], axis=-1)
         arrays[name] = Array(np.array(entry["mean"], float), np.array(entry["error"], float), distance, q)
     return arrays
 
 
 def _entries(table: dict[str, Any], path: str = "") -> Iterator[tuple[str, dict[str, Any], dict[str, list]]]:
-    """Each with its name, and the lists beside it that say what an array runs over."""
+    """Yield each observable in `table` with its name, and the lists beside it that say what an array runs over."""
     lists = {key: table[key] for key in ("distance", "k", "q") if isinstance(table.get(key), list)}
     for key, entry in table.items():
         if isinstance(entry, dict) and {"mean", "error"} <= entry.keys() and not isinstance(entry["mean"], dict):

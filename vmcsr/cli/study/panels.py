@@ -9,6 +9,7 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
@@ -53,13 +54,19 @@ _STYLE: Any = {
 
 
 def draw_study(scan: Scan, shown: Sequence[Scalar | Profile], path: Path) -> None:
+    """Draw the quantities in `shown` for the runs of `scan`, and save the figure at `path`.
+
+    A scalar gets one panel. An array gets a panel of curves, or maps for each run if it is over a zone of two or three
+    dimensions.
+    """
     drawings = [drawing for each in shown for drawing in _drawings(scan, each)]
     if not drawings:
         raise InputError("there is nothing to plot yet: no run has finished")
     if len(drawings) > _MOST_PANELS:
         raise InputError(f"--plot {path} would have {len(drawings)} panels: name fewer runs, or fewer after --show")
     columns = {1: 1, 2: 2, 4: 2}.get(len(drawings), 3)
-    rows, width = math.ceil(len(drawings) / columns), _COLUMN if columns == 1 else _PAGE
+    rows = math.ceil(len(drawings) / columns)
+    width = _COLUMN if columns == 1 else _PAGE
     with mpl.rc_context(_STYLE):
         legend = _legend(scan, [each for each in shown if isinstance(each, Scalar)])
         letters = max((len(re.sub(r"\\[a-z]+|[$_^{}]", "", str(entry.get_label()))) for entry in legend), default=0)
@@ -67,7 +74,8 @@ def draw_study(scan: Scan, shown: Sequence[Scalar | Profile], path: Path) -> Non
         height = rows * (2.6 if columns < 3 else 2.1) + 0.22 * math.ceil(len(legend) / across)
         figure = Figure(figsize=(width, height), layout="constrained")
         for number, drawing in enumerate(drawings):
-            drawing(panel := figure.add_subplot(rows, columns, number + 1))
+            panel = figure.add_subplot(rows, columns, number + 1)
+            drawing(panel)
             if 1 < len(drawings) <= 26:
                 panel.set_title(f"({chr(ord('a') + number)}) {panel.get_title('left')}", loc="left")
         if legend:
@@ -75,8 +83,8 @@ def draw_study(scan: Scan, shown: Sequence[Scalar | Profile], path: Path) -> Non
         figure.savefig(path, dpi=300)
 
 
-def _drawings(scan: Scan, shown: Scalar | Profile) -> Iterator[Callable[[Any], None]]:
-    """A function for each panel."""
+def _drawings(scan: Scan, shown: Scalar | Profile) -> Iterator[Callable[[Axes], None]]:
+    """Yield, for each panel that the quantity `shown` needs, a function that draws it on the axes that it is given."""
     if isinstance(shown, Scalar):
         yield partial(_draw_scalar, scan, shown)
         return
@@ -103,19 +111,24 @@ def _legend(scan: Scan, scalars: list[Scalar]) -> list[Line2D]:
         if scan.splitting and drawn.intersection(series)
     ]
     hollow = Line2D([], [], label="has a warning", color="grey", marker="o", markerfacecolor="white", linestyle="")
-    return entries + [hollow] * any(run.warnings for run in drawn)
+    if any(run.warnings for run in drawn):
+        entries.append(hollow)
+    return entries
 
 
 def _axis(scan: Scan) -> tuple[dict[Run, float], str, list[str] | None]:
-    """The place of each run, the label, and the names of the places 0, 1, ... if the key is no number."""
+    """Return the horizontal axis: each run's place, the label, and if the key is no number the names of 0, 1, ..."""
     runs, key = scan.runs, scan.key
     if key is None:
         return {run: place for place, run in enumerate(runs)}, "run", [plain(tail(run.name)) for run in runs]
-    places, label = positions(runs, key), key_label(key)
+    places = positions(runs, key)
+    label = key_label(key)
     if key in SHAPE and places is None and all(run.lattice for run in runs):
-        places, label = [run.lattice.n_sites for run in runs if run.lattice], "$N$"
+        places = [run.lattice.n_sites for run in runs if run.lattice]
+        label = "$N$"
     if key == WAVE_VECTOR and places and isinstance(places[0], float):
-        places, label = [2 * turns for turns in places], r"$k/\pi$"
+        places = [2 * turns for turns in places]
+        label = r"$k/\pi$"
     if places is not None:
         return dict(zip(runs, places, strict=True)), label, None
     names = list(dict.fromkeys(value_label(run, key) for run in runs))
@@ -126,11 +139,13 @@ def _in_order(scan: Scan, runs: list[Run]) -> list[Run]:
     return sorted(runs, key=_axis(scan)[0].__getitem__)
 
 
-def _draw_scalar(scan: Scan, scalar: Scalar, panel: Any) -> None:
+def _draw_scalar(scan: Scan, scalar: Scalar, panel: Axes) -> None:
     places, label, names = _axis(scan)
     for number, series in enumerate(scan.series):
-        if runs := [run for run in _in_order(scan, series) if run in scalar.values]:
-            x, (y, error) = np.array([places[run] for run in runs]), np.transpose([scalar.values[run] for run in runs])
+        runs = [run for run in _in_order(scan, series) if run in scalar.values]
+        if runs:
+            x = np.array([places[run] for run in runs])
+            y, error = np.transpose([scalar.values[run] for run in runs])
             is_line = names is None and len(set(x)) == len(x)
             panel.errorbar(x, y, np.nan_to_num(error), linestyle="-" if is_line else "", **_style(number))
             warned = [bool(run.warnings) for run in runs]
@@ -140,7 +155,7 @@ def _draw_scalar(scan: Scan, scalar: Scalar, panel: Any) -> None:
         panel.set_yscale("log")
     every = list(places.values())
     if names is not None:
-        slant = {"rotation": 30, "ha": "right"} if sum(map(len, names)) > 24 else {}
+        slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, names)) > 24 else {}
         ticks = sorted(evenly_spaced(len(names), _MOST_NAMES_ON_AN_AXIS))
         panel.set_xticks(ticks, [names[tick] for tick in ticks], **slant)
         panel.set_xlim(-0.5, len(names) - 0.5)
@@ -155,18 +170,20 @@ def _spans_decades(values: list[float]) -> bool:
 
 
 def _run_label(scan: Scan, run: Run, among: Sequence[Run]) -> str:
-    """By the keys that tell it from the others shown, and else by its folder."""
+    """Return a label for `run`: the keys that tell it from the others `among` which it is shown, or else its folder."""
     keys = [key for key in (scan.key, *scan.splitting) if key and len({value_label(each, key) for each in among}) > 1]
     labels = [settings_label([each], keys) for each in among]
     return labels[among.index(run)] if len(set(labels)) == len(labels) else " " + plain(tail(run.name))
 
 
-def _draw_curves(scan: Scan, profile: Profile, variable: str, panel: Any) -> None:
+def _draw_curves(scan: Scan, profile: Profile, variable: str, panel: Axes) -> None:
+    """Draw a curve for each run, over the `variable` "r" (distance), "q" (wave vector) or "j" (index)."""
     runs = list(profile.values)
     named = evenly_spaced(len(runs), _MOST_IN_A_PANELS_LEGEND)
     for number, (run, array) in enumerate(profile.values.items()):
         x, index = _along(array, run, variable)
-        y, style = array.mean[index], _style(number)
+        y = array.mean[index]
+        style = _style(number)
         if len(runs) > len(_COLOURS):
             style["color"] = mpl.colormaps["viridis"](0.9 * number / (len(runs) - 1))
         # Sites at one distance need not be alike. Each has its point, and the line goes through their mean.
@@ -180,12 +197,12 @@ def _draw_curves(scan: Scan, profile: Profile, variable: str, panel: Any) -> Non
     label = {"r": "distance $r$", "q": r"$q/\pi$", "j": "index $j$"}[variable]
     panel.set(xlabel=label, ylabel=quantity_label(profile.name, runs, variable))
     if len(runs) > 1:
-        spacing = {"labelspacing": 0.1, "handletextpad": 0.1, "columnspacing": 0.6, "borderpad": 0.25}
+        spacing: dict[str, Any] = {"labelspacing": 0.1, "handletextpad": 0.1, "columnspacing": 0.6, "borderpad": 0.25}
         panel.legend(ncols=math.ceil(len(named) / 6), fontsize=8, frameon=True, fancybox=False, **spacing)
 
 
 def _along(array: Array, run: Run, variable: str) -> tuple[np.ndarray, np.ndarray]:
-    """The abscissae, and the entry at each. Wave vectors run from 0 through one period, to its end."""
+    """Return a curve's abscissae, and the array's index at each. Wave vectors run from 0 to the end of one period."""
     index = np.arange(len(array.mean))
     if variable == "q" and array.q is not None and run.lattice:
         period = min(length for length in zone.periods(run.lattice)[:, 0] if length > 1e-9)
@@ -196,11 +213,11 @@ def _along(array: Array, run: Run, variable: str) -> tuple[np.ndarray, np.ndarra
     return index if array.distance is None else array.distance, index
 
 
-def _draw_map(scan: Scan, profile: Profile, run: Run, plane: maps.Plane, panel: Any) -> None:
-    """All maps of a quantity have one scale of colours."""
+def _draw_map(scan: Scan, profile: Profile, run: Run, plane: maps.Plane, panel: Axes) -> None:
+    """Draw the map of one run in one plane, with a colour bar. All maps of a quantity have one scale of colours."""
     assert run.lattice is not None
     every = np.nan_to_num(np.concatenate([array.mean for array in profile.values.values()]))
     tiles = maps.draw_map(panel, profile.values[run], run.lattice, plane, (min(every.min(), 0), every.max()))
-    bar = panel.figure.colorbar(tiles, cax=panel.inset_axes([1.04, 0, 0.05, 1]))
+    bar = panel.figure.colorbar(tiles, cax=panel.inset_axes((1.04, 0, 0.05, 1)))
     bar.set_label(quantity_label(profile.name, [run], r"\mathbf{q}"))
     panel.set_title(_run_label(scan, run, list(profile.values)), loc="left")

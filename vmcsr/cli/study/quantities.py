@@ -17,35 +17,49 @@ _NUMBER = r"([+-]?)(\d+\.?\d*|\.\d+)?\*?(pi|π)?(?:/(0*[1-9]\d*\.?\d*))?"
 
 
 class Scalar(NamedTuple):
+    """A quantity that is one number for each run: its `name`, and its `values` in the runs that have it."""
+
     name: str
-    values: dict[Run, Estimate]  # of the runs that have it
+    values: dict[Run, Estimate]
 
 
 class Profile(NamedTuple):
+    """A quantity that is an array, such as a correlation: its `name`, and its `values` in the runs that have it."""
+
     name: str
     values: dict[Run, Array]
 
 
 class Quantities:
+    """The scalars and arrays that the `runs` have, by name. `gaps` holds the energy gaps between those runs."""
+
     def __init__(self, runs: Sequence[Run]) -> None:
-        self.runs, self.gaps = runs, find_gaps(runs)
+        self.runs = runs
+        self.gaps = find_gaps(runs)
         gap = {run: {"gap": gap.size} for run, gap in self.gaps.items()}
         self._scalars = {run: run.figures | gap.get(run, {}) | run.scalars for run in runs}
         self._names = each_once(self._scalars.values())
         self._array_names = each_once(run.arrays for run in runs)
 
     def scalar(self, name: str) -> Scalar:
+        """Return the scalar called `name`, with its value in each run that has it."""
         return Scalar(name, {run: found[name] for run, found in self._scalars.items() if name in found})
 
     def observables(self) -> list[Scalar]:
+        """Return the scalars that the jobs asked for in their tables [measure]."""
         return [self.scalar(name) for name in each_once(run.scalars for run in self.runs)]
 
     def usual(self) -> list[Scalar]:
+        """Return what is shown without --show: the energy, any relative error and gap, and the observables."""
         first = [self.scalar(name) for name in ("energy", "relative_error", "gap") if name in self._names]
         return first + self.observables()
 
     def pick(self, text: str) -> list[Scalar | Profile]:
-        """By a whole name or its first parts; or the entry of an array at the place after an @."""
+        """Return the quantities that `text`, one word after --show, stands for. Raise `InputError` if there are none.
+
+        The word is a whole name, or its first parts, such as "correlations". An @ and a place after the name of an
+        array pick its entry there, as in "structure_factor.zz@pi,pi".
+        """
         if text in self._names:
             return [self.scalar(text)]
         start, at, place = text.rpartition("@") if "@" in text else (text, "", "")
@@ -64,21 +78,23 @@ class Quantities:
     def _not_found(self, text: str) -> str:
         if not self._names:
             return f"--show {text}: no run has finished yet"
-        problem = "no finished run has that" + " as an array" * ("@" in text)
+        problem = "no finished run has that as an array" if "@" in text else "no finished run has that"
         if text == "gap":
             problem = (
                 "a gap needs two finished runs of one Hamiltonian that differ in total_sz, particle numbers, "
                 "ansatz.wave_vector, ansatz.spin_flip or optimizer.orthogonal_to"
             )
-        arrays = f"\narrays: {', '.join(self._array_names)}" * bool(self._array_names)
+        arrays = f"\narrays: {', '.join(self._array_names)}" if self._array_names else ""
         return f"--show {text}: {problem}. There are\nscalars: {', '.join(self._names)}{arrays}"
 
 
 def _entries_at(profile: Profile, place: str) -> Scalar:
-    """A run whose cluster lacks the place is left out."""
-    name, values = f"{profile.name}@{place}", {}
+    """Return the entry of `profile` at `place` as a scalar. A run whose cluster lacks the place is left out."""
+    name = f"{profile.name}@{place}"
+    values = {}
     for run, array in profile.values.items():
-        if len(chosen := _indices_at(place, array, run)):
+        chosen = _indices_at(place, array, run)
+        if len(chosen):
             # Entries at one distance may be copies of each other, so their errors do not average out.
             values[run] = Estimate(float(array.mean[chosen].mean()), float(array.error[chosen].mean()))
     if not values:
@@ -89,6 +105,7 @@ def _entries_at(profile: Profile, place: str) -> Scalar:
 
 
 def _indices_at(place: str, array: Array, run: Run) -> np.ndarray:
+    """Return the indices of the entries at `place`, which is a wave vector, a distance, "far" or an index."""
     point = coordinates(place)
     if array.q is not None:
         if len(point) != array.q.shape[1]:
@@ -97,13 +114,16 @@ def _indices_at(place: str, array: Array, run: Run) -> np.ndarray:
         return found[found >= 0]
     along = np.arange(len(array.mean)) if array.distance is None else array.distance
     point = [along.max()] if place == "far" else point
-    if len(point) != 1 or (misses := abs(along - point[0])).min() > _NEAR:
+    if len(point) != 1:
+        return np.array([])
+    misses = abs(along - point[0])
+    if misses.min() > _NEAR:
         return np.array([])
     return np.flatnonzero(misses < misses.min() + 1e-6)
 
 
 def coordinates(place: str) -> list[float]:
-    """Of text such as "4pi/3,0". Empty for any other."""
+    """Return the numbers in `place`, which is text such as "4pi/3,0". The list is empty for any other text."""
     parts = [re.fullmatch(_NUMBER, part) for part in place.lower().replace(" ", "").strip("()").split(",")]
     if not all(part and (part[2] or part[3]) for part in parts):
         return []
@@ -112,10 +132,12 @@ def coordinates(place: str) -> list[float]:
 
 
 def _places(array: Array) -> str:
+    """Return the words for the places that `array` has, for an error message."""
     if array.q is not None:
         places = [",".join(f"{x / np.pi + 0:.4g}pi" if x else "0" for x in q) for q in array.q.round(9)]
     elif array.distance is not None:
         places = ["far", *(f"{distance:.4g}" for distance in np.unique(array.distance.round(6)))]
     else:
         return f"an index from 0 to {len(array.mean) - 1}"
-    return f"one of {' '.join(places[:40])}{' ...' * (len(places) > 40)}"
+    more = " ..." if len(places) > 40 else ""
+    return f"one of {' '.join(places[:40])}{more}"

@@ -10,7 +10,8 @@ from typing import Any
 from vmcsr.cli.console import printable
 from vmcsr.cli.study.observed import Array, Estimate, arrays_in, estimate, scalars_in
 from vmcsr.errors import InputError
-from vmcsr.jobs.job import Job
+from vmcsr.jobs.plan import Stage
+from vmcsr.jobs.stored import stored_stage
 from vmcsr.physics.lattices import Lattice
 from vmcsr.storage.digest import Digest
 from vmcsr.storage.run_folder import RunFolder
@@ -23,15 +24,18 @@ STATE_KEYS = (TOTAL_SZ, *PARTICLES, LEVEL, WAVE_VECTOR, IRREP, SPIN_FLIP)
 
 
 def is_of_hamiltonian(key: str) -> bool:
+    """Return whether the job key `key` changes H, and not only its basis or which of its states is sought."""
     return key.startswith("system.") and key not in (*STATE_KEYS, "system.sign_rule", "system.permutations")
 
 
 class Run:
+    """One run of a study, made from the `digest` of its folder. Two runs are equal if they have the same name."""
+
     def __init__(self, digest: Digest) -> None:
         self.digest, self.name, self.result = digest, printable(digest.path), digest.result or {}
-        self.job: Job | None = None
+        self.job: Stage | None = None
         with contextlib.suppress(InputError):  # Another version's job still has its keys and its result.
-            self.job = Job.stored_in(RunFolder(digest.path))
+            self.job = stored_stage(RunFolder(digest.path))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Run) and other.name == self.name
@@ -42,7 +46,8 @@ class Run:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The job's values by keys such as system.J2 and system.term.0.coupling. Newer keys have their defaults."""
-        defaults, settings = self.job.tables() if self.job else {}, {}
+        defaults = self.job.tables() if self.job else {}
+        settings = {}
         for name, table in self.digest.tables.items():
             for key, value in (table | defaults.get(name, {}) | table).items():
                 if not (isinstance(value, list) and all(isinstance(row, dict) for row in value) and name == "system"):
@@ -54,11 +59,12 @@ class Run:
 
     @property
     def level(self) -> int:
+        """The number of lower states that the run is orthogonal to, which is 0 for a ground state."""
         return len(self.settings.get(LEVEL) or ())
 
     @cached_property
     def hamiltonian(self) -> str:
-        """Equal for runs of the same one. Files count by what they hold."""
+        """A text that is equal for runs of the same Hamiltonian. Files count by what they hold."""
         files = RunFolder(self.digest.path).read_job()["files"]
         keys = {key: value for key, value in self.settings.items() if is_of_hamiltonian(key) and value is not None}
         code = files.get("system") or {}
@@ -67,12 +73,14 @@ class Run:
 
     @property
     def lattice(self) -> Lattice | None:
+        """The lattice of the run, or None if it has none or its job cannot be read."""
         return self.job.hamiltonian.lattice if self.job else None
 
     @cached_property
     def figures(self) -> dict[str, Estimate]:
-        """What every run has, and the Lanczos step."""
-        if not (result := self.result):
+        """The figures that every finished run has, such as the energy and the variance, by their names."""
+        result = self.result
+        if not result:
             return {}
         keys = ("energy", "energy_per_site", "variance", "v_score", "r_hat", "tau", "exact_energy", "relative_error")
         found = {key: estimate(result[key], result.get(f"{key}_error")) for key in keys if key in result}
@@ -82,29 +90,33 @@ class Run:
 
     @cached_property
     def scalars(self) -> dict[str, Estimate]:
-        """What [measure] asked for."""
+        """The single numbers that [measure] asked for, with the energies of the Lanczos step, by their paths."""
         steps = {key: self.result[key] for key in ("lanczos", "zero_variance") if self.result.get(key)}
         energies = {f"{key}.energy": estimate(entry["energy"], entry["energy_error"]) for key, entry in steps.items()}
         return energies | scalars_in(self.result)
 
     @cached_property
     def arrays(self) -> dict[str, Array]:
-        return arrays_in(self.result, self.lattice)
+        """The observables with one index, such as correlations, by their paths."""
+        return arrays_in(self.result)
 
     @property
     def warnings(self) -> list[dict[str, str]]:
+        """The warnings of the result, each with its "code" and its "message"."""
         return self.result.get("warnings", [])
 
 
 def varied_keys(runs: Sequence[Run]) -> list[str]:
+    """Return the job keys whose values are not the same in all the `runs`."""
     keys = each_once(run.settings for run in runs)
     return [key for key in keys if any(run.settings.get(key) != runs[0].settings.get(key) for run in runs)]
 
 
 def each_once(groups: Iterable[Iterable[str]]) -> list[str]:
+    """Return the names in all the `groups`, each once, in the order in which they first appear."""
     return list(dict.fromkeys(name for group in groups for name in group))
 
 
 def tail(text: str, most: int = 26) -> str:
-    """Paths differ at their ends."""
+    """Return `text`, cut to its end if it has more than `most` characters, since paths differ at their ends."""
     return text if len(text) <= most else "..." + text[3 - most :]

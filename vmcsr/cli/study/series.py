@@ -22,10 +22,18 @@ _ASIDE = ("sampling.seed", "ansatz.init", "measure.", "output.", "resources.")
 
 
 class Scan:
-    """`key` is None if nothing varies. `series` holds the runs that differ in no more than it, told by `splitting`."""
+    """Runs arranged for a figure, along the key that `against` names, or by default the one that varies most.
+
+    Attributes:
+        runs: All the runs.
+        key: The job key on the horizontal axis, or None if nothing varies.
+        splitting: The keys whose values tell one line of the figure from another.
+        series: The runs of each line, which differ in no more than `key` and the keys that do not split.
+    """
 
     def __init__(self, runs: Sequence[Run], against: str | None = None) -> None:
-        self.runs, self._varied = runs, varied_keys(runs)
+        self.runs = runs
+        self._varied = varied_keys(runs)
         self.key = self._named(against) if against else self._most_varied()
         self.splitting = self._splitting()
         self.series = sorted(self._groups(self.splitting), key=self._order)
@@ -48,7 +56,10 @@ class Scan:
         return max(self._varied, key=merit, default=None)
 
     def _splitting(self) -> list[str]:
-        """A key of the physics splits unless it moves with `key`; any other only where points would coincide."""
+        """Return the keys that split the runs into lines.
+
+        A key of the physics splits unless it moves with `key`. Any other does so only where points would coincide.
+        """
         along = [self.key] if self.key else []
         chosen: list[str] = []
         physics = [*filter(is_of_hamiltonian, self._varied), *(key for key in STATE_KEYS if key in self._varied)]
@@ -65,13 +76,16 @@ class Scan:
         return chosen
 
     def _groups(self, keys: list[str]) -> list[list[Run]]:
-        groups: dict[tuple[Any, ...], list[Run]] = {}
+        groups: dict[tuple[int | str, ...], list[Run]] = {}
         for run in self.runs:
             groups.setdefault(tuple(self._class(run, key) for key in keys), []).append(run)
         return list(groups.values())
 
-    def _class(self, run: Run, key: str) -> Any:
-        """Particle numbers grow with the size, so there it counts how many of that size are lower."""
+    def _class(self, run: Run, key: str) -> int | str:
+        """Return what the runs of one line have in common in `key`, which is usually its value.
+
+        Particle numbers grow with the size, so in a scan of sizes it counts how many numbers at that size are lower.
+        """
         if key in PARTICLES and self.key in SHAPE:
             peers = {
                 each.settings.get(key) or 0 for each in self.runs if _plain(each, self.key) == _plain(run, self.key)
@@ -84,11 +98,17 @@ class Scan:
 
 
 def value_of(run: Run, key: str) -> Any:
-    """As it compares between Hamiltonians: the number of lower states, and a wave vector in turns per cell."""
+    """Return the value of the job key `key` in `run`, in the form in which it compares between Hamiltonians.
+
+    A list of lower states becomes their number, a wave vector is given in turns per cell, and a spin flip of "auto"
+    counts as not set.
+    """
     value = run.settings.get(key)
     if key == WAVE_VECTOR and value and run.lattice and run.lattice.size:
         return [k % n / n for k, n in zip(value, run.lattice.size, strict=True)]
-    return run.level if key == LEVEL else None if (key, value) == (SPIN_FLIP, "auto") else value
+    if key == LEVEL:
+        return run.level
+    return None if (key, value) == (SPIN_FLIP, "auto") else value
 
 
 def _plain(run: Run, key: str) -> str:
@@ -96,7 +116,10 @@ def _plain(run: Run, key: str) -> str:
 
 
 def positions(runs: Sequence[Run], key: str) -> list[float] | None:
-    """The key as one number for each run, if it is one. Of a list, that is the entries that vary, if they are equal."""
+    """Return the value of `key` in each of the `runs` as one number, or None if it is no number.
+
+    A list, such as the size [L, L], counts as a number if the entries that vary are equal to each other.
+    """
     values = [value_of(run, key) for run in runs]
     if all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
         entries = list(zip(*values, strict=True))

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
@@ -86,6 +85,13 @@ def plain(text: str) -> str:
 
 
 def quantity_label(name: str, runs: Iterable[Run], variable: str = "") -> str:
+    """Return the label of an axis that shows a quantity.
+
+    Args:
+        name: The quantity's name, which may end in an @ and a place.
+        runs: The runs that are shown. Their units decide between σ and S for a spin.
+        variable: The symbol of what an array runs over, such as "r" or "q". A place after an @ stands in for it.
+    """
     base, _, place = name.partition("@")
     if base not in _QUANTITIES:
         return plain(name)
@@ -93,29 +99,34 @@ def quantity_label(name: str, runs: Iterable[Run], variable: str = "") -> str:
         variable = r"r_\max" if place == "far" else ", ".join(map(angle, coordinates(place)))
     is_pauli = any(not run.job or run.job.hamiltonian.spin_unit == 1 for run in runs)
     label = _QUANTITIES[base]
-    note = " (Pauli units)" * (is_pauli and base.startswith(_IN_SPIN_UNITS) and "σ" not in label)
+    needs_note = is_pauli and base.startswith(_IN_SPIN_UNITS) and "σ" not in label
+    note = " (Pauli units)" if needs_note else ""
     return label.replace("#", variable).replace("σ", r"\sigma" if is_pauli else "S") + note
 
 
 def angle(value: float) -> str:
-    """As a multiple of π, if it is a simple one."""
+    """Return `value` as TeX: as a multiple of π if it is a simple one, and otherwise to three digits."""
     turns = Fraction(value / np.pi).limit_denominator(64)
     if not turns or abs(turns * np.pi - value) > 1e-9:
         return f"{value + 0:.3g}"
     factor = {1: "", -1: "-"}.get(turns.numerator, turns.numerator)
-    return rf"{factor}\pi" + f"/{turns.denominator}" * (turns.denominator > 1)
+    divisor = f"/{turns.denominator}" if turns.denominator > 1 else ""
+    return rf"{factor}\pi{divisor}"
 
 
 def key_label(key: str) -> str:
+    """Return the label of the job key `key`: its symbol if it has one, and otherwise its name in words."""
     if key in _KEYS:
         return f"${_KEYS[key]}$"
-    if coupling := re.fullmatch(r"system\.([A-Za-z])([\dxyz]?)", key):
+    coupling = re.fullmatch(r"system\.([A-Za-z])([\dxyz]?)", key)
+    if coupling:
         return f"${coupling[1]}_{{{coupling[2]}}}$"
     return "level" if key == LEVEL else key.partition(".")[2].replace(".", " ").replace("_", " ")
 
 
 def value_label(run: Run, key: str) -> str:
-    value: Any = value_of(run, key)
+    """Return the label of the value that the job key `key` has in `run`."""
+    value = value_of(run, key)
     if key == WAVE_VECTOR and value and isinstance(value[0], float):
         angles = ", ".join(angle(2 * np.pi * turns) for turns in value)
         return f"$({angles})$" if len(value) > 1 else f"${angles}$"
@@ -129,12 +140,16 @@ def value_label(run: Run, key: str) -> str:
 
 
 def settings_label(runs: list[Run], keys: list[str]) -> str:
-    """What is not set goes without saying."""
+    """Return a legend's label for the `runs`, from their values of the `keys`.
+
+    A key that is not set goes without saying. If none of the keys is set, the label is "default".
+    """
     parts = []
     for key in keys:
         given = [run for run in runs if value_of(run, key) is not None and (key != LEVEL or run.level)]
-        if values := dict.fromkeys(value_label(run, key) for run in given):
+        values = dict.fromkeys(value_label(run, key) for run in given)
+        if values:
             is_plain = key in _NAMES or "×" in "".join(values)
             start = "" if is_plain else key_label(key) + (" " if key == LEVEL else " = ")
             parts.append(start + ", ".join(values))
-    return ", ".join(parts) or "default" * bool(keys)
+    return ", ".join(parts) or ("default" if keys else "")

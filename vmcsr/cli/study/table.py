@@ -7,19 +7,18 @@ import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from vmcsr.cli.study.quantities import Quantities, Scalar
 from vmcsr.cli.study.runs import Run, tail, varied_keys
 from vmcsr.cli.summary import labelled, with_error
 from vmcsr.schema import show
+from vmcsr.storage.results import OF_THE_ENERGY
 
-_RELEASED = ("energy", "energy_error", "energy_per_site", "variance", "v_score", "r_hat")
 _COMPARISON = ("exact_energy", "relative_error")
 
 
 def describe_study(runs: Sequence[Run], columns: Sequence[Scalar]) -> str:
-    """The table, and below it each kind of warning in words."""
+    """Return a table of the `runs` with these `columns`, and below it each kind of warning in words."""
     keys = varied_keys(runs)
     rows = [["run", *keys, *(column.name for column in columns), "warnings"]]
     for run in runs:
@@ -30,11 +29,13 @@ def describe_study(runs: Sequence[Run], columns: Sequence[Scalar]) -> str:
     for run in runs:
         for warning in run.warnings:
             messages.setdefault(warning["code"], f"{run.name}: {warning['message']}")
-    return "\n".join(lines + [""] * bool(messages) + [labelled(code, text) for code, text in messages.items()])
+    if messages:
+        lines += ["", *(labelled(code, text) for code, text in messages.items())]
+    return "\n".join(lines)
 
 
 def _aligned(rows: list[list[str]], room: float) -> list[str]:
-    """The columns that find no room go below the others, again after the first."""
+    """Return the `rows` as lines. Columns that find no `room` go below the others, with the first column again."""
     first, *others = ([cell.ljust(max(map(len, column))) for cell in column] for column in zip(*rows, strict=True))
     lines: list[str] = []
     block = first
@@ -45,14 +46,15 @@ def _aligned(rows: list[list[str]], room: float) -> list[str]:
     return [line.rstrip() for line in lines + block]
 
 
-def _setting(value: Any) -> str:
+def _setting(value: object) -> str:
     if isinstance(value, list) and all(isinstance(entry, str) for entry in value):
         value = ",".join(value) or None
     return tail("-" if value is None else value if isinstance(value, str) else show(value).replace(" ", ""))
 
 
 def _figure(column: Scalar, run: Run) -> str:
-    if run not in column.values or math.isnan(mean := column.values[run].mean):
+    mean = column.values[run].mean if run in column.values else math.nan
+    if math.isnan(mean):
         return "-"
     return f"{mean:.1e}" if column.name == "relative_error" else with_error(*column.values[run])
 
@@ -60,18 +62,21 @@ def _figure(column: Scalar, run: Run) -> str:
 def _doubts(run: Run) -> list[str]:
     digest = run.digest
     progress = [] if run.result else [f"not finished ({digest.steps} of {digest.planned} steps)"]
-    solves = [f"{digest.not_converged} solves not converged"] * bool(digest.not_converged)
+    solves = [f"{digest.not_converged} solves not converged"] if digest.not_converged else []
     return progress + [warning["code"] for warning in run.warnings] + solves
 
 
 def write_table(found: Quantities, path: Path, picked: Sequence[Scalar] = ()) -> None:
-    """Cells are empty where a run has no figure. `picked` may add entries of arrays."""
+    """Write a row of CSV for each run in `found` to `path`. A cell is empty where a run has no such figure.
+
+    `picked` may add columns for entries of arrays.
+    """
     keys, rows = varied_keys(found.runs), []
-    gap = [found.scalar("gap")] * bool(found.gaps)
+    gap = [found.scalar("gap")] if found.gaps else []
     columns = [*gap, *found.observables(), *(column for column in picked if "@" in column.name)]
     for run in found.runs:
         row = {"run": run.name, **{key: run.settings.get(key) for key in keys}, "steps": run.digest.steps}
-        row |= {key: run.result.get(key) for key in (*_RELEASED, *_COMPARISON)}
+        row |= {key: run.result.get(key) for key in (*OF_THE_ENERGY, *_COMPARISON)}
         row["warnings"] = " ".join(warning["code"] for warning in run.warnings)
         if found.gaps:
             row["gap_above"] = found.gaps[run].above.name if run in found.gaps else None
@@ -84,7 +89,7 @@ def write_table(found: Quantities, path: Path, picked: Sequence[Scalar] = ()) ->
         writer.writerows(map(_cell, row.values()) for row in rows)
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     """Return `value` as a cell. A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
     if isinstance(value, float) and math.isnan(value):
         return None

@@ -10,7 +10,17 @@ _ORDERS = 6  # Reciprocal vectors are tried up to so many along each axis.
 
 
 def find_points(wanted: np.ndarray, known: np.ndarray, lattice: Lattice | None, near: float = 1e-4) -> np.ndarray:
-    """For each wanted q, the index of that known one, or else of one that no pair of sites tells from it; or −1."""
+    """Find each wanted wave vector among the known ones, or else a known one that no pair of sites tells from it.
+
+    Args:
+        wanted: The Cartesian wave vectors to look for, (count, dimension).
+        known: Those at which an array has entries, (entries, dimension).
+        lattice: The lattice whose sites tell wave vectors apart. With None, only the same wave vector is found.
+        near: The largest difference, in a component or in a phase, that counts as none.
+
+    Returns:
+        The index into `known` for each wanted wave vector, or −1 where there is none, (count,).
+    """
     steps = _steps(lattice) if lattice else None
     found = np.full(len(wanted), -1)
     for row, q in enumerate(wanted):
@@ -22,27 +32,36 @@ def find_points(wanted: np.ndarray, known: np.ndarray, lattice: Lattice | None, 
 
 
 def _steps(lattice: Lattice) -> np.ndarray:
-    """Cartesian vectors whose sums lead from any site to any other."""
+    """Return Cartesian vectors whose sums lead from any site to any other."""
     return np.vstack([lattice.basis, (lattice.cell.offsets - lattice.cell.offsets[0]) @ lattice.basis])
 
 
 def _phase_between(shifts: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Return, for each shift of the wave vector, the largest phase that it gives to any of the `steps`."""
     return abs(np.angle(np.exp(1j * shifts @ steps.T))).max(axis=1)
 
 
 def reciprocals(lattice: Lattice) -> np.ndarray:
+    """Return the reciprocal vectors of `lattice` around 0, and 0 itself, as Cartesian rows (count, dimension)."""
     return _multiples([_ORDERS] * lattice.dimension) @ (2 * np.pi * np.linalg.inv(lattice.basis).T)
 
 
 def periods(lattice: Lattice) -> np.ndarray:
-    """Vectors that bound the extended zone: those by which a structure factor repeats, or twice the reciprocal ones."""
+    """Return the vectors that bound the extended zone of `lattice`, as Cartesian rows (count, dimension).
+
+    They are the reciprocal vectors by which a structure factor repeats. If too few do so, they are twice the reciprocal
+    vectors.
+    """
     vectors = reciprocals(lattice)
     repeating = vectors[_phase_between(vectors, _steps(lattice)) < 1e-2]
     return repeating if np.linalg.matrix_rank(repeating) == lattice.dimension else 2 * vectors
 
 
 def grid(lattice: Lattice, through: np.ndarray, radius: float) -> np.ndarray:
-    """The wave vectors of the cluster, shifted to pass through that one, as far out as `radius`."""
+    """Return the wave vectors that the cluster of `lattice` allows, as Cartesian rows (count, dimension).
+
+    They are shifted so that one of them is `through`, and reach as far from 0 as `radius`.
+    """
     lengths = np.linalg.norm(lattice.axes @ lattice.basis, axis=1)
     reach = np.ceil((radius + np.linalg.norm(through)) * lengths / (2 * np.pi)).astype(int)
     points = through + lattice.momenta(_multiples(reach.tolist()))
@@ -54,9 +73,10 @@ def _multiples(reach: list[int]) -> np.ndarray:
 
 
 def cell_around_zero(vectors: np.ndarray, plane: np.ndarray) -> np.ndarray:
-    """The corners, in turn, of the part of a plane that is nearer to 0 than to any of the vectors.
+    """Return the corners, in turn, of the part of a plane that is nearer to 0 than to any of the `vectors`.
 
-    The plane is spanned by two orthonormal rows, along which the corners are given.
+    `vectors` has the shape (count, dimension). `plane` holds two orthonormal rows that span the plane, and the corners,
+    (corners, 2), are given along those rows.
     """
     from scipy.spatial import ConvexHull, HalfspaceIntersection
 

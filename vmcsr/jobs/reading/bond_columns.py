@@ -29,6 +29,15 @@ _LABEL = re.compile(r"type|kind|label|name|colou?r|shell|dist(ance)?|length")
 
 
 class Columns(NamedTuple):
+    """The places of the columns of a bond list, counted from 0.
+
+    Attributes:
+        i: The column of a bond's first site.
+        j: The column of its second site.
+        coupling: The column of its coupling, or None if the list has no couplings.
+        named: True if a header named the columns, and False if they were taken by position.
+    """
+
     i: int
     j: int
     coupling: int | None
@@ -36,12 +45,12 @@ class Columns(NamedTuple):
 
 
 def header_of(line: Line) -> tuple[str, list[str]] | None:
-    """The delimiter and the names, if the line names the site columns."""
+    """Return the delimiter and the column names of `line` if it names the two site columns, and otherwise None."""
     return next((split for split in _names(line) if _site_columns(split[1])), None)
 
 
 def _names(line: Line) -> Iterator[tuple[str, list[str]]]:
-    """A header may be a comment, as NumPy writes it."""
+    """Yield each way to cut `line` into column names, with its delimiter. NumPy writes its header as a comment."""
     text = re.sub(r"^\s*(#+|!|//|%)", "", line.raw) if line.is_blank else line.text
     text = re.sub(r"(?<=\w) *(\([^(),;]*\)|\[[^\[\],;]*\])", "", text)  # units
     text = re.sub(rf"\b({_SITE}) ([012ijab])\b", r"\1\2", text, flags=re.IGNORECASE)
@@ -49,10 +58,14 @@ def _names(line: Line) -> Iterator[tuple[str, list[str]]]:
 
 
 def find_columns(above: list[Line], rows: list[Row]) -> Columns:
-    """By the last header among the lines `above` the rows; without one, by position."""
+    """Find the columns of the `rows` from the last header among the lines `above` them, or without one by position.
+
+    A header that is a comment counts only if no other line is one. Columns that are in doubt raise `InputError`.
+    """
     width = max(len(row.cells) for row in rows)
     for line in sorted(above, key=lambda line: (line.is_blank, -line.number)):
-        if (header := header_of(line)) is None:
+        header = header_of(line)
+        if header is None:
             continue
         delimiter, names = header
         if delimiter == "\t" and len(names) > width and all("" not in row.cells for row in rows):
@@ -76,7 +89,7 @@ def find_columns(above: list[Line], rows: list[Row]) -> Columns:
 
 
 def _refuse_another_order(header: Line, names: list[str]) -> None:
-    """Names that are not known as sites may still show that the columns are not i, j and the coupling."""
+    """Refuse a header whose three names, though not known as sites, show an order other than i, j and coupling."""
     first, second, third = map(fold, names)
     if not _COUPLING.fullmatch(third) and (
         _COUNTER.fullmatch(first)
@@ -88,6 +101,7 @@ def _refuse_another_order(header: Line, names: list[str]) -> None:
 
 
 def _site_columns(names: list[str]) -> tuple[int, int] | None:
+    """Return the places of the two `names` that stand for sites, or None if there is no such pair."""
     folded = [fold(name) for name in names]
     for first, second in _SITE_PAIRS:
         firsts, seconds = ([k for k, name in enumerate(folded) if re.fullmatch(end, name)] for end in (first, second))
@@ -101,6 +115,7 @@ def _site_columns(names: list[str]) -> tuple[int, int] | None:
 
 
 def _by_name(header: Line, names: list[str], sites: tuple[int, int], rows: list[Row]) -> Columns:
+    """Return the columns under a `header` whose `sites` are known. Refuse it if the coupling's column is in doubt."""
     if len(names) == 2 and any((parse_number(row.cell(2)) or 0) % 1 for row in rows):
         names = [*names, "coupling"]  # fractions can be neither sites nor row numbers
     others = {column: fold(name) for column, name in enumerate(names) if column not in sites}
@@ -126,7 +141,7 @@ def _by_name(header: Line, names: list[str], sites: tuple[int, int], rows: list[
 
 
 def _by_position(rows: list[Row]) -> Columns:
-    """Columns that are empty in every row, such as a spreadsheet's margin, do not count."""
+    """Take the columns as i, j and the coupling, but for those that are empty in every row, such as a margin."""
     used = sorted({column for row in rows for column, cell in enumerate(row.cells) if cell})
     if len(used) > 3:
         raise next(row for row in rows if row.cell(used[3])).line.error(

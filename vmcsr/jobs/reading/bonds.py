@@ -14,7 +14,10 @@ MAX_BYTES = 16 * 2**20
 
 
 def read_bonds(path: Path) -> list[Bond]:
-    """The file's bonds, sorted. Every site from 0 to the largest one has a bond."""
+    """Return the bonds in the file at `path`, sorted, with the sites counted from 0.
+
+    The file may count them from 0 or from 1. Every site up to the largest one must have a bond.
+    """
     text = read_text(path, "bond list", MAX_BYTES)
     try:
         couplings = _read_couplings([Line(*entry) for entry in enumerate(text.split("\n"), start=1)])
@@ -25,7 +28,7 @@ def read_bonds(path: Path) -> list[Bond]:
 
 
 def _read_couplings(lines: list[Line]) -> dict[tuple[int, int], float]:
-    """By pair of sites, as the file numbers them."""
+    """Return the coupling of each pair of sites i < j, as the file numbers them."""
     for line in lines:
         refuse_failed_formula(line)
     start = _first_row(lines)
@@ -56,7 +59,10 @@ def _read_couplings(lines: list[Line]) -> dict[tuple[int, int], float]:
 
 
 def _first_row(lines: list[Line]) -> int:
-    """Titles and a header come before it. A mistyped first row must not be skipped as one of them."""
+    """Return the index of the line that holds the first bond, or the number of lines if none does.
+
+    Titles and a header come before it. A mistyped first row must not be skipped as one of them.
+    """
     header = None
     for index, line in enumerate(lines):
         if line.is_blank:
@@ -74,7 +80,10 @@ def _first_row(lines: list[Line]) -> int:
 
 
 def _refuse_counts(rows: list[Row], columns: Columns) -> None:
-    """Many graph formats start with the numbers of sites and of bonds, which look like one more bond."""
+    """Refuse a first row that may give the numbers of sites and of bonds.
+
+    Many graph formats start with those numbers, which look like one more bond.
+    """
     first, *rest = rows
     sites = {parse_number(row.cell(column)) for row in rest for column in (columns.i, columns.j)}
     if [parse_number(cell) for cell in first.cells if cell] == [len(sites), len(rest)]:
@@ -93,7 +102,7 @@ def _refuse_empty_cells(rows: list[Row], columns: Columns) -> None:
 
 
 def _refuse_thousands_in_sites(rows: list[Row], columns: Columns) -> None:
-    """1.000 is site 1 where all sites have decimals, as NumPy writes them."""
+    """Refuse a site such as 1.000, unless all sites have decimals, as NumPy writes them. Then it is site 1."""
     cells = [(row, row.cell(column)) for row in rows for column in (columns.i, columns.j)]
     if any(cell.isdigit() for _, cell in cells):
         for row, cell in cells:
@@ -102,7 +111,10 @@ def _refuse_thousands_in_sites(rows: list[Row], columns: Columns) -> None:
 
 
 def _refuse_thousands_in_couplings(rows: list[Row], column: int) -> None:
-    """1,200 is 1.2 only if another coupling, such as 0,5, shows that the comma marks decimals."""
+    """Refuse couplings whose mark could stand for decimals or for thousands.
+
+    1,200 is 1.2 only if another coupling, such as 0,5, shows that the comma marks decimals.
+    """
     marked = {mark: [row for row in rows if mark in row.cell(column)] for mark in ".,"}
     if all(marked.values()):
         raise marked[","][0].line.error(
@@ -136,6 +148,7 @@ def _coupling(row: Row, column: int) -> float:
 
 
 def _first_site(sites: set[int], path: Path) -> int:
+    """Return the number, 0 or 1, from which the file counts its `sites`. Refuse an empty list, and one with gaps."""
     if not sites:
         raise InputError(f"{path} holds no bonds: write one per line, as in 0, 1")
     first = min(1, *sites)

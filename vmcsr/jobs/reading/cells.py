@@ -17,41 +17,50 @@ _NARROW_COLUMN = re.compile(r"#{3,}")
 
 
 class Line(NamedTuple):
+    """A line of a file: its `number`, counted from 1, and its `raw` text."""
+
     number: int
     raw: str
 
     @property
     def text(self) -> str:
-        """Without a comment, and without brackets around the whole."""
+        """The text of the line without a comment, and without brackets around the whole."""
         return _BRACKETS.sub(r"\1", _COMMENT.split(self.raw, maxsplit=1)[0])
 
     @property
     def is_blank(self) -> bool:
+        """The flag that the line holds nothing but delimiters, quotes and a comment."""
         return not self.text.strip(' \t,;|"')
 
     def error(self, reason: str) -> InputError:
+        """Return an `InputError` that quotes this line with its number, and gives `reason`."""
         return InputError(f"line {self.number} ({self.raw.strip()[:60]!r}): {reason}")
 
 
 class Row(NamedTuple):
+    """A `line` of the table, cut into `cells` at its `delimiter`."""
+
     line: Line
     delimiter: str
     cells: list[str]  # an empty cell keeps its place, except at the end
 
     def cell(self, column: int) -> str:
+        """Return the text in `column`, counted from 0, or "" if the row ends before it."""
         return self.cells[column] if column < len(self.cells) else ""
 
 
 def words(text: str) -> list[str]:
+    """Return the pieces of `text` between spaces, quotes and delimiters of any kind."""
     return re.findall(r'[^\s,;|"]+', text)
 
 
 def count_numbers(cells: list[str]) -> int:
+    """Return how many of the `cells` hold a number."""
     return sum(parse_number(cell) is not None for cell in cells)
 
 
 def splits(text: str) -> Iterator[tuple[str, list[str]]]:
-    """(delimiter, cells) for each delimiter that the text may use, the likeliest first."""
+    """Yield (delimiter, cells) for each delimiter that `text` may use, the likeliest first."""
     for delimiter in _DELIMITERS:
         line = " ".join(text.split()) if delimiter == " " else text
         if delimiter in line:
@@ -63,7 +72,10 @@ def splits(text: str) -> Iterator[tuple[str, list[str]]]:
 
 
 def split_rows(lines: list[Line]) -> list[Row]:
-    """Each line under the first delimiter that finds two numbers in it."""
+    """Cut each of the `lines` into cells, at the first delimiter that finds two numbers in it.
+
+    A line in which no delimiter does so raises `InputError`.
+    """
     rows = []
     for line in lines:
         found = next((split for split in splits(line.text) if count_numbers(split[1]) >= 2), None)
@@ -81,7 +93,10 @@ def split_rows(lines: list[Line]) -> list[Row]:
 
 
 def refuse_failed_formula(line: Line) -> None:
-    """Such a cell starts with #, and would pass for a comment."""
+    """Raise `InputError` if `line` is a row in which a spreadsheet wrote an error, such as #REF!, for a number.
+
+    Such a cell starts with #, and would pass for a comment.
+    """
     if "#" not in line.raw:
         return
     cells = words(line.raw)[:3]

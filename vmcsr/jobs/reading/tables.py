@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import FieldInfo
 
 from vmcsr.errors import InputError
-from vmcsr.jobs.job import KindKey, ModelKey, about_stage, all_keys, classes_of
+from vmcsr.jobs.keys import KindKey, ModelKey, about_stage, all_keys, classes_of
 from vmcsr.jobs.reading.text import MAX_LINE_LENGTH
 from vmcsr.jobs.reading.toml import Document, parse_option
 from vmcsr.jobs.reading.values import Expected, WrittenFloat, expected_of, fold, read_value, suggest
@@ -23,7 +23,10 @@ PATH_KEYS = ("bonds", "python", "init", "fidelity", "orthogonal_to")
 def read_tables(written: Written, lines: Lines, *, but_system: bool = False) -> dict[str, dict[str, Any]]:
     """Return every table, with every key that applies. A key that cannot take effect is refused.
 
-    A later stage asks for all `but_system`, which it cannot change.
+    Args:
+        written: the values as they stand in the file.
+        lines: the line of each key, for messages.
+        but_system: leave out [system], which a later stage cannot change.
     """
     given = merged(written, {})
 
@@ -54,7 +57,10 @@ def read_tables(written: Written, lines: Lines, *, but_system: bool = False) -> 
 
 
 def as_written(document: Document, overrides: Sequence[str]) -> tuple[Written, list[Written], Lines]:
-    """The tables at the top, those of each [[stage]], and the line of each key that the file sets at the top."""
+    """Return the tables at the top, those of each [[stage]], and the line of each key that the file sets at the top.
+
+    `document` is the parsed job file, and `overrides` are the options --set, of the form "table.key=value".
+    """
     top = _name_tables({name: table for name, table in document.items() if fold(name) != "stage"})
     stages: list[Written] = []
     lines = dict(document.lines)
@@ -81,11 +87,12 @@ def as_written(document: Document, overrides: Sequence[str]) -> tuple[Written, l
 
 
 def merged(written: Written, changes: Written) -> Written:
+    """Return a copy of the tables `written`, in which the keys of `changes` replace theirs."""
     return {name: table | changes.get(name, {}) for name, table in written.items()}
 
 
 def _override_stage(stages: list[Written], override: str) -> None:
-    """The number after the last adds a stage."""
+    """Apply an `override` of the form "stage.N.table.key=value". The number after the last adds a stage."""
     number, _, rest = override.partition(".")[2].partition(".")
     if number.strip() not in map(str, range(1, len(stages) + 2)):
         raise InputError(
@@ -103,11 +110,13 @@ def _subject(name: str, table: dict[str, Any]) -> str:
         return f"{name}.python"
     if name == "ansatz":
         return f"the {table['kind']} ansatz"
-    return f"the {table['model']} model" + " on a bond list" * ("bonds" in table)
+    model = f"the {table['model']} model"
+    return f"{model} on a bond list" if "bonds" in table else model
 
 
 def _value(name: str, table: dict[str, Any], key: FieldInfo, lines: Lines) -> Any:
-    if (value := table.get(fold(key.encode_name))) is None:
+    value = table.get(fold(key.encode_name))
+    if value is None:
         if key.required:
             raise InputError(f"{name}.{key.encode_name} is missing: expected {expected_of(key)}")
         return as_json(key.default)
@@ -141,16 +150,19 @@ def _name_tables(document: dict[str, Any], *, in_stage: bool = False) -> Written
             raise InputError(f"{written[:60]} stands outside any table, or is not one: {advice}")
         name = _table_name(written)
         for key, value in table.items():
-            if fold(canonical := key_name(name, key)) in given[name]:
+            canonical = key_name(name, key)
+            if fold(canonical) in given[name]:
                 raise InputError(f"{name}.{canonical} is given twice, once as {key!r}: remove one")
             given[name][fold(key)] = value
     return given
 
 
 def _table_name(written: str) -> str:
-    if fold(written) in (names := all_keys()):
+    names = all_keys()
+    if fold(written) in names:
         return fold(written)
-    if (nearest := suggest(written, [*names, "stage"])) == "stage":
+    nearest = suggest(written, [*names, "stage"])
+    if nearest == "stage":
         nearest = "[stage]"
     advice = f"Did you mean [{nearest}]?" if nearest else f"The tables are {', '.join(names)}"
     raise InputError(f"unknown table [{written[:60]}]. {advice}")
@@ -161,13 +173,16 @@ def _homes(written: str) -> str:
 
 
 def key_name(table: str, written: str) -> str:
+    """Return the proper name of the key that is `written` in this `table`, or raise InputError with advice."""
     known = all_keys()[table]
     for key in known:
         if fold(key) == fold(written):
             return key
-    if homes := _homes(written):
+    homes = _homes(written)
+    nearest = suggest(written, known)
+    if homes:
         advice = f"It belongs under {homes}"
-    elif nearest := suggest(written, known):
+    elif nearest:
         advice = f"Did you mean {nearest}?"
     else:
         advice = f"The keys of [{table}] are {', '.join(known)}"
@@ -175,7 +190,7 @@ def key_name(table: str, written: str) -> str:
 
 
 def _override(given: Written, override: str) -> tuple[str, str]:
-    """Returns the table and the folded key that it has set."""
+    """Apply `override` to the tables `given`, and return the table and the folded key that it has set."""
     path, _, text = override.partition("=")
     parts = path.split(".")
     if not text.strip() or len(parts) not in (2, 3, 4) or "\n" in text or len(text) > MAX_LINE_LENGTH:
@@ -193,12 +208,14 @@ def _override(given: Written, override: str) -> tuple[str, str]:
     return table, fold(key)
 
 
-def _with_part(old: Any, path: Sequence[str], value: Any) -> Any:
-    """`old` with one part replaced, such as an end of a schedule, or a key of one of the terms."""
+def _with_part(old: object, path: Sequence[str], value: object) -> object:
+    """Return `old` with `value` for the part at `path`, such as an end of a schedule or a key of one of the terms."""
     if not path:
         return value
     if path[0].isdecimal():
-        entries = list(old) if isinstance(old, list) else [old] * isinstance(old, dict)
+        if not isinstance(old, list | dict):
+            raise LookupError
+        entries = list(old) if isinstance(old, list) else [old]  # A single table counts as a list of one.
         entries[int(path[0])] = _with_part(entries[int(path[0])], path[1:], value)
         return entries
     if isinstance(old, list):

@@ -16,7 +16,11 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f]")
 
 
 def read_text(path: Path, what: str, max_bytes: int) -> str:
-    """Return the file's text with LF line ends and plain spaces. `what` names the file in errors."""
+    """Return the text of the file at `path`, with LF line ends and plain spaces.
+
+    `what` names the file in errors, such as "bond list". A file of more than `max_bytes`, one that is not plain text,
+    and one with an overlong line are refused with an `InputError`.
+    """
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -37,7 +41,7 @@ def read_text(path: Path, what: str, max_bytes: int) -> str:
 
 
 def _decode(data: bytes) -> str:
-    """In the first of the encodings that fits all bytes, as Latin-1 always does.
+    """Return `data` as text, in the first of the encodings that fits all its bytes, as Latin-1 always does.
 
     A sample of one byte leaves statistics out of it: in a short table of numbers they mistake UTF-8 for a code page.
     """

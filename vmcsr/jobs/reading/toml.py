@@ -21,14 +21,22 @@ _USEFUL_ESCAPE = re.compile(r'\\(?:[\\"]|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})')
 
 
 class Document(dict[str, Any]):
-    """The tables of a file. `lines` has the line of each (table, key), both folded, and for an array of tables also
-    that of each (table, number), such as ("system.term", "0")."""
+    """The tables of a TOML file, by name.
+
+    Attributes:
+        lines: The line number of each (table, key), with both names folded. For an array of tables it also has that of
+            each (table, number), such as ("system.term", "0").
+    """
 
     lines: dict[tuple[str, str], int]
 
 
 def parse_toml(text: str, source: str) -> Document:
-    """Valid TOML is read as it stands, but for Windows paths. Otherwise spaces in keys and bare values are let pass."""
+    """Return the tables in `text`. `source` names the file or the option in errors.
+
+    Valid TOML is read as it stands, but for Windows paths. In other text, spaces in keys and values without quotes are
+    let pass.
+    """
     too_deep = InputError(f"{source} is nested more deeply than the limit of {MAX_NESTING} levels")
     try:
         try:
@@ -47,7 +55,11 @@ def parse_toml(text: str, source: str) -> Document:
 
 
 def parse_option(text: str, source: str, *, is_path: bool) -> Any:
-    """Return the value of a `--set` option. Unlike a file it has no comments, so a # never cuts it short."""
+    """Return the value that `text` gives in a `--set` option, which `source` names in errors.
+
+    Unlike a file, an option has no comments, so a # never cuts it short. With `is_path`, a value without quotes or
+    brackets is taken as it stands.
+    """
     text = text.strip()
     is_bare = not text.startswith(("[", "{", '"', "'", *map(chr, _QUOTES)))
     if is_bare and (is_path or "#" in text):
@@ -64,20 +76,26 @@ def _load(text: str) -> Document:
 
 
 def _with_slashes(match: re.Match[str]) -> str:
-    r"""No value of a job holds a control character, so the \r of "data\ring.csv" belongs to a path."""
+    r"""Return the matched text, with slashes for its backslashes if it is a quoted Windows path.
+
+    No value of a job holds a control character, so the \r of "data\ring.csv" belongs to a path.
+    """
     is_path = match[0].startswith('"') and "\\" in _USEFUL_ESCAPE.sub("", match[0])
     return match[0].replace("\\", "/") if is_path else match[0]
 
 
 def _lines_of_keys(text: str) -> dict[tuple[str, str], int]:
-    table, lines = "", {}
+    table = ""
+    lines = {}
     entries = Counter[str]()
     for number, line in enumerate(text.split("\n"), start=1):
-        if heading := re.match(r"\s*\[+([\w .]+)\]", line):
+        heading = re.match(r"\s*\[+([\w .]+)\]", line)
+        assignment = _ASSIGNMENT.fullmatch(line)
+        if heading:
             table = fold(heading[1])
             lines[table, str(entries[table])] = number
             entries[table] += 1
-        elif assignment := _ASSIGNMENT.fullmatch(line):
+        elif assignment:
             lines[table, fold(assignment[1])] = number
     return lines
 
@@ -91,6 +109,7 @@ def _is_valid(line: str) -> bool:
 
 
 def _repair(line: str) -> str:
+    """Return an assignment that is not valid TOML with its key and its bare words in quotes. Other lines stay."""
     match = _ASSIGNMENT.fullmatch(line)
     if match is None or _is_valid(line):
         return line
@@ -114,12 +133,13 @@ def _quote_word(match: re.Match[str]) -> str:
 def _explain(error: ValueError, text: str) -> str:
     message = re.sub(r", column \d+", "", str(error))
     message = message.replace("Cannot overwrite a value", "a key is given twice")
-    if place := re.search(r"at line (\d+)", message):
+    place = re.search(r"at line (\d+)", message)
+    if place:
         message += ": " + text.split("\n")[int(place[1]) - 1].strip()[:80]
     return message
 
 
-def _deeper_than(value: Any, levels: int) -> bool:
+def _deeper_than(value: object, levels: int) -> bool:
     if not isinstance(value, dict | list):
         return False
     children = value.values() if isinstance(value, dict) else value

@@ -24,7 +24,7 @@ _THOUSANDS = re.compile(r"[+\u2212-]?[1-9]\d{0,2}([.,' ]\d{3})+", re.ASCII)
 
 
 class Expected(Exception):
-    """A value does not fit its key. The text completes the sentence "expected ...".
+    """The error that a value does not fit its key. Its `text` completes the sentence "expected ...".
 
     If the value is a list of tables, `entry` is the place of the faulty one, counted from 0.
     """
@@ -39,26 +39,29 @@ class _InTable(Expected):
 
 
 class WrittenFloat(float):
-    """A float that remembers its digits: 1.000 may have been meant as a thousand, and 1.0 cannot."""
+    """A float that remembers its digits in `text`: 1.000 may have been meant as a thousand, and 1.0 cannot."""
 
     def __init__(self, text: str) -> None:
         self.text = text
 
 
 def fold(name: str) -> str:
-    """The form in which names are compared: letter case, spaces, hyphens and underscores do not count."""
+    """Return `name` in the form in which names are compared: without case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
 def suggest(name: str, known: Iterable[str]) -> str | None:
-    """The known name nearest to `name`, if any is near."""
+    """Return the name among the `known` ones that is nearest to `name`, or None if none is near."""
     folded = {fold(candidate): candidate for candidate in known}
     matches = difflib.get_close_matches(fold(name), folded, n=1, cutoff=0.6)
     return folded[matches[0]] if matches else None
 
 
 def parse_number(text: str) -> float | None:
-    """A finite decimal number, with a point or a comma and an E or Fortran's D; else None."""
+    """Return the finite decimal number that `text` spells, or None if it spells none.
+
+    The decimal mark may be a point or a comma, and the exponent may follow an E or Fortran's D.
+    """
     text = text.strip().lower().replace("\u2212", "-")
     if not _NUMBER.fullmatch(text):
         return None
@@ -66,8 +69,11 @@ def parse_number(text: str) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def as_thousands(value: Any) -> int | None:
-    """What a value written like 1,024, 1.000 or 10 000 is if its marks group thousands; None for any other."""
+def as_thousands(value: object) -> int | None:
+    """Return the whole number that `value` is if its marks group thousands, as in 1,024, 1.000 or 10 000.
+
+    The result is None for a value that is not written like that.
+    """
     text = value.text if isinstance(value, WrittenFloat) else value
     if not isinstance(text, str) or len(text) > 40 or not _THOUSANDS.fullmatch(text.strip()):
         return None
@@ -75,11 +81,15 @@ def as_thousands(value: Any) -> int | None:
 
 
 def expected_of(key: FieldInfo) -> str:
+    """Return the words for the values that `key` takes, which complete the sentence "expected ..."."""
     return describe(inspect.type_info(key.type)).removesuffix(", or None").replace("'", '"')
 
 
-def read_value(value: Any, key: FieldInfo) -> Any:
-    """The first reading that is in the key's range, as job.json holds it. Raises `Expected`."""
+def read_value(value: object, key: FieldInfo) -> Any:
+    """Return the first reading of `value` that is in the range of `key`, in the form in which job.json holds it.
+
+    If there is no such reading, raise `Expected`.
+    """
     try:
         for reading in _readings(value, inspect.type_info(key.type)):
             with contextlib.suppress(msgspec.ValidationError):
@@ -89,7 +99,8 @@ def read_value(value: Any, key: FieldInfo) -> Any:
     raise Expected(expected_of(key))
 
 
-def _readings(value: Any, kind: inspect.Type) -> Iterator[Any]:
+def _readings(value: object, kind: inspect.Type) -> Iterator[object]:
+    """Yield each thing that `value` may mean for a key of the type `kind`. Its range is not checked here."""
     match kind:
         case inspect.Metadata(extra={"names": names}):
             yield from () if isinstance(value, dict) else _names(value, names())
@@ -102,8 +113,10 @@ def _readings(value: Any, kind: inspect.Type) -> Iterator[Any]:
                 yield from _readings(value, member)
         case inspect.LiteralType():
             yield from _names(value, kind.values)
-        case inspect.BoolType() if (word := str(value).strip().casefold()) in _BOOLEANS:
-            yield _BOOLEANS[word]
+        case inspect.BoolType():
+            word = str(value).strip().casefold()
+            if word in _BOOLEANS:
+                yield _BOOLEANS[word]
         case inspect.IntType() | inspect.FloatType():
             yield from _numbers(value, kind)
         case inspect.StrType():
@@ -123,7 +136,7 @@ def _path(text: str) -> str:
     return os.path.expanduser(path.replace("\\", "/"))
 
 
-def _may_stand_alone(value: Any, kind: inspect.Type) -> bool:
+def _may_stand_alone(value: object, kind: inspect.Type) -> bool:
     """Return whether `value`, which is no list, may stand for a list of entries of the type `kind`."""
     members = kind.types if isinstance(kind, inspect.UnionType) else (kind,)
     if isinstance(value, dict):
@@ -131,7 +144,8 @@ def _may_stand_alone(value: Any, kind: inspect.Type) -> bool:
     return not any(_is(member, inspect.VarTupleType) for member in members)
 
 
-def _first_readings(entries: list[Any], kind: inspect.Type) -> Iterator[Any]:
+def _first_readings(entries: list[object], kind: inspect.Type) -> Iterator[object]:
+    """Yield the first reading of each of a list's `entries`, or None for an entry that has none."""
     for place, entry in enumerate(entries):
         try:
             yield next(_readings(entry, kind), None)
@@ -140,9 +154,12 @@ def _first_readings(entries: list[Any], kind: inspect.Type) -> Iterator[Any]:
 
 
 def _table(value: dict[str, Any], fields: Sequence[FieldInfo]) -> dict[str, Any]:
-    known, found = {fold(field.name): field for field in fields}, {}
+    """Return the table `value` with its keys spelt as in `fields`, and with each of its entries read."""
+    known = {fold(field.name): field for field in fields}
+    found = {}
     for name, entry in value.items():
-        if (field := known.get(fold(name))) is None:
+        field = known.get(fold(name))
+        if field is None:
             raise _InTable(f"It has no key {name[:60]}, only {', '.join(field.name for field in fields)}")
         if field.name in found:
             raise _InTable(f"{field.name} is given twice")
@@ -156,16 +173,22 @@ def _table(value: dict[str, Any], fields: Sequence[FieldInfo]) -> dict[str, Any]
     return found
 
 
-def _names(value: Any, names: Iterable[Any]) -> Iterator[Any]:
-    written, known = fold(str(value)), {str(name): name for name in names}
+def _names(value: object, names: Iterable[object]) -> Iterator[object]:
+    """Yield those of the `names` that `value` spells. A near miss raises `Expected`, with a suggestion."""
+    written = fold(str(value))
+    known = {str(name): name for name in names}
     matches = [name for text, name in known.items() if fold(text) == _OTHER_SPELLINGS.get(written, written)]
-    if not matches and len(known) > 1 and (nearest := suggest(written, known)):
-        raise Expected(f"one of {', '.join(known)}. Did you mean {nearest}?")
+    if not matches and len(known) > 1:
+        nearest = suggest(written, known)
+        if nearest:
+            raise Expected(f"one of {', '.join(known)}. Did you mean {nearest}?")
     yield from matches
 
 
-def _numbers(value: Any, kind: inspect.IntType | inspect.FloatType) -> Iterator[float]:
-    if _fits(whole := as_thousands(value), kind):
+def _numbers(value: object, kind: inspect.IntType | inspect.FloatType) -> Iterator[float]:
+    """Yield the number that `value` spells, if any. One whose mark may group thousands raises `Expected`."""
+    whole = as_thousands(value)
+    if _fits(whole, kind):
         raise Expected(
             f"a whole number in digits alone, since this could mark decimals or thousands. If it is {whole}, write that"
         )
@@ -175,14 +198,15 @@ def _numbers(value: Any, kind: inspect.IntType | inspect.FloatType) -> Iterator[
             f"Write {whole}, or use a decimal point"
         )
     number = parse_number(value) if isinstance(value, str) else value
-    if isinstance(kind, inspect.FloatType) and (fraction := _FRACTION.fullmatch(str(value))):
+    fraction = _FRACTION.fullmatch(str(value)) if isinstance(kind, inspect.FloatType) else None
+    if fraction:
         number = int(fraction[1]) / int(fraction[2])
     if isinstance(number, int | float) and not isinstance(number, bool) and abs(number) < 1e300:
         yield int(number) if isinstance(kind, inspect.IntType) and number % 1 == 0 else float(number)
 
 
-def _entries(value: Any, kind: inspect.Type) -> list[Any]:
-    """A list may be written as one entry, as a TOML array, or as text such as "6x6" or "64, 64"."""
+def _entries(value: object, kind: inspect.Type) -> list[object]:
+    """Return the entries of a list that is written as one entry, a TOML array, or text such as "6x6" or "64, 64"."""
     if isinstance(value, str) and _is_name(kind):
         value = re.split(r"[,;]", value)
     elif isinstance(value, str) and _is(kind, inspect.IntType, inspect.FloatType, inspect.BoolType):
@@ -208,7 +232,7 @@ def _is(kind: inspect.Type, *sorts: type) -> bool:
 
 
 def _fits(whole: int | None, kind: inspect.Type) -> bool:
-    """Whether the key could have meant this whole number."""
+    """Return whether a key of the type `kind` could have meant the number `whole`."""
     if whole is None or not isinstance(kind, inspect.IntType):
         return False
     return (kind.ge is None or whole >= kind.ge) and (kind.le is None or whole <= kind.le)

@@ -8,10 +8,10 @@ from typing import Any
 
 import tomli_w
 
-from vmcsr.jobs.job import Job
-from vmcsr.jobs.reading.draft import Draft
+from vmcsr.jobs.plan import Stage
 from vmcsr.jobs.reading.tables import PATH_KEYS, Written, key_name
 from vmcsr.jobs.reading.values import read_value
+from vmcsr.jobs.request import Request
 from vmcsr.jobs.settings import OptimizerKeys
 from vmcsr.schema import as_json, keys_of
 
@@ -20,11 +20,11 @@ _ARRAY = re.compile(r" \[\n.*?^\]", flags=re.MULTILINE | re.DOTALL)
 _WIDTH = 100
 
 
-def job_file_of(draft: Draft) -> str:
-    """Return the text of a job file that means the same as `draft`, in whatever folder it is put."""
-    parts = [_ARRAY.sub(_packed, tomli_w.dumps(_tables(draft.top, draft.folder)))]
-    for stage in draft.stages:
-        keys = _flat_keys(stage, draft.folder)
+def job_file_of(request: Request) -> str:
+    """Return the text of a job file that means the same as `request`, in whatever folder it is put."""
+    parts = [_ARRAY.sub(_packed, tomli_w.dumps(_tables(request.top, request.path.parent)))]
+    for stage in request.changes:
+        keys = _flat_keys(stage, request.path.parent)
         parts.append("[[stage]]\n" + "".join(f"{path} = {_inline(value)}\n" for path, value in keys.items()))
     body = "\n".join(parts)
     return f"{_HEADING}{_checksum(body.encode())}\n\n{body}"
@@ -36,16 +36,20 @@ def is_as_written(content: bytes) -> bool:
     return heading == f"{_HEADING}{_checksum(body)}".encode()
 
 
-def describe_choice(job: Job, draft: Draft) -> str:
-    """Return the keys of the chosen ansatz that differ from their defaults, and the stages if they were chosen too."""
-    usual = {name: as_json(key.default) for name, key in keys_of(type(job.ansatz)).items()}
-    keys = {name: value for name, value in job.tables()["ansatz"].items() if value != usual.get(name)}
+def describe_choice(planned: list[Stage], request: Request, *, has_own_stages: bool) -> str:
+    """Return the keys of the chosen ansatz that differ from their defaults, in the first of the `planned` stages.
+
+    `request` has the choice written out. Its later stages are described too, unless the job `has_own_stages`.
+    """
+    first = planned[0]
+    usual = {name: as_json(key.default) for name, key in keys_of(type(first.ansatz)).items()}
+    keys = {name: value for name, value in first.tables()["ansatz"].items() if value != usual.get(name)}
     stages: list[Written] = [{"ansatz": keys | {"init": None}}]
-    if job.later and not job.draft.stages:
-        stages = [stages[0] | {"optimizer": {"steps": job.optimizer.steps}}, *draft.stages]
+    if len(planned) > 1 and not has_own_stages:
+        stages = [stages[0] | {"optimizer": {"steps": first.optimizer.steps}}, *request.changes]
     texts = []
     for stage in stages:
-        settings = _flat_keys(stage, draft.folder).items()
+        settings = _flat_keys(stage, request.path.parent).items()
         texts.append(", ".join(f"{path.partition('.')[2]} = {_inline(value)}" for path, value in settings))
     return "; then ".join(texts)
 
@@ -84,14 +88,14 @@ def _flat_keys(written: Written, folder: Path) -> dict[str, Any]:
     return {f"{name}.{key}": value for name, table in tables.items() for key, value in table.items()}
 
 
-def _inline(value: Any) -> str:
+def _inline(value: object) -> str:
     """Return the value of a stage's key on one line. It is a number, a name, a list of those, or a schedule."""
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{json.dumps(name)} = {_inline(entry)}" for name, entry in value.items()) + " }"
     return json.dumps(value, ensure_ascii=False)
 
 
-def _absolute(key: str, value: Any, folder: Path) -> str | list[str]:
+def _absolute(key: str, value: object, folder: Path) -> str | list[str]:
     paths = [
         _spelled((folder / path).absolute()) for path in read_value(value, keys_of(OptimizerKeys)["orthogonal_to"])
     ]

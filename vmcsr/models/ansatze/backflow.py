@@ -1,4 +1,6 @@
-from typing import Any, ClassVar, Self
+"""The keys of kind = "backflow", and the orbitals that it starts from."""
+
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
@@ -8,6 +10,9 @@ from vmcsr.models.ansatze.growth import Arrays, larger_perceptron
 from vmcsr.models.ansatze.projectable import Projectable
 from vmcsr.physics.hamiltonians.base import Hamiltonian
 from vmcsr.physics.sectors import Sector
+
+if TYPE_CHECKING:
+    import flax.linen as nn
 
 
 class BackflowAnsatz(Projectable, frozen=True, kw_only=True):
@@ -19,12 +24,15 @@ class BackflowAnsatz(Projectable, frozen=True, kw_only=True):
     is_for_fermions: ClassVar = True
 
     def is_positive(self) -> bool:
+        """Return False, since a determinant has signs."""
         return False
 
     def parameters_from(self, earlier: Self, saved: Arrays, fresh: Arrays, hamiltonian: Hamiltonian) -> Arrays:
+        """Return the arrays `saved` of an `earlier` state of `hamiltonian`, with a network as large as in `fresh`."""
         return larger_perceptron(saved, fresh, earlier.features, self.features)
 
-    def module(self, hamiltonian: Hamiltonian, sector: Sector) -> Any:
+    def module(self, hamiltonian: Hamiltonian, sector: Sector) -> "nn.Module":
+        """Return the determinants for `hamiltonian`, which start from its free orbitals, projected on `sector`."""
         n_sites, fermions = hamiltonian.n_sites, hamiltonian.hilbert().n_fermions_per_spin
         require_memory(40 * n_sites**2, f"finding the orbitals of {n_sites:,} sites", "make the system smaller")
         orbitals = free_orbitals(hamiltonian.hopping())[:, : max(fermions)]
@@ -35,7 +43,7 @@ class BackflowAnsatz(Projectable, frozen=True, kw_only=True):
 
 
 def free_orbitals(hopping: np.ndarray) -> np.ndarray:
-    """The levels of the hopping matrix as columns, lowest first."""
+    """Return the levels of the matrix `hopping` as columns, lowest first."""
     # A small, irregular potential fixes the basis within a degenerate level, on any processor.
     potential = 1e-3 * abs(hopping).max() * np.random.default_rng(0).normal(size=len(hopping))
     levels = np.linalg.eigh(hopping + np.diag(potential))[1]

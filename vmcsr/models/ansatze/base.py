@@ -1,6 +1,6 @@
 """What an ansatz gives. Only `module` is needed. A job is read without JAX, so it imports flax or NetKet itself."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from msgspec import Meta
@@ -13,6 +13,10 @@ from vmcsr.physics.hamiltonians.base import Hamiltonian
 from vmcsr.physics.lattices import Lattice
 from vmcsr.physics.sectors import Sector
 from vmcsr.schema import FileName, Keys, key, keys_of, name_in, show
+
+if TYPE_CHECKING:
+    import flax.linen as nn
+    from netket.hilbert import DiscreteHilbert
 
 Width = Annotated[int, Meta(ge=1, le=65_536)]
 Widths = Annotated[tuple[Width, ...], key("The width of each hidden layer.", min_length=1, max_length=64)]
@@ -31,73 +35,70 @@ class Ansatz(Keys, frozen=True, kw_only=True):
         ),
     ] = None
     init: Annotated[FileName | None, key("A run folder whose parameters to start from.")] = None
-    is_automatic: bool = False  # whether kind = "auto" chose it
 
+    chooses_another: ClassVar[bool] = False  # whether `completed` returns an ansatz of another kind
     is_for_fermions: ClassVar[bool] = False
     starts_with_signs: ClassVar[bool] = False  # so that it can collapse even where H has none
     for_signs: ClassVar[str] = 'dtype = "complex128"'  # what to advise where a positive ψ will not do
 
     @property
     def is_sampled_directly(self) -> bool:
-        """Without Markov chains, where the space has no constraint."""
+        """True if ψ is sampled without Markov chains where the space has no constraint."""
         return False
 
     @property
     def starts_from_mean_field(self) -> bool:
-        """Then heat would only undo the start."""
+        """True if the first parameters are those of a mean field, which heat would only undo."""
         return False
 
     def completed(self, hamiltonian: Hamiltonian) -> Self:
-        """With the defaults that depend on the system. Raises InputError if the ansatz does not suit it."""
+        """Return the ansatz with the defaults that depend on `hamiltonian`, or raise InputError if it does not suit."""
         if self.is_for_fermions != hamiltonian.has_fermions:
             raise self.refusal(f'does not suit this system: set it to "{hamiltonian.default_ansatz}"')
         return self
 
     def sector(self, hamiltonian: Hamiltonian) -> Sector:
-        """The symmetries that ψ keeps."""
+        """Return the symmetries of `hamiltonian` that ψ keeps, with its quantum numbers."""
         return Sector(hamiltonian)
 
     def suits_120(self) -> bool:
-        """Whether the sign rule of three sublattices takes away no symmetry that the job asks for."""
+        """Return whether the sign rule of three sublattices takes away no symmetry that the job asks for."""
         return True
 
     def is_positive(self) -> bool:
-        """Whether ψ > 0, with real parameters if `dtype` is unset."""
+        """Return whether ψ > 0. If `dtype` is unset, the parameters are taken as real."""
         return not str(self.dtype).startswith("complex")
 
-    def fitted_to(self, hilbert: Any) -> Self:
-        """With the choices that depend on NetKet's Hilbert space."""
+    def fitted_to(self, hilbert: "DiscreteHilbert", earlier: "Ansatz | None") -> Self:
+        """Return the ansatz with the choices that depend on `hilbert`, or with those of an `earlier` ansatz."""
         return self
 
-    def module(self, hamiltonian: Hamiltonian, sector: Sector) -> Any:
-        """The flax module, which maps configurations (batch, sites) to log ψ (batch,)."""
+    def module(self, hamiltonian: Hamiltonian, sector: Sector) -> "nn.Module":
+        """Return the flax module for `hamiltonian` in `sector`, which maps (batch, sites) to log ψ, (batch,)."""
         raise NotImplementedError
 
     def stages(self, hamiltonian: Hamiltonian) -> list[dict[str, Any]]:
-        """If `completed` chooses another kind: the keys that each stage sets, such as {"optimizer.steps": 200}.
+        """Return the keys that each stage sets, such as {"optimizer.steps": 200}, for the system of `hamiltonian`.
 
-        The first changes the chosen ansatz, and each other the stage before. Outside [ansatz], the job's own keys
-        prevail, and its optimizer.steps count for all stages together. A job with [[stage]], init or
-        orthogonal_to gets none.
+        Only an ansatz whose `completed` chooses another kind has any. The first changes the chosen ansatz, and each
+        other the stage before. Outside [ansatz], the job's own keys prevail, and its optimizer.steps count for all
+        stages together. A job with [[stage]], init or orthogonal_to gets none.
         """
         return []
 
-    def like(self, earlier: "Ansatz") -> Self:
-        """With the choices of `fitted_to` made as for `earlier`, whose parameters this ansatz takes over."""
-        return self
-
     def parameters_from(self, earlier: Self, saved: Arrays, fresh: Arrays, hamiltonian: Hamiltonian) -> Arrays:
-        """The arrays `saved` of an `earlier` ansatz of this kind, in the shapes of this one's `fresh` ones.
+        """Return the arrays `saved` of an `earlier` ansatz of this kind, in the shapes of this one's `fresh` ones.
 
-        ψ should stay nearly as it is, but for a projection: see `growth.py`. The caller casts the arrays to the types
-        of `fresh`, and refuses those that do not fit. Raises InputError if the keys do not go together.
+        Both are states of `hamiltonian`. ψ should stay nearly as it is, but for a projection: see `growth.py`. The
+        caller casts the arrays to the types of `fresh`, and refuses those that do not fit. InputError is raised if the
+        keys do not go together.
         """
         return saved
 
     # For subclasses
 
     def arguments(self, *others: str) -> dict[str, Any]:
-        """The keys, but for these `others`, as arguments of a flax module."""
+        """Return the keys, but for these `others`, as arguments of a flax module."""
         names = keys_of(type(self)).keys() - {"dtype", "init", *others}
         return {"param_dtype": np.dtype(self.dtype).type, **{name: getattr(self, name) for name in names}}
 
@@ -110,6 +111,7 @@ class Ansatz(Keys, frozen=True, kw_only=True):
                 raise InputError(f"ansatz.{name} = {show(new)} cannot start from {show(old)}: it {rule}")
 
     def lattice_of(self, hamiltonian: Hamiltonian, *, periodic: bool = False) -> Lattice:
+        """Return the lattice of `hamiltonian`. It must have a size, and with `periodic` no open axis."""
         if hamiltonian.lattice is None:
             raise self.refusal("needs system.lattice")
         if periodic and not all(hamiltonian.lattice.periodic):
@@ -118,11 +120,13 @@ class Ansatz(Keys, frozen=True, kw_only=True):
         return hamiltonian.lattice
 
     def extent_of(self, lattice: Lattice) -> tuple[int, ...]:
+        """Return the cells of `lattice` along each axis. A tilted cluster is refused."""
         if lattice.size is None:
             raise self.refusal('needs system.size: on a tilted cluster choose "rbm" or "mlp"')
         return lattice.size
 
     def refusal(self, cause: str) -> InputError:
+        """Return the error that names this ansatz and its symmetry, followed by the `cause`."""
         symmetry = getattr(self, "symmetry", "none")
         setting = f' with symmetry = "{symmetry}"' if symmetry != "none" else ""
         name = "ansatz.python" if hasattr(self, "python") else f'ansatz.kind = "{name_in(ANSATZE, self)}"'
@@ -130,5 +134,7 @@ class Ansatz(Keys, frozen=True, kw_only=True):
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:
-    if size > (memory := usable_memory()):
+    """Refuse `what` if it needs a `size` of more bytes than the machine has. The message ends with the `remedy`."""
+    memory = usable_memory()
+    if size > memory:
         raise InputError(f"{what} needs {size / 1e9:,.0f} GB, and this machine has {memory / 1e9:.0f} GB: {remedy}")

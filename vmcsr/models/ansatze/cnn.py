@@ -1,4 +1,6 @@
-from typing import Annotated, Any, ClassVar, Literal, Self
+"""The keys of kind = "cnn", a periodic convolutional network."""
+
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from vmcsr import models
 from vmcsr.errors import InputError
@@ -8,6 +10,9 @@ from vmcsr.models.ansatze.projectable import Projectable
 from vmcsr.physics.hamiltonians.base import Hamiltonian
 from vmcsr.physics.sectors import Sector
 from vmcsr.schema import key
+
+if TYPE_CHECKING:
+    import flax.linen as nn
 
 
 class CNNAnsatz(Projectable, frozen=True, kw_only=True):
@@ -24,17 +29,21 @@ class CNNAnsatz(Projectable, frozen=True, kw_only=True):
     for_signs: ClassVar = "complex_output = true"
 
     def completed(self, hamiltonian: Hamiltonian) -> Self:
+        """Check that `hamiltonian` has a periodic lattice, and return the ansatz."""
         super().completed(hamiltonian)
         self.lattice_of(hamiltonian, periodic=True)
         return self
 
     def sector(self, hamiltonian: Hamiltonian) -> Sector:
+        """Return the sector of `hamiltonian`, in which the translations are built in."""
         return self.invariant_sector(hamiltonian)
 
     def is_positive(self) -> bool:
+        """Return whether ψ has no phase, and no head whose terms can be negative."""
         return not self.complex_output and self.head != "sinh"
 
     def parameters_from(self, earlier: Self, saved: Arrays, fresh: Arrays, hamiltonian: Hamiltonian) -> Arrays:
+        """Return the arrays `saved` of an `earlier` state of `hamiltonian`, with the layers and the head of `fresh`."""
         self.require_growth(earlier, "channels", "depth", "kernel_size", "complex_output", kept=("residual",))
         if self.depth > earlier.depth and not self.residual:
             raise InputError("ansatz.depth can grow only with ansatz.residual = true")
@@ -44,7 +53,8 @@ class CNNAnsatz(Projectable, frozen=True, kw_only=True):
             saved = saved | {"params/terms/kernel": 0.03 * fresh["params/terms/kernel"]}
         return larger_convolutions(saved, fresh)
 
-    def module(self, hamiltonian: Hamiltonian, sector: Sector) -> Any:
+    def module(self, hamiltonian: Hamiltonian, sector: Sector) -> "nn.Module":
+        """Return the network for `hamiltonian`, projected on `sector`."""
         lattice = self.lattice_of(hamiltonian)
         model = models.CNN(self.extent_of(lattice), lattice.sites_per_cell, **self.arguments())
         return self.projected(model, hamiltonian, sector, 16 * self.channels / lattice.n_sites)

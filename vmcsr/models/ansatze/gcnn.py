@@ -1,4 +1,6 @@
-from typing import Annotated, Any, ClassVar, Literal, Self
+"""The keys of kind = "gcnn", a network of group convolutions."""
+
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -12,6 +14,9 @@ from vmcsr.physics.hamiltonians.base import Hamiltonian
 from vmcsr.physics.sectors import Sector
 from vmcsr.physics.sites import Bosons, Spins
 from vmcsr.schema import key
+
+if TYPE_CHECKING:
+    import flax.linen as nn
 
 _USUAL_TAPS = 64  # for the memory, which is judged before the group is listed
 
@@ -30,10 +35,14 @@ class GCNNAnsatz(Projectable, frozen=True, kw_only=True):
     for_signs: ClassVar = "complex_output = true"
 
     def is_positive(self) -> bool:
+        """Return whether ψ is a sum of real exponentials."""
         return not self.complex_output and self.head == "exp"
 
     def parameters_from(self, earlier: Self, saved: Arrays, fresh: Arrays, hamiltonian: Hamiltonian) -> Arrays:
-        """New taps get weights of 0, so that with more symmetries ψ is the projection of the earlier one."""
+        """Return the arrays `saved` of an `earlier` state of `hamiltonian`, in the shapes of `fresh`.
+
+        New taps get weights of 0, so that with more symmetries ψ is the projection of the earlier one.
+        """
         self.require_growth(earlier, "channels", "depth", "radius", "complex_output", kept=("head",))
         if len(saved["params/Conv_0/kernel"]) != hamiltonian.n_sites:
             return saved
@@ -53,16 +62,21 @@ class GCNNAnsatz(Projectable, frozen=True, kw_only=True):
         return larger_convolutions(arrays, fresh)
 
     def taps(self, sector: Sector) -> np.ndarray:
-        """The symmetries that move site 0 by no more than the radius; without a lattice, all."""
-        targets = sector.projection().permutations[:, 0]
-        if (lattice := sector.hamiltonian.lattice) is None:
+        """Return the indices of the symmetries of `sector` that move site 0 by at most `radius`.
+
+        Without a lattice, those are all.
+        """
+        targets = sector.projection().arguments()[0][:, 0]
+        lattice = sector.hamiltonian.lattice
+        if lattice is None:
             return np.arange(len(targets))
         cell = np.linalg.norm(lattice.basis, axis=1).max() * max(sector.strides or [1])
         distances = np.linalg.norm(lattice.nearest_images(0 * targets, targets)[0], axis=1)
         return np.flatnonzero(distances <= cell * (self.radius + SAME))
 
-    def module(self, hamiltonian: Hamiltonian, sector: Sector) -> Any:
+    def module(self, hamiltonian: Hamiltonian, sector: Sector) -> "nn.Module":
+        """Return the network over the symmetries of `sector`, for a `hamiltonian` of spins or bosons."""
         if not isinstance(hamiltonian.sites, Spins | Bosons):
             raise InputError('kind = "gcnn" is for spins and bosons, as it has no signs of fermions: choose "auto"')
         projection = self.projection(hamiltonian, sector, _USUAL_TAPS * 8 * self.channels / hamiltonian.n_sites)
-        return models.GCNN(*projection, taps=tuple(self.taps(sector).tolist()), **self.arguments("radius"))
+        return models.GCNN(*projection.arguments(), taps=tuple(self.taps(sector).tolist()), **self.arguments("radius"))

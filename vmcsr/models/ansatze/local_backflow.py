@@ -1,4 +1,6 @@
-from typing import Annotated, Any, ClassVar, Self
+"""The keys of kind = "local_backflow", and the neighbourhood that each site sees."""
+
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 import numpy as np
 
@@ -7,9 +9,13 @@ from vmcsr.models.ansatze.base import RealDtype, Widths, require_memory
 from vmcsr.models.ansatze.growth import Arrays, larger_perceptron
 from vmcsr.models.ansatze.projectable import Projectable
 from vmcsr.physics.hamiltonians.base import Hamiltonian
+from vmcsr.physics.hamiltonians.fermions import FermionModel
 from vmcsr.physics.lattices import Lattice
 from vmcsr.physics.sectors import Sector
 from vmcsr.schema import key
+
+if TYPE_CHECKING:
+    import flax.linen as nn
 
 
 class LocalBackflowAnsatz(Projectable, frozen=True, kw_only=True):
@@ -22,22 +28,27 @@ class LocalBackflowAnsatz(Projectable, frozen=True, kw_only=True):
     is_for_fermions: ClassVar = True
 
     def completed(self, hamiltonian: Hamiltonian) -> Self:
+        """Check that `hamiltonian` is a built-in model of fermions on a lattice, and return the ansatz."""
         super().completed(hamiltonian)
         if hamiltonian.lattice is None or hamiltonian.needs_netket:
             raise self.refusal('needs a built-in model on system.lattice: set it to "backflow"')
         return self
 
     def is_positive(self) -> bool:
+        """Return False, since a determinant has signs."""
         return False
 
     def parameters_from(self, earlier: Self, saved: Arrays, fresh: Arrays, hamiltonian: Hamiltonian) -> Arrays:
+        """Return the arrays `saved` of an `earlier` state of `hamiltonian`, with a network as large as in `fresh`."""
         self.require_growth(earlier, kept=("shells",))
         return larger_perceptron(saved, fresh, earlier.features, self.features)
 
-    def module(self, hamiltonian: Any, sector: Sector) -> Any:
+    def module(self, hamiltonian: Hamiltonian, sector: Sector) -> "nn.Module":
+        """Return the determinants for `hamiltonian`, projected on `sector`. Only an open shell learns its orbitals."""
         from vmcsr.models.constant import Constant
         from vmcsr.models.local_backflow import LocalBackflow
 
+        assert isinstance(hamiltonian, FermionModel) and hamiltonian.lattice is not None
         n_sites, fermions = hamiltonian.n_sites, tuple(hamiltonian.hilbert().n_fermions_per_spin)
         require_memory(160 * n_sites**2, f"finding the orbitals of {n_sites:,} sites", "make the system smaller")
         closed = hamiltonian.closed_shell_levels()
@@ -58,7 +69,10 @@ class LocalBackflowAnsatz(Projectable, frozen=True, kw_only=True):
 
 
 def neighbourhoods(lattice: Lattice, shells: int, twist: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """`LocalBackflow`'s neighbours and factors. The places that a site lacks tell its sublattice and its edges."""
+    """Return `LocalBackflow`'s neighbours and factors, (sites, places), for so many `shells` of `lattice`.
+
+    The factors have the phases of the `twist`. The places that a site lacks tell its sublattice and its edges.
+    """
     sites, crossings, vectors = map(np.concatenate, zip(*map(lattice.links, range(1, shells + 1)), strict=True))
     sites, turns = np.vstack([sites, sites[:, ::-1]]), crossings @ np.resize(twist or 0.0, lattice.dimension)
     places = 1 + np.unique(np.vstack([vectors, -vectors]).round(6) + 0.0, axis=0, return_inverse=True)[1].ravel()

@@ -1,5 +1,7 @@
+"""The keys of the pair-product ansatz, and the module and first pair amplitudes that they give."""
+
 import itertools
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 from msgspec import Meta
@@ -9,15 +11,19 @@ from vmcsr import models
 from vmcsr.errors import InputError
 from vmcsr.models.ansatze.growth import Arrays, more_hidden_units
 from vmcsr.models.ansatze.projectable import Projectable
-from vmcsr.models.pair.form import Form, form_of, signs_of_permutations
+from vmcsr.models.pair.form import Form, form_of
 from vmcsr.models.pair.growth import grown
 from vmcsr.models.pair.mean_field import boundary_signs, free_pairs, lowest_fluxes
 from vmcsr.physics.hamiltonians.base import Hamiltonian
 from vmcsr.physics.hamiltonians.summed import Summed
-from vmcsr.physics.lattices import MAX_SITES
+from vmcsr.physics.lattices import MAX_SITES, Lattice
 from vmcsr.physics.sectors import Sector
 from vmcsr.physics.sites import Spins
+from vmcsr.physics.symmetry import signs_of_permutations
 from vmcsr.schema import PER_AXIS, key, show
+
+if TYPE_CHECKING:
+    import flax.linen as nn
 
 Cell = Annotated[tuple[Annotated[int, Meta(ge=1, le=MAX_SITES)], ...], PER_AXIS]
 
@@ -44,46 +50,54 @@ class PairAnsatz(Projectable, frozen=True, kw_only=True):
 
     @property
     def starts_from_mean_field(self) -> bool:
+        """True if the pair amplitudes f start as those of free fermions."""
         return self.start == "mean_field" and self.pairs != "any"
 
     def completed(self, hamiltonian: Hamiltonian) -> Self:
+        """Return the ansatz with its pairs, Jastrow factor, dtype and boundaries chosen for `hamiltonian`."""
         self.check_projection(hamiltonian)
         if not isinstance(hamiltonian, Summed):
             return replace(self, pairs=self.pairs or "any", dtype=self.dtype or "complex128")
         self._require_two_states(hamiltonian)
         counts = counts_of(hamiltonian)
         pairs = self.pairs or ("antiparallel" if counts else "any")
-        is_complex = pairs == "any" or any(part.factors.imag.any() for part in hamiltonian.terms.products)
+        has_complex_terms = any(part.factors.imag.any() for part in hamiltonian.terms.products)
+        is_complex = pairs == "any" or has_complex_terms or _rule_of(hamiltonian) is None
         done = replace(
             self,
             pairs=pairs,
             jastrow=self.jastrow or ("none" if pairs == "any" else "full"),
-            dtype=self.dtype or ("complex128" if is_complex or _rule_of(hamiltonian) is None else "float64"),
+            dtype=self.dtype or ("complex128" if is_complex else "float64"),
         )
         done._check(hamiltonian, counts)
         if self.cell and self.antiperiodic is None and not hamiltonian.has_fermions:
-            return replace(done, antiperiodic=done._spinons(hamiltonian)[0])
+            antiperiodic, _ = done._spinons(hamiltonian)
+            return replace(done, antiperiodic=antiperiodic)
         return done
 
     def is_positive(self) -> bool:
+        """Return False, since a determinant has signs even if its parameters are real."""
         return False
 
     def suits_120(self) -> bool:
+        """Return whether the sign rule of three sublattices can be used, which only the Pfaffian allows."""
         return self.pairs == "any" and super().suits_120()
 
-    def module(self, hamiltonian: Hamiltonian, sector: Sector) -> Any:
+    def module(self, hamiltonian: Hamiltonian, sector: Sector) -> "nn.Module":
+        """Return the `PairProduct` for `hamiltonian`, projected on `sector`."""
         self._require_two_states(hamiltonian)
         dtype = np.dtype(self.dtype)
         if self.pairs == "any":
             self._check_pfaffian(hamiltonian)
             model = models.PairProduct(self.alpha, dtype.type)
-            return self.projected(model, hamiltonian, sector, 32 * hamiltonian.n_sites)
+            return self.projected(model, hamiltonian, sector, site_bytes=32 * hamiltonian.n_sites)
         self.require_to_hold(hamiltonian, sector)
         model = models.PairProduct(param_dtype=dtype.type, start=self._start(hamiltonian), **self._fields(hamiltonian))
         repeats = len(self.translations(hamiltonian))
-        return self.projected(model, hamiltonian, sector, 8 * hamiltonian.n_sites / repeats)
+        return self.projected(model, hamiltonian, sector, site_bytes=8 * hamiltonian.n_sites / repeats)
 
     def parameters_from(self, earlier: Self, saved: Arrays, fresh: Arrays, hamiltonian: Hamiltonian) -> Arrays:
+        """Return the arrays `saved` of an `earlier` pair state of `hamiltonian`, in the shapes of the `fresh` ones."""
         if "any" in (self.pairs, earlier.pairs):
             self.require_growth(earlier, "alpha", kept=("pairs",))
             return more_hidden_units(saved, fresh, "params/Dense_0/kernel", "params/Dense_0/bias")
@@ -92,17 +106,21 @@ class PairAnsatz(Projectable, frozen=True, kw_only=True):
         return {f"params/{name}": array for name, array in found.items()}
 
     def require_to_hold(self, hamiltonian: Hamiltonian, sector: Sector) -> None:
-        """Refuse a sector that contradicts a symmetry which ψ has by its form."""
+        """Refuse a `sector` of `hamiltonian` that contradicts a symmetry which ψ has by its form."""
         if self.symmetry == "none":
             return
-        permutations, signs, factors = self._form(hamiltonian).invariances()
-        own = {(sign, *row): factor for sign, row, factor in zip(signs, permutations.tolist(), factors, strict=True)}
-        for sign, row, character in zip(*sector.projection().elements(fermions=hamiltonian.is_fermionic), strict=True):
-            if not np.isclose(own.get((sign, *row.tolist()), character), character):
-                raise InputError(
-                    "the projection leaves nothing: ansatz.cell and antiperiodic fix the wave vector up to that of the "
-                    'cell, and pairs = "singlet" fixes the spin_flip. Choose another sector, or remove those keys'
-                )
+        if sector.projection().reduced_by(self._form(hamiltonian).invariances()) is None:
+            raise InputError(
+                "the projection leaves nothing: ansatz.cell and antiperiodic fix the wave vector up to that of the "
+                'cell, and pairs = "singlet" fixes the spin_flip. Choose another sector, or remove those keys'
+            )
+
+    def translations(self, hamiltonian: Hamiltonian) -> np.ndarray:
+        """Return the shifts of the sites of `hamiltonian` under which the parameters repeat, (G, n_sites)."""
+        lattice = hamiltonian.lattice
+        if not (self.cell and lattice):
+            return np.arange(hamiltonian.n_sites)[None]
+        return lattice.translations(lattice.per_axis("ansatz.cell", self.cell))
 
     def _require_two_states(self, hamiltonian: Hamiltonian) -> None:
         if hamiltonian.sites != Spins(0.5) and not hamiltonian.is_fermionic:
@@ -115,47 +133,59 @@ class PairAnsatz(Projectable, frozen=True, kw_only=True):
             raise InputError('ansatz.pairs = "any" takes no cell, antiperiodic or jastrow. Remove them')
 
     def _check(self, hamiltonian: Hamiltonian, counts: tuple[int, ...]) -> None:
+        """Refuse keys that do not suit each other, or a system with these `counts` of each spin."""
         if self.pairs == "any":
-            return self._check_pfaffian(hamiltonian)
+            self._check_pfaffian(hamiltonian)
+            return
         if not counts:
             raise InputError(f'ansatz.pairs = "{self.pairs}" needs a fixed system.total_sz. Set it to "any"')
-        if (self.cell or self.pairs == "singlet") and (len(counts) == 1 or counts[0] != counts[1]):
+        is_balanced = len(counts) == 2 and counts[0] == counts[1]
+        if (self.cell or self.pairs == "singlet") and not is_balanced:
             raise InputError('ansatz.cell and pairs = "singlet" need as many up as down spins. Remove them')
         if self.jastrow == "gutzwiller" and not (hamiltonian.has_fermions and len(counts) == 2):
             raise InputError('ansatz.jastrow = "gutzwiller" needs fermions with spin. Set it to "full" or "none"')
         if self.antiperiodic is not None and (not self.cell or hamiltonian.has_fermions):
             raise InputError("ansatz.antiperiodic needs spins and ansatz.cell. Remove it")
         if self.cell:
-            if (lattice := hamiltonian.lattice) is None:
-                raise InputError("ansatz.cell needs system.lattice. Remove it")
-            lattice.per_axis("ansatz.antiperiodic", self.antiperiodic or (False,))
-            if lattice.size and np.any(np.mod(lattice.size, lattice.per_axis("ansatz.cell", self.cell))):
-                raise InputError(f"ansatz.cell = {show(self.cell)}: expected divisors of the size {show(lattice.size)}")
-            shifts, rule = self.translations(hamiltonian), _rule_of(hamiltonian)
-            if rule is None or np.any(abs(rule[shifts] @ rule) != len(rule)) or not _repeats(hamiltonian, shifts):
-                raise InputError(
-                    f"ansatz.cell = {show(self.cell)}: the system does not repeat so. Enlarge or remove it"
-                )
+            self._check_cell(hamiltonian, self.cell)
 
-    def translations(self, hamiltonian: Hamiltonian) -> np.ndarray:
-        if not (self.cell and (lattice := hamiltonian.lattice)):
-            return np.arange(hamiltonian.n_sites)[None]
-        return lattice.translations(lattice.per_axis("ansatz.cell", self.cell))
+    def _check_cell(self, hamiltonian: Hamiltonian, cell: tuple[int, ...]) -> None:
+        """Refuse a `cell` that does not tile the lattice, or with which the couplings or signs do not repeat."""
+        lattice = hamiltonian.lattice
+        if lattice is None:
+            raise InputError("ansatz.cell needs system.lattice. Remove it")
+        lattice.per_axis("ansatz.antiperiodic", self.antiperiodic or (False,))
+        if lattice.size and np.any(np.mod(lattice.size, lattice.per_axis("ansatz.cell", cell))):
+            raise InputError(f"ansatz.cell = {show(cell)}: expected divisors of the size {show(lattice.size)}")
+        shifts, rule = self.translations(hamiltonian), _rule_of(hamiltonian)
+        rule_repeats = rule is not None and np.all(abs(rule[shifts] @ rule) == len(rule))  # up to an overall sign
+        if not (rule_repeats and _couplings_repeat(hamiltonian, shifts)):
+            raise InputError(f"ansatz.cell = {show(cell)}: the system does not repeat so. Enlarge or remove it")
 
     def _fields(self, hamiltonian: Hamiltonian) -> dict[str, Any]:
-        fields = {"counts": counts_of(hamiltonian), "fermions": hamiltonian.is_fermionic, "alpha": self.alpha}
-        fields |= {"jastrow": self.jastrow, "singlet": self.pairs == "singlet"}
+        """Return the arguments of `PairProduct` that decide which parameters it has."""
+        fields: dict[str, Any] = {
+            "counts": counts_of(hamiltonian),
+            "fermions": hamiltonian.is_fermionic,
+            "alpha": self.alpha,
+            "jastrow": self.jastrow,
+            "singlet": self.pairs == "singlet",
+        }
+        lattice, shifts = hamiltonian.lattice, self.translations(hamiltonian)
         if self.cell:
-            fields["translations"] = shifts = self.translations(hamiltonian)
-        if self.antiperiodic and (lattice := hamiltonian.lattice):
+            fields["translations"] = shifts
+        if self.antiperiodic and lattice:
             fields["boundary_signs"] = boundary_signs(lattice, shifts, lattice.per_axis("", self.antiperiodic))
-        return fields if hamiltonian.is_fermionic else fields | {"sign_rule": _rule_of(hamiltonian)}
+        if not hamiltonian.is_fermionic:
+            fields["sign_rule"] = _rule_of(hamiltonian)
+        return fields
 
     def _form(self, hamiltonian: Hamiltonian) -> Form:
         blocks = len(counts_of(hamiltonian)) if hamiltonian.is_fermionic else 1
         return form_of(blocks * hamiltonian.n_sites, **self._fields(hamiltonian))
 
     def _start(self, hamiltonian: Hamiltonian) -> np.ndarray | None:
+        """Return the first pair amplitudes f, with rows of a norm near 1, or None if they are to be random."""
         if self.start == "random":
             return None
         hopping = hamiltonian.hopping() if hamiltonian.is_fermionic else self._spinons(hamiltonian)[1]
@@ -163,25 +193,39 @@ class PairAnsatz(Projectable, frozen=True, kw_only=True):
         return pairs * (len(pairs) ** 0.5 / np.linalg.norm(pairs))
 
     def _spinons(self, hamiltonian: Hamiltonian) -> tuple[tuple[bool, ...], np.ndarray]:
-        """The boundaries and the hopping with the lowest energy; if any, of those that leave ψ itself periodic."""
-        exchange, counts, n = _exchange_of(hamiltonian), counts_of(hamiltonian), hamiltonian.n_sites
-        if (lattice := hamiltonian.lattice) is None:
-            return (), lowest_fluxes(exchange, counts, np.arange(n)[None], np.ones((1, n)))[1]
+        """Return the antiperiodic axes and the hopping, (n_sites, n_sites), of the best mean field of spinons.
+
+        Boundaries that leave ψ itself periodic are preferred. Among those, the lowest energy decides.
+        """
+        exchange, counts = _exchange_of(hamiltonian), counts_of(hamiltonian)
+        lattice, n_sites = hamiltonian.lattice, hamiltonian.n_sites
+        if lattice is None:
+            _, hopping = lowest_fluxes(exchange, counts, np.arange(n_sites)[None], np.ones((1, n_sites)))
+            return (), hopping
+        own_shifts = self.translations(hamiltonian)
+        # The fluxes repeat after two cells, or after the whole of an odd cell, if the couplings do.
         cell = lattice.per_axis("", self.cell or (2,))
         shifts = lattice.translations([length if length % 2 else 2 for length in cell])
-        if not _repeats(hamiltonian, shifts):
-            shifts = self.translations(hamiltonian)
-        options = itertools.product(*([False, True][: 1 + wraps] for wraps in lattice.periodic))
-        own, found = self.translations(hamiltonian), []
-        for option in [lattice.per_axis("", self.antiperiodic)] if self.antiperiodic else options:
-            energy, hopping = lowest_fluxes(exchange, counts, shifts, boundary_signs(lattice, shifts, option))
-            factors = signs_of_permutations(own) * boundary_signs(lattice, own, option).prod(axis=1)
-            found.append((bool(factors.min() < 0), energy, option, hopping))
-        return min(found, key=lambda each: each[:2])[2:]
+        if not _couplings_repeat(hamiltonian, shifts):
+            shifts = own_shifts
+        found = []
+        for antiperiodic in self._boundaries(lattice):
+            energy, hopping = lowest_fluxes(exchange, counts, shifts, boundary_signs(lattice, shifts, antiperiodic))
+            crossings = boundary_signs(lattice, own_shifts, antiperiodic).prod(axis=1)
+            changes_sign = bool(np.any(signs_of_permutations(own_shifts) * crossings < 0))
+            found.append((changes_sign, energy, antiperiodic, hopping))
+        _, _, antiperiodic, hopping = min(found, key=lambda each: each[:2])
+        return antiperiodic, hopping
+
+    def _boundaries(self, lattice: Lattice) -> list[tuple[bool, ...]]:
+        """Return the choices of antiperiodic axes to try: the job's own, or all that `lattice` allows."""
+        if self.antiperiodic:
+            return [lattice.per_axis("", self.antiperiodic)]
+        return list(itertools.product(*([False, True] if wraps else [False] for wraps in lattice.periodic)))
 
 
 def counts_of(hamiltonian: Hamiltonian) -> tuple[int, ...]:
-    """Those of `PairProduct`, or none if they are free."""
+    """Return the number of particles of each spin in `hamiltonian`, as `PairProduct` takes them, or () if free."""
     if hamiltonian.is_fermionic:
         return tuple(hamiltonian.fixed_levels().values()) if isinstance(hamiltonian, Summed) else ()
     down = hamiltonian.total_level()
@@ -189,20 +233,22 @@ def counts_of(hamiltonian: Hamiltonian) -> tuple[int, ...]:
 
 
 def _rule_of(hamiltonian: Hamiltonian) -> np.ndarray | None:
-    """The factor of a down spin on each site in the ansatz's basis, unless it is complex."""
-    return np.rint(np.cos(angles)) if np.allclose(np.sin(angles := hamiltonian.gauge()), 0) else None
+    """Return the factor ±1 of a down spin on each site in the ansatz's basis, or None if any factor is complex."""
+    angles = hamiltonian.gauge()
+    return np.rint(np.cos(angles)) if np.allclose(np.sin(angles), 0) else None
 
 
-def _exchange_of(hamiltonian: Any) -> np.ndarray:
-    """(n_sites, n_sites): the size of the terms that exchange two spins."""
+def _exchange_of(hamiltonian: Hamiltonian) -> np.ndarray:
+    """Return the size of the terms that exchange the spins of each two sites, (n_sites, n_sites)."""
     sizes = np.zeros((hamiltonian.n_sites,) * 2)
-    for part in hamiltonian.terms.off_diagonal():
+    for part in cast(Summed, hamiltonian).terms.off_diagonal():
         if np.count_nonzero(part.charges) == 2:
             np.add.at(sizes, tuple(part.modes[:, part.charges != 0].T), abs(part.factors))
     return sizes + sizes.T
 
 
-def _repeats(hamiltonian: Hamiltonian, shifts: np.ndarray) -> bool:
-    """Whether the hopping or the exchange does."""
-    hopping = hamiltonian.hopping() if hamiltonian.is_fermionic else _exchange_of(hamiltonian)
-    return all(np.allclose(hopping[np.ix_(row, row)], hopping) for row in shifts)
+def _couplings_repeat(hamiltonian: Hamiltonian, shifts: np.ndarray) -> bool:
+    """Return whether each of the `shifts` (G, n_sites) keeps the hopping of fermions, or the exchange of spins."""
+    couplings = hamiltonian.hopping() if hamiltonian.is_fermionic else _exchange_of(hamiltonian)
+    first, second = np.nonzero(couplings)  # A permutation that keeps these entries keeps the zeros too.
+    return all(np.allclose(couplings[shift[first], shift[second]], couplings[first, second]) for shift in shifts)

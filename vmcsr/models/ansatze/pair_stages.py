@@ -12,14 +12,22 @@ from vmcsr.physics.sectors import Sector
 
 SMALL = 24  # sites, up to which compiling takes about as long as the steps
 
-# Seconds of one core for one real image of one sample: this at 20 sites, and growing by that power. Measured with AVX2.
-_SECONDS, _POWER, _COMPLEX_OVER_REAL = 2e-6, 2.4, 4
-_CHEAP, _AFFORDABLE = 4e-4, 1e-2  # seconds a sample
-_FORMS = (None, "full"), ((2,), "full"), ((2,), "translation"), (None, "translation")  # the best first
+# One real image of one sample takes `_SECONDS` of one core with AVX2 on 20 sites, and grows as sites ** `_POWER`.
+_SECONDS = 2e-6
+_POWER = 2.4
+_COMPLEX_OVER_REAL = 4
+_CHEAP = 4e-4  # seconds for one sample, below which the first search may use all symmetries
+_AFFORDABLE = 1e-2  # seconds for one sample
+# These are the values of ansatz.cell and ansatz.symmetry that are tried, the most accurate first.
+_FORMS = (None, "full"), ((2,), "full"), ((2,), "translation"), (None, "translation")
 
 
 def pair_stages(ansatz: PairAnsatz, hamiltonian: Hamiltonian) -> list[dict[str, Any]]:
-    """A search on part of the symmetries; then a brief one for the other characters of that state, and training."""
+    """Return the keys of each stage for the pair state `ansatz` of `hamiltonian`.
+
+    The first stage searches the sectors of some of the symmetries. The second searches briefly for the other quantum
+    numbers of the state that was found, and trains it. Where no projection is affordable, there is one stage without.
+    """
     first: dict[str, Any] = {"sampling.discard": 0, "optimizer.blur": "auto"}
     if hamiltonian.n_sites <= SMALL:
         first["sampling.precision"] = "full"  # One kernel less to compile.
@@ -47,10 +55,11 @@ def pair_stages(ansatz: PairAnsatz, hamiltonian: Hamiltonian) -> list[dict[str, 
 
 
 def _seconds(ansatz: PairAnsatz, hamiltonian: Hamiltonian) -> float:
-    """Of one sample, in the sector with the most images. Infinite if the system does not allow this form."""
+    """Return the cost of one sample in the sector with the most images, or infinity if the system forbids the form."""
     try:
         ansatz = ansatz.completed(hamiltonian)
-        (sector := ansatz.sector(hamiltonian)).check()
+        sector = ansatz.sector(hamiltonian)
+        sector.check()
         ansatz.require_to_hold(hamiltonian, sector)
     except InputError:
         return math.inf

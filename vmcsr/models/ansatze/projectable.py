@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from msgspec import Meta, field
 
@@ -11,9 +11,12 @@ from vmcsr.errors import InputError
 from vmcsr.models.ansatze.base import Ansatz, require_memory
 from vmcsr.physics.hamiltonians.base import Hamiltonian
 from vmcsr.physics.lattices import MAX_SITES
-from vmcsr.physics.projection import Projection
 from vmcsr.physics.sectors import Sector
+from vmcsr.physics.symmetry import Symmetry
 from vmcsr.schema import PER_AXIS, key, keys_of, show
+
+if TYPE_CHECKING:
+    import flax.linen as nn
 
 WaveVector = Annotated[tuple[Annotated[int, Meta(ge=-MAX_SITES, le=MAX_SITES)], ...], PER_AXIS]
 Parity = Annotated[Literal["auto"] | Annotated[int, Meta(ge=-1, le=1)], Meta(title='1, -1, 0 or "auto"')]
@@ -23,6 +26,8 @@ _SMALLEST_BATCH = 8  # of configurations that a model is given at once
 
 
 class Projectable(Ansatz, frozen=True, kw_only=True):
+    """An ansatz that can be projected on a wave vector, an irrep of the point group and a spin-flip parity."""
+
     symmetry: Annotated[Literal["none", "translation", "full"], key("What ψ is projected on.")] = "none"
     wave_vector: Annotated[WaveVector | None, key("For each axis, in units of 2π / size.")] = None
     spin_flip: Annotated[Parity, key("The parity under σ → −σ; 0 for no projection.")] = "auto"
@@ -34,11 +39,13 @@ class Projectable(Ansatz, frozen=True, kw_only=True):
     ] = field(name="sector", default="default")
 
     def completed(self, hamiltonian: Hamiltonian) -> Self:
+        """Check that the ansatz and its projection suit `hamiltonian`, and return the ansatz."""
         super().completed(hamiltonian)
         self.check_projection(hamiltonian)
         return self
 
     def check_projection(self, hamiltonian: Hamiltonian) -> None:
+        """Raise InputError if the keys of the projection do not suit each other or `hamiltonian`."""
         if self.irrep not in (None, "none") and self.symmetry != "full":
             raise InputError('ansatz.irrep needs ansatz.symmetry = "full"')
         if self.symmetry != "none":
@@ -49,7 +56,8 @@ class Projectable(Ansatz, frozen=True, kw_only=True):
             raise InputError('ansatz.sector = "search" needs ansatz.symmetry = "translation" or "full"')
 
     def _check_sector(self, hamiltonian: Hamiltonian) -> None:
-        if (lattice := hamiltonian.lattice) is None:
+        lattice = hamiltonian.lattice
+        if lattice is None:
             if not hamiltonian.permutations:
                 raise self.refusal("needs system.lattice, or system.permutations")
             if self.symmetry == "translation" or self.wave_vector:
@@ -66,33 +74,48 @@ class Projectable(Ansatz, frozen=True, kw_only=True):
             raise self.refusal('needs a periodic axis; "full" works without one')
 
     def suits_120(self) -> bool:
+        """Return whether ψ is not projected, since the 120° rule would take symmetries away."""
         return self.symmetry == "none"
 
     def sector(self, hamiltonian: Hamiltonian) -> Sector:
+        """Return the sector of `hamiltonian` that the keys name."""
         return Sector(hamiltonian, self.symmetry, self.wave_vector, self.spin_flip, self.irrep)
 
     # For subclasses
 
     def invariant_sector(self, hamiltonian: Hamiltonian, patch: Sequence[int] = (1,)) -> Sector:
-        """`sector`, for a module that is invariant under shifts by `patch` cells, and says so by `invariances`."""
+        """Return the sector of `hamiltonian` for a module that is invariant under shifts by `patch` cells.
+
+        Such a module says so by its method `invariances`.
+        """
         sector = replace(Projectable.sector(self, hamiltonian), built_in=True, patch=patch)
         if self.symmetry == "none":
             return replace(sector, symmetry="translation")
         return replace(sector, is_also_projected=True)
 
     def arguments(self, *others: str) -> dict[str, Any]:
+        """Return the keys, but for these `others` and those of the projection, as arguments of a flax module."""
         return super().arguments(*keys_of(Projectable), *others)
 
-    def projected(self, model: Any, hamiltonian: Hamiltonian, sector: Sector, site_bytes: float) -> Any:
+    def projected(self, model: "nn.Module", hamiltonian: Hamiltonian, sector: Sector, site_bytes: float) -> "nn.Module":
+        """Return `model` projected on `sector`, or as it is with symmetry = "none".
+
+        `hamiltonian` and `site_bytes` are as for `projection`.
+        """
         if self.symmetry == "none":
             return model
-        return models.Projected(model, *self.projection(hamiltonian, sector, site_bytes), hamiltonian.is_fermionic)
+        symmetry = self.projection(hamiltonian, sector, site_bytes)
+        return models.Projected(model, *symmetry.arguments(), symmetry.fermions)
 
-    def projection(self, hamiltonian: Hamiltonian, sector: Sector, site_bytes: float) -> Projection:
-        """A pass takes `site_bytes` for each site and each symmetry."""
+    def projection(self, hamiltonian: Hamiltonian, sector: Sector, site_bytes: float) -> Symmetry:
+        """Return the symmetry that projects on `sector` of `hamiltonian`. It is refused if empty, or too large.
+
+        `site_bytes` is the memory that a forward pass takes for each site and each symmetry.
+        """
         if hamiltonian.sites is None:
             raise InputError('symmetry needs a Hilbert space of spins, bosons or fermions. Set it to "none"')
-        if lattice := hamiltonian.lattice:
+        lattice = hamiltonian.lattice
+        if lattice:
             # Each symmetry takes a permutation, and in a forward pass an image of σ and its work.
             order = len(lattice.shifts()) * (len(lattice.point_group()) if sector.has_point_group else 1)
             require_memory(

@@ -1,4 +1,6 @@
-from typing import Annotated, Any, ClassVar, Self
+"""The keys of kind = "vit", a vision transformer."""
+
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 from msgspec.structs import replace
 
@@ -10,6 +12,9 @@ from vmcsr.models.ansatze.projectable import Projectable
 from vmcsr.physics.hamiltonians.base import Hamiltonian
 from vmcsr.physics.sectors import Sector
 from vmcsr.schema import PER_AXIS, key
+
+if TYPE_CHECKING:
+    import flax.linen as nn
 
 
 class ViTAnsatz(Projectable, frozen=True, kw_only=True):
@@ -25,6 +30,7 @@ class ViTAnsatz(Projectable, frozen=True, kw_only=True):
     for_signs: ClassVar = "complex_output = true"
 
     def completed(self, hamiltonian: Hamiltonian) -> Self:
+        """Return the ansatz with an entry of `patch` for each axis. Patches must tile the lattice of `hamiltonian`."""
         super().completed(hamiltonian)
         lattice = self.lattice_of(hamiltonian, periodic=True)
         patch = lattice.per_axis("ansatz.patch", self.patch)
@@ -35,16 +41,20 @@ class ViTAnsatz(Projectable, frozen=True, kw_only=True):
         return replace(self, patch=patch)
 
     def sector(self, hamiltonian: Hamiltonian) -> Sector:
+        """Return the sector of `hamiltonian`, in which the shifts by whole patches are built in."""
         return self.invariant_sector(hamiltonian, self.patch)
 
     def is_positive(self) -> bool:
+        """Return whether ψ has no phase."""
         return not self.complex_output
 
     def parameters_from(self, earlier: Self, saved: Arrays, fresh: Arrays, hamiltonian: Hamiltonian) -> Arrays:
+        """Return the arrays `saved` of an `earlier` state of `hamiltonian`, with the blocks and widths of `fresh`."""
         self.require_growth(earlier, "features", "depth", "complex_output", kept=("patch",))
         return larger_transformer(saved, fresh, earlier.heads, self.heads)
 
-    def module(self, hamiltonian: Hamiltonian, sector: Sector) -> Any:
+    def module(self, hamiltonian: Hamiltonian, sector: Sector) -> "nn.Module":
+        """Return the transformer for `hamiltonian`, projected on `sector`."""
         lattice = self.lattice_of(hamiltonian)
         model = models.ViT(self.extent_of(lattice), lattice.sites_per_cell, **self.arguments())
         return self.projected(model, hamiltonian, sector, 32 * self.features / lattice.n_sites)

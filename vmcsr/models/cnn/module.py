@@ -13,9 +13,10 @@ from vmcsr.backend.device import Device
 from vmcsr.models import geometry
 from vmcsr.models.cnn.ratios import KERNEL, CNNRatios
 from vmcsr.models.exponentials import log_sum_of_exponentials
-from vmcsr.models.images import Images, translations_of
+from vmcsr.models.images import translations_of
 from vmcsr.models.ratios import Ratios
 from vmcsr.models.settings import require_real, require_sites
+from vmcsr.physics.symmetry import Symmetry
 from vmcsr.schema import Count, Counts, checked
 
 
@@ -101,7 +102,10 @@ class CNN(nn.Module):
 
     @nn.nowrap
     def ratios(self, n_sites: int, local_states: tuple[float, ...]) -> Ratios | None:
-        """Ratios by local recomputation, or None where a full pass is cheaper."""
+        """Return ratios by local recomputation on `n_sites` sites, or None where a full pass is cheaper.
+
+        They hold for any `local_states`.
+        """
         require_sites(n_sites, self.extent, self.sites_per_cell)
         if self.head != "linear":  # Its terms are of use where each sees most sites, and then a move reaches all.
             return None
@@ -110,5 +114,6 @@ class CNN(nn.Module):
         return ratios if ratios.max_sites else None
 
     @nn.nowrap
-    def invariances(self, n: int) -> Images:
+    def invariances(self, n: int) -> Symmetry:
+        """Return the translations, which leave ψ as it is. The number of sites `n` is unused."""
         return translations_of(self.extent, self.sites_per_cell)

@@ -9,9 +9,9 @@ A full pass is the same thing: the move that sets every site, from a blank cache
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -20,12 +20,15 @@ import numpy as np
 
 from vmcsr.backend.kernels import Kernel
 from vmcsr.models import geometry
+from vmcsr.pytrees import PyTree, Variables
 
 # A unit costs about twice as much to recompute as to compute in a full pass: in JAX, and in the kernel against lanes.
 _LOCAL_SHARE = 0.5
 
 
 class Tables(NamedTuple):
+    """The parameters of a `CNN`, in the shapes that its ratios read."""
+
     kernels: list[jax.Array]  # per layer (taps, inputs, width)
     biases: jax.Array  # (depth, width)
     readout: jax.Array  # (width,), complex if log ψ is
@@ -40,15 +43,17 @@ class CNNRatios:
     depth: int
     kernel_size: int
     residual: bool
-    cpu: Any = None
+    cpu: ModuleType | None = None
 
     @property
     def max_sites(self) -> int:
+        """The most sites of a move for which recomputing the reached units beats a full pass."""
         cells = math.prod(self.extent)
         reached = sum(table.shape[1] for table in geometry.reach(self.extent, self.kernel_size, self.depth))
         return int(_LOCAL_SHARE * self.depth * cells / reached)
 
-    def prepare(self, variables: Mapping[str, Any]) -> Tables:
+    def prepare(self, variables: Variables) -> Tables:
+        """Return the tables for these `variables`. For the kernel they are padded to whole blocks of channels."""
         params = variables["params"]
         layers = [params[f"Conv_{layer}"] for layer in range(self.depth)]
         kernels = [layer["kernel"].reshape(-1, *layer["kernel"].shape[-2:]) for layer in layers]
@@ -57,15 +62,16 @@ class CNNRatios:
         tables = Tables(kernels, jnp.stack([layer["bias"] for layer in layers]), readout)
         if not self.cpu:
             return tables
+        block = self.cpu.CHANNEL_BLOCK
 
         def widen(array: jax.Array) -> jax.Array:
-            padding = [(0, 0)] * (array.ndim - 1) + [(0, -len(readout) % self.cpu.CHANNEL_BLOCK)]
+            padding = [(0, 0)] * (array.ndim - 1) + [(0, -len(readout) % block)]
             return jnp.pad(array.astype(jnp.promote_types(array.dtype, jnp.float64)), padding)
 
         return jax.tree.map(widen, tables)
 
     def cache(self, tables: Tables, x: jax.Array) -> jax.Array:
-        """z and a of every unit: (B, depth, 2, cells, width)."""
+        """Return z and a of every unit for the configurations `x`, (B, depth, 2, cells, width), from the `tables`."""
         blank = jnp.stack([tables.biases, jnp.zeros_like(tables.biases)], axis=1)[:, :, None]
         shape = (len(x), self.depth, 2, math.prod(self.extent), blank.shape[-1])
         units, rows = jnp.broadcast_to(blank, shape), jnp.arange(len(x))
@@ -74,13 +80,18 @@ class CNNRatios:
         return self.commit(tables, units, change, jnp.ones(len(x), bool))
 
     def propose(
-        self, tables: Tables, cache: Any, x: jax.Array, rows: jax.Array, sites: jax.Array, values: jax.Array
-    ) -> tuple[jax.Array, Any]:
+        self, tables: Tables, cache: jax.Array, x: jax.Array, rows: jax.Array, sites: jax.Array, values: jax.Array
+    ) -> tuple[jax.Array, PyTree]:
+        """Return log ψ'/ψ of M moves, and what `commit` needs.
+
+        Move m writes `values[m]` at `sites[m]` of `x[rows[m]]`. `tables` and `cache` are from `prepare` and `cache`.
+        """
         steps = values.astype(cache.dtype) - x[rows[:, None], sites].astype(cache.dtype)
         totals, change = self._evaluate(tables, cache, rows, sites, steps)
         return jnp.sum(totals * tables.readout, axis=1), change
 
-    def commit(self, tables: Tables, cache: Any, change: Any, accepted: jax.Array) -> jax.Array:
+    def commit(self, tables: Tables, cache: jax.Array, change: PyTree, accepted: jax.Array) -> jax.Array:
+        """Return the `cache` after the `accepted` moves of `change`, which is from `propose` with these `tables`."""
         rows = jnp.arange(len(accepted))
         if self.cpu:
             # Most moves are rejected: repeating the others is cheaper than storing every move's units.
@@ -93,8 +104,8 @@ class CNNRatios:
 
     def _evaluate(
         self, tables: Tables, units: jax.Array, rows: jax.Array, sites: jax.Array, steps: jax.Array
-    ) -> tuple[jax.Array, Any]:
-        """Σ_cells Δh of the last layer, (M, width), and what `commit` needs."""
+    ) -> tuple[jax.Array, PyTree]:
+        """Return Σ_cells Δh of the last layer, (M, width), and what `commit` needs."""
         if self.cpu:
             return self._push(tables, units, rows, sites, steps, write=False)[0], (sites, steps)
         n_moves, n_cells = len(rows), math.prod(self.extent)
@@ -138,13 +149,14 @@ class CNNRatios:
         steps: jax.Array,
         write: bool,
     ) -> tuple[jax.Array, jax.Array]:
+        assert self.cpu is not None
         readers = geometry.shifted(self.extent, np.negative(geometry.taps(self.kernel_size, len(self.extent))))
         return self.cpu.push_changes(
             units, rows, sites, steps, tables.kernels, readers, residual=self.residual, write=write
         )
 
 
-def _trial(cpu: Any) -> tuple[Any, Any]:
+def _trial(cpu: ModuleType) -> tuple[jax.Array, jax.Array]:
     random = np.random.default_rng(0)
     params = {"Dense_0": {"kernel": random.normal(size=(3, 2))}}
     for layer, inputs in enumerate((1, 3)):
@@ -152,7 +164,7 @@ def _trial(cpu: Any) -> tuple[Any, Any]:
     x, moves = random.choice([-1.0, 1.0], (2, 7)), (np.array([1, 0]), np.array([[0, 6], [2, 3]]), np.zeros((2, 2)))
 
     @jax.jit(static_argnums=0)
-    def log_ratios(ratios: CNNRatios, params: Any, x: jax.Array) -> jax.Array:
+    def log_ratios(ratios: CNNRatios, params: PyTree, x: jax.Array) -> jax.Array:
         tables = ratios.prepare({"params": params})
         return ratios.propose(tables, ratios.cache(tables, x), x, *map(jnp.asarray, moves))[0]
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from vmcsr.errors import InputError
 from vmcsr.models.constant import Constant
-from vmcsr.physics.projection import reordering_signs
+from vmcsr.physics.symmetry import Array, Symmetry, signs_of_permutations
+from vmcsr.pytrees import PyTree
 
 
 class Tied(NamedTuple):
@@ -19,11 +20,12 @@ class Tied(NamedTuple):
     behind: np.ndarray
     factors: np.ndarray
 
-    def of(self, parameters: Any) -> Any:
+    def of(self, parameters: Array) -> Array:
+        """Return the matrix for these flat `parameters`."""
         return self.factors * parameters[self.behind]
 
     def nearest(self, matrix: np.ndarray) -> np.ndarray:
-        """The parameters that come nearest to `matrix`."""
+        """Return the parameters that come nearest to `matrix`."""
         sums = np.zeros(self.behind.max() + 1, matrix.dtype)
         np.add.at(sums, self.behind, self.factors * matrix)
         return sums / np.maximum(np.bincount(self.behind.ravel(), abs(self.factors).ravel()), 1)
@@ -57,33 +59,39 @@ class Form:
 
     @property
     def n_sites(self) -> int:
+        """The number of sites. For fermions, each spin has a mode on each."""
         return self.n_modes // len(self.counts) if self.fermions else self.n_modes
 
     @property
     def n_pairs(self) -> int:
+        """The order of the determinant, which is the larger of the counts."""
         return max(self.counts)
 
     @property
     def is_balanced(self) -> bool:
+        """True if there are as many up as down."""
         return self.counts == (self.n_pairs,) * 2
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Of f. Unpaired particles have partners in more rows or columns, which are always used."""
+        """The shape of f. Unpaired particles have partners in more rows or columns, which are always used."""
         if len(self.counts) == 1:
             return self.n_sites, self.n_pairs
         return self.n_sites + self.n_pairs - self.counts[0], self.n_sites + self.n_pairs - self.counts[1]
 
     @property
     def shifts(self) -> np.ndarray:
+        """The translations that tie the parameters, (T, n_sites). Without any, it is the identity alone."""
         return np.arange(self.n_sites)[None] if self.translations is None else np.asarray(self.translations)
 
     @property
     def crossings(self) -> np.ndarray:
+        """The sign that each translation gives to each site at the boundary, (T, n_sites)."""
         return np.ones(self.shifts.shape) if self.boundary_signs is None else np.asarray(self.boundary_signs)
 
     @property
     def rule(self) -> np.ndarray:
+        """The sign that the sign rule gives to each site, (n_sites,)."""
         return np.ones(self.n_sites) if self.sign_rule is None else np.asarray(self.sign_rule)
 
     @property
@@ -94,9 +102,11 @@ class Form:
 
     @property
     def n_filters(self) -> int:
+        """The number of independent hidden units. Each has a copy for every element of `mode_group`."""
         return math.ceil(self.alpha * self.n_sites / len(self.mode_group) - 1e-9)
 
     def check(self) -> None:
+        """Raise InputError if the fields do not go together."""
         n, counts = self.n_sites, self.counts
         if self.fermions and (self.n_modes % len(counts) or max(counts) > n):
             raise InputError(f"counts = {counts} do not fit {self.n_modes} modes. Give the fermions of each spin.")
@@ -123,7 +133,7 @@ class Form:
 
     @functools.cached_property
     def ties(self) -> Matrices:
-        """Each with an index into its own parameter; None for what is left out."""
+        """The `Tied` form of each matrix, with indices into its own parameter, or None for one that is left out."""
         group, filters, n = self.mode_group, self.n_filters, self.n_sites
         bias = weights = couplings = None
         if filters:
@@ -142,30 +152,39 @@ class Form:
         pairs.factors[:, :n] *= self.rule[: self.shape[1]].astype(np.int8)
         return Matrices(bias, couplings, weights, pairs)
 
-    def matrices(self, params: Any) -> Matrices:
+    def matrices(self, params: PyTree) -> Matrices:
+        """Return the matrices for the parameters `params`, which are given by name."""
         return Matrices(*(tied and tied.of(params[name].ravel()) for name, tied in zip(NAMES, self.ties, strict=True)))
 
     def with_rule(self, pairs: np.ndarray) -> np.ndarray:
-        """From f in the physical basis to the matrix of the determinant."""
+        """Return the matrix of the determinant for `pairs`, which is f in the physical basis."""
         return pairs * np.append(self.rule, np.ones(self.shape[1]))[: self.shape[1]]
 
-    def invariances(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The permutations, signs and coefficients of `Images` that only multiply ψ by a number."""
+    def invariances(self) -> Symmetry:
+        """Return the symmetries that only multiply ψ by a number, with those numbers as their coefficients."""
+        return self._invariances
+
+    @functools.cached_property
+    def _invariances(self) -> Symmetry:
         shifts, rule, n_pairs = self.shifts, self.rule, self.n_pairs
         if self.fermions:
             group = self.mode_group
-            return group, np.ones(len(group)), np.where(group[:, 0] < self.n_sites, 1, (-1) ** n_pairs)
+            factors = np.where(group[:, 0] < self.n_sites, 1, (-1) ** n_pairs)
+            return Symmetry(group, np.ones(len(group)), factors, fermions=True)
         factors = (
             signs_of_permutations(shifts) * self.crossings.prod(axis=1) * (rule[shifts[:, 0]] * rule[0]) ** n_pairs
         )
         if not self.singlet:
-            return shifts, np.ones(len(shifts)), factors
+            return Symmetry(shifts, np.ones(len(shifts)), factors)
         flipped = factors * (-1) ** n_pairs * rule.prod()
-        return np.vstack([shifts, shifts]), np.repeat([1, -1], len(shifts)), np.append(factors, flipped)
+        return Symmetry(np.vstack([shifts, shifts]), np.repeat([1, -1], len(shifts)), np.append(factors, flipped))
 
 
 def form_of(n_modes: int, **fields: Any) -> Form:
-    """The same object for the same fields, so that its ties are worked out once. Arrays may be left out."""
+    """Return the checked `Form` on `n_modes` modes with these `fields`, of which the arrays may be left out.
+
+    Equal fields give the same object, so that its ties are worked out once.
+    """
     arrays = {"translations": np.int32, "boundary_signs": float, "sign_rule": float}
     for name, dtype in arrays.items():
         fields[name] = None if fields.get(name) is None else Constant.of(np.asarray(fields[name], dtype))
@@ -178,19 +197,29 @@ def _checked(form: Form) -> Form:
     return form
 
 
-def signs_of_permutations(permutations: np.ndarray) -> np.ndarray:
-    return np.array([reordering_signs(np.ones(len(row)), row) for row in permutations])
-
-
 def orbits(used: np.ndarray, moves: Iterable[tuple[np.ndarray, np.ndarray]], *, is_symmetric: bool) -> Tied:
-    """For a matrix with a[p_i, p_j] = s_i s_j a[i, j], for each (p, s) of `moves`. That can force an entry to be 0."""
-    places = np.arange(used.size).reshape(used.shape)
-    first, factors = places.copy(), used.astype(np.int8)
+    """Tie the `used` entries of a matrix with a[p_i, p_j] = s_i s_j a[i, j] for each (p, s) of `moves`.
+
+    With `is_symmetric`, a[j, i] = a[i, j] too. These conditions can force an entry to be 0.
+    """
+    places = np.flatnonzero(used)
+    first = places.astype(np.int32)  # the lowest place that each entry is tied to
+    factors = np.ones(len(places), np.int8)
+    is_free = np.ones(len(places), bool)  # False for an entry that equals its own negative
+    rows, columns = np.divmod(places, used.shape[1])
     for permutation, signs in moves:
-        image, sign = places[np.ix_(permutation, permutation)], np.outer(signs, signs)
-        for other in (image, image.T) if is_symmetric else (image,):
-            used = used & ((other != places) | (sign > 0))
-            first, factors = np.minimum(first, other), np.where(other < first, sign, factors)
-    index = np.zeros(used.shape, np.int32)
-    index[used] = np.unique(first[used], return_inverse=True)[1]
-    return Tied(index, (factors * used).astype(np.int8))
+        moved_rows, moved_columns = (permutation.astype(np.int32).take(each) for each in (rows, columns))
+        images = [moved_rows * used.shape[1] + moved_columns]
+        if is_symmetric:
+            images.append(moved_columns * used.shape[1] + moved_rows)
+        has_signs = signs.min() < 0
+        sign = (signs[rows] * signs[columns]).astype(np.int8) if has_signs else np.int8(1)
+        for image in images:
+            if has_signs:
+                is_free &= (image != places) | (sign > 0)
+            np.copyto(factors, sign, where=image < first)
+            np.minimum(first, image, out=first)
+    tied = Tied(np.zeros(used.shape, np.int32), np.zeros(used.shape, np.int8))
+    tied.behind.flat[places[is_free]] = np.unique(first[is_free], return_inverse=True)[1]
+    tied.factors.flat[places[is_free]] = factors[is_free]
+    return tied

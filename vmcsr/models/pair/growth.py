@@ -13,22 +13,35 @@ _FAINT = 0.4  # new hidden units, relative to those of a fresh start
 def grown(
     earlier: Form, form: Form, saved: dict[str, np.ndarray], fresh: dict[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """`saved` and `fresh` are the parameters of the two forms, by name."""
-    old, ties = earlier.matrices(saved), form.ties
+    """Return the parameters with which a pair-product state of a freer form starts from an earlier one, by name.
+
+    ψ stays nearly as it is. If f has more parameters than before, they get a small random push, and new hidden units
+    start with faint weights. Raises InputError if `form` cannot hold the earlier state.
+
+    Args:
+        earlier: the form of the earlier state.
+        form: the form of the new state.
+        saved: the parameters of the earlier state, by name.
+        fresh: newly initialised parameters of the new state, by name.
+    """
+    old = earlier.matrices(saved)
+    ties = form.ties
     params = {name: _FAINT * array if name == "kernel" else 0 * array for name, array in fresh.items()}
     for name, tied, matrix in (NAMES.pairs, ties.pairs, old.pairs), (NAMES.couplings, ties.couplings, old.couplings):
-        if matrix is not None:
-            if not tied or not np.allclose(tied.of(nearest := tied.nearest(matrix)), matrix, atol=1e-6):
-                raise InputError(
-                    "ansatz.cell, antiperiodic, pairs and jastrow may only change so as to free parameters"
-                )
-            params[name] = nearest
-    if (pairs := params["pairs"]).size > saved["pairs"].size:
+        if matrix is None:
+            continue
+        nearest = tied.nearest(matrix) if tied else None
+        if nearest is None or not np.allclose(tied.of(nearest), matrix, atol=1e-6):
+            raise InputError("ansatz.cell, antiperiodic, pairs and jastrow may only change so as to free parameters")
+        params[name] = nearest
+    pairs = params["pairs"]
+    if pairs.size > saved["pairs"].size:
         params["pairs"] = pairs + _PUSH * abs(pairs).mean() * np.random.default_rng(0).normal(size=pairs.shape)
     if old.weights is None:
         return params
 
-    covered, filters = set(), []  # A filter stands for all the units that the new group makes of it.
+    covered = set()
+    filters = []  # A filter stands for all the units that the new group makes of it.
     for unit, weights in enumerate(old.weights.T):
         if weights.tobytes() not in covered:
             covered |= {weights[permutation].tobytes() for permutation in form.mode_group}

@@ -1,4 +1,4 @@
-"""The f of free fermions, from which a pair-product state starts. In NumPy alone."""
+"""The pair amplitudes f of free fermions, from which a pair-product state starts. They are found in NumPy alone."""
 
 import functools
 from collections.abc import Sequence
@@ -15,13 +15,26 @@ _RESTARTS = 6
 
 
 def free_pairs(hopping: np.ndarray, counts: Sequence[int]) -> np.ndarray:
-    """The lowest levels. Those of a shell that is partly filled all get half the weight, which keeps any symmetry."""
+    """Return the matrix f whose determinants give the ground state of free fermions, which fill the lowest levels.
+
+    With as many fermions of each spin, the levels of a shell that is partly filled all get half the weight, which keeps
+    any symmetry.
+
+    Args:
+        hopping: the Hamiltonian of one fermion, (n_sites, n_sites).
+        counts: the number of fermions of each spin, or a single number for spinless ones.
+
+    Returns:
+        f in the shape `Form.shape`. That is (n_sites, n_sites), with one more row or column for each unpaired fermion.
+        Spinless fermions get their occupied orbitals, (n_sites, count).
+    """
     levels, orbitals = np.linalg.eigh(hopping)
     if len(counts) == 1:
         return orbitals[:, : counts[0]]
     paired, most = sorted(counts)
     if paired < most:
-        pairs, others = orbitals[:, :paired] @ orbitals[:, :paired].T, orbitals[:, paired:most]
+        pairs = orbitals[:, :paired] @ orbitals[:, :paired].T
+        others = orbitals[:, paired:most]
         return np.hstack([pairs, others]) if counts[0] == most else np.vstack([pairs, others.T])
     shell = abs(levels - levels[paired - 1]) <= 1e-8 * abs(levels).max()
     weights = np.where(shell, 0.5 if shell[paired:].any() else 1, levels < levels[paired - 1])
@@ -29,8 +42,18 @@ def free_pairs(hopping: np.ndarray, counts: Sequence[int]) -> np.ndarray:
 
 
 def boundary_signs(lattice: Lattice, translations: np.ndarray, antiperiodic: Sequence[bool]) -> np.ndarray:
-    """(translations, n_sites): −1 where a site is taken across an odd number of antiperiodic boundaries."""
-    moved = (positions := lattice.positions())[translations] - positions
+    """Return the sign that each translation gives each site: −1 across an odd number of antiperiodic boundaries.
+
+    Args:
+        lattice: the lattice of the sites.
+        translations: the image of each site under each translation, (G, n_sites).
+        antiperiodic: for each axis, whether its boundary is antiperiodic.
+
+    Returns:
+        The signs, (G, n_sites). Crossings are counted relative to site 0, whose sign is always +1.
+    """
+    positions = lattice.positions()
+    moved = positions[translations] - positions
     crossings = np.rint((moved - moved[:, :1]) @ np.linalg.inv(lattice.axes))
     return 1 - 2 * (crossings @ np.array(antiperiodic, float) % 2)
 
@@ -38,19 +61,33 @@ def boundary_signs(lattice: Lattice, translations: np.ndarray, antiperiodic: Seq
 def lowest_fluxes(
     exchange: np.ndarray, counts: Sequence[int], translations: np.ndarray, signs: np.ndarray
 ) -> tuple[float, np.ndarray]:
-    """The energy and the hopping of spinons, whose signs repeat under the translations and are found by descent.
+    """Search for the signs of the spinons' hopping that give the lowest energy, by descent from random starts.
 
-    This gives the flux π on the square lattice, and the Dirac state on the triangular one.
+    The signs repeat under the translations. This gives the flux π on the square lattice, and the Dirac state on the
+    triangular one.
+
+    Args:
+        exchange: the exchange coupling of each pair of sites, (n_sites, n_sites). Spinons hop on the strong bonds, with
+            the size of their exchange.
+        counts: the number of spinons of each spin.
+        translations: the image of each site under each translation, (G, n_sites).
+        signs: the `boundary_signs` of those translations, (G, n_sites).
+
+    Returns:
+        The lowest energy that was found, in units of the largest exchange, and its hopping, (n_sites, n_sites).
     """
     return _lowest_fluxes(tuple(counts), *map(Constant.of, (exchange, translations, signs)))
 
 
 @functools.lru_cache(maxsize=16)
 def _lowest_fluxes(counts: tuple[int, ...], *arrays: Constant) -> tuple[float, np.ndarray]:
+    """Do the search of `lowest_fluxes`, whose three `arrays` come as constants so that the result can be cached."""
     exchange, translations, signs = map(np.asarray, arrays)
     sizes = abs(exchange) * (1 - np.eye(len(exchange)))
     tied = orbits(sizes > _STRONG * sizes.max(), zip(translations, signs, strict=True), is_symmetric=True)
-    random, count, allowed = np.random.default_rng(0), tied.behind.max() + 1, _MOST_WORK / len(sizes) ** 3 + 30
+    random = np.random.default_rng(0)
+    count = tied.behind.max() + 1  # the number of independent signs
+    allowed = _MOST_WORK / len(sizes) ** 3 + 30  # the number of diagonalisations that are left
 
     def energy_of(hops: np.ndarray) -> float:
         nonlocal allowed
@@ -60,10 +97,17 @@ def _lowest_fluxes(counts: tuple[int, ...], *arrays: Constant) -> tuple[float, n
 
     found: list[tuple[float, np.ndarray]] = []
     while len(found) < _RESTARTS and allowed > 0:
-        energy, tried, hop = energy_of(hops := random.choice([-1, 1], count)), 0, 0
+        hops = random.choice([-1, 1], count)
+        energy = energy_of(hops)
+        hop = 0  # the sign to reverse next
+        tried = 0  # the reversals since the energy last fell
         while tried < count and allowed > 0:
-            other, hop, tried = np.where(np.arange(count) == hop, -hops, hops), (hop + 1) % count, tried + 1
-            if (lower := energy_of(other)) < energy:
-                energy, hops, tried = lower, other, 0
+            other = np.where(np.arange(count) == hop, -hops, hops)
+            hop = (hop + 1) % count
+            tried += 1
+            other_energy = energy_of(other)
+            if other_energy < energy:
+                energy, hops = other_energy, other
+                tried = 0
         found.append((energy, sizes * tied.of(hops)))
     return min(found, key=lambda each: each[0])

@@ -10,11 +10,11 @@ import numpy as np
 
 from vmcsr.errors import InputError
 from vmcsr.models.constant import Constant
-from vmcsr.models.images import Images
 from vmcsr.models.log_cosh import sum_log_cosh
 from vmcsr.models.pair.form import NAMES, Form, form_of
-from vmcsr.models.pair.ratios import PairRatios
+from vmcsr.models.pair.kernel import PairKernel
 from vmcsr.models.pfaffian import log_pfaffian
+from vmcsr.physics.symmetry import Symmetry
 from vmcsr.schema import NotNegative, checked
 
 _FIRST_ANGLE = 0.1  # of a hidden unit
@@ -58,9 +58,9 @@ class PairProduct(nn.Module):
         self.alpha = checked("alpha", self.alpha, NotNegative)
         checked("jastrow", self.jastrow, Literal["none", "gutzwiller", "full"])
         arrays = {"translations": np.int32, "boundary_signs": float, "sign_rule": float, "start": None}
-        if given := [name for name in arrays if getattr(self, name) is not None]:
-            for name in given:
-                setattr(self, name, Constant.of(np.asarray(getattr(self, name), arrays[name])))
+        given = [name for name in arrays if getattr(self, name) is not None]
+        for name in given:
+            setattr(self, name, Constant.of(np.asarray(getattr(self, name), arrays[name])))
         if self.counts is not None:
             self.counts = tuple(np.atleast_1d(self.counts).tolist())
             if (
@@ -79,9 +79,10 @@ class PairProduct(nn.Module):
             return self._by_pfaffian(samples)
         form = self.form(samples.shape[-1])
         names = [name for name, tied in zip(NAMES, form.ties, strict=True) if tied]
-        bias, couplings, weights, pairs = form.matrices(
-            {name: self.param(name, self._first, name, form) for name in names}
-        )
+        params = {name: self.param(name, self._first, name, form) for name in names}
+        if self.is_initializing():  # `init` drops log ψ, and compiling it would take longer than all the rest.
+            return jnp.zeros_like(samples[..., 0], jnp.result_type(params["pairs"], jnp.complex64))
+        bias, couplings, weights, pairs = form.matrices(params)
         log_psi = _log_determinant(form, jnp.asarray(pairs), samples > 0)
         sigma = jnp.where(samples > 0, 1, -1).astype(pairs.real.dtype)
         if couplings is not None:
@@ -92,37 +93,42 @@ class PairProduct(nn.Module):
 
     @nn.nowrap
     def form(self, n_modes: int) -> Form:
+        """Return how the parameters are tied on `n_modes` modes."""
         return form_of(n_modes, **{field.name: getattr(self, field.name) for field in dataclasses.fields(Form)[1:]})
 
     @nn.nowrap
-    def invariances(self, n_modes: int) -> Images | None:
-        return None if self.counts is None else Images(*self.form(n_modes).invariances(), fermions=self.fermions)
+    def invariances(self, n_modes: int) -> Symmetry | None:
+        """Return the symmetries that ψ has by its form, on `n_modes` modes."""
+        return None if self.counts is None else self.form(n_modes).invariances()
 
     @nn.nowrap
-    def ratios(self, n_sites: int, local_states: tuple[float, ...]) -> PairRatios | None:
+    def cpu_kernel(self, n_sites: int, local_states: tuple[float, ...]) -> PairKernel | None:
+        """Return the kernel for `n_sites` modes that take the values `local_states`. A Pfaffian has none."""
         if len(local_states) != 2 or not min(local_states) <= 0 < max(local_states):
             raise InputError(f"PairProduct is for spins ½ and fermions, not for the values {list(local_states)}.")
-        if self.counts is None:
-            return None
-        return PairRatios(self.form(n_sites), Images(np.arange(n_sites)[None], np.ones(1), np.ones(1), self.fermions))
+        return None if self.counts is None else PairKernel(self.form(n_sites), local_states)
 
     @nn.nowrap
     def _first(self, key: jax.Array, name: str, form: Form) -> jax.Array:
         tied, dtype = form.ties[NAMES.index(name)], jax.dtypes.canonicalize_dtype(self.param_dtype)
-        noise = jax.random.normal(key, (tied.behind.max() + 1,), dtype)
+        size = tied.behind.max() + 1
+        if name in ("bias", "jastrow"):
+            return jax.device_put(np.zeros(size, dtype))
+        drawn = jax.random.normal(key, (size,), dtype)
+        noise = drawn if isinstance(drawn, jax.core.Tracer) else np.asarray(drawn)  # NumPy has nothing to compile.
         if name == "kernel":
-            return _FIRST_ANGLE / form.n_modes**0.5 * noise.reshape(form.n_modes, -1)
-        if name != "pairs" or self.start is None:
-            return noise * (name == "pairs")
+            return jax.device_put(_FIRST_ANGLE / form.n_modes**0.5 * noise.reshape(form.n_modes, -1))
+        if self.start is None:
+            return drawn
         start = np.asarray(self.start)
         if start.shape != form.shape or not np.isfinite(start).all() or not np.can_cast(start, dtype, "same_kind"):
             raise InputError(f"start must be a finite matrix of shape {form.shape}, and real if param_dtype is.")
         nearest = tied.nearest(form.with_rule(start))
-        return nearest.astype(dtype) + _NOISE * float(np.sqrt(np.mean(abs(start) ** 2))) * noise
+        return jax.device_put(nearest.astype(dtype) + _NOISE * float(np.sqrt(np.mean(abs(start) ** 2))) * noise)
 
     @nn.nowrap
     def _by_pfaffian(self, samples: jax.Array) -> jax.Array:
-        """With an odd number of sites, one more is up."""
+        """Return log ψ without fixed counts. An odd number of sites gets one more, whose spin is up."""
         n_sites = samples.shape[-1]
         n = n_sites + n_sites % 2
         f = self.param("pairs", nn.initializers.normal(1.0), (2, 2, n * (n - 1) // 2), self.param_dtype)
@@ -130,7 +136,8 @@ class PairProduct(nn.Module):
         first, second = (up[..., sites] for sites in np.triu_indices(n, 1))
         by_second = jnp.where(second[..., None, :], f[:, 0], f[:, 1])
         log_psi = log_pfaffian(jnp.where(first, by_second[..., 0, :], by_second[..., 1, :]))
-        if hidden := int(self.alpha * n_sites):
+        hidden = int(self.alpha * n_sites)
+        if hidden:
             init = nn.initializers.normal(0.02)
             layer = nn.Dense(hidden, param_dtype=self.param_dtype, kernel_init=init, bias_init=init)
             log_psi += sum_log_cosh(layer(samples))

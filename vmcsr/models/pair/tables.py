@@ -1,12 +1,13 @@
 """What the CPU kernel of a pair-product state reads: each image's matrices, relabelled and laid out in lanes."""
 
 import functools
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from vmcsr.models.images import Images
-from vmcsr.models.pair.form import Form, Matrices, Tied, signs_of_permutations
+from vmcsr.models.pair.form import Form, Matrices, Tied
+from vmcsr.physics.symmetry import Symmetry, signs_of_permutations
 
 # By the bits of a real number: the largest exponent that a factor may have, and the smallest pivot.
 _REACH, _FLOOR = {32: 20.0, 64: 150.0}, {32: 1e-4, 64: 1e-8}
@@ -24,7 +25,8 @@ class Lanes(NamedTuple):
 
 
 @functools.lru_cache(maxsize=16)
-def in_groups(form: Form, images: Images, lanes: int) -> Lanes:
+def in_groups(form: Form, images: Symmetry, lanes: int) -> Lanes:
+    """Return the `images` of a state of this `form` in groups of so many `lanes`."""
     count, n = len(images.signs), form.n_sites
     chosen = np.minimum(np.arange(-(-count // lanes) * lanes), count - 1)
     sources, is_flipped = np.argsort(images.permutations)[chosen], images.signs[chosen] < 0
@@ -41,12 +43,19 @@ def in_groups(form: Form, images: Images, lanes: int) -> Lanes:
     return Lanes._make([*by_lane, np.pad(coefficients, (0, len(chosen) - count)).reshape(-1, lanes)])
 
 
-def tabulate(cpu: Any, form: Form, images: Images, matrices: Matrices, dtype: np.dtype) -> tuple[Any, ...] | None:
-    """The tables, the unit of f in them, and the logarithm of the factor that they leave out. None if out of range."""
+def tabulate(
+    cpu: ModuleType, form: Form, images: Symmetry, matrices: Matrices, dtype: np.dtype
+) -> tuple[Any, ...] | None:
+    """Return the tables of the kernel `cpu`, the unit of f in them, and the logarithm of the factor they leave out.
+
+    They are of the state with this `form` and these `matrices`, summed over `images`. The result is None if the numbers
+    are out of the range of `dtype`.
+    """
     modes, bits, width = form.n_modes, np.finfo(dtype).bits, cpu.lanes_of(dtype)
     lanes, pairs = in_groups(form, images, width), matrices.pairs
     weights = np.zeros((modes, 0)) if matrices.weights is None else matrices.weights
-    bias = np.zeros(hidden := weights.shape[1]) + (0 if matrices.bias is None else matrices.bias)
+    hidden = weights.shape[1]
+    bias = np.zeros(hidden) + (0 if matrices.bias is None else matrices.bias)
     couplings = np.zeros((modes, modes)) if matrices.couplings is None else matrices.couplings
     angles = abs(bias.real) + abs(weights.real).sum(axis=0)
     fields = abs(weights.real.sum(axis=1)) + abs(couplings.real).sum(axis=1)
@@ -54,7 +63,7 @@ def tabulate(cpu: Any, form: Form, images: Images, matrices: Matrices, dtype: np
     if not (2 * np.max(np.append(angles, fields)) < _REACH[bits] and 0 < unit < np.inf):
         return None
 
-    def laid_out(source: np.ndarray, *index: Any) -> np.ndarray:
+    def laid_out(source: np.ndarray, *index: np.ndarray) -> np.ndarray:
         found = source.astype(dtype)[index]
         vectors = cpu.vectors(found[0].size // width, dtype, width, len(found))
         vectors[:] = (cpu.in_lanes(found, width) if dtype.kind == "c" else found).reshape(vectors.shape)
@@ -80,8 +89,11 @@ def tabulate(cpu: Any, form: Form, images: Images, matrices: Matrices, dtype: np
 
 
 @functools.lru_cache(maxsize=16)
-def ties_of(cpu: Any, form: Form, images: Images, dtype: np.dtype) -> Any:
-    """For f in units of 1."""
+def ties_of(cpu: ModuleType, form: Form, images: Symmetry, dtype: np.dtype) -> Any:
+    """Return the `Ties` by which the kernel `cpu` adds up derivatives in `dtype`, for f in units of 1.
+
+    They are those of a state of this `form` that is summed over `images`.
+    """
     lanes, (height, width), modes = in_groups(form, images, cpu.lanes_of(dtype)), form.shape, form.n_modes
     sizes = [tied.behind.max() + 1 if tied else 0 for tied in form.ties]
     bias, couplings, weights, pairs = (

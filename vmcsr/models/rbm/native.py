@@ -1,14 +1,17 @@
 """The `NativeRatios` of a sum of RBMs, and the trials of their kernels."""
 
 import functools
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from vmcsr.backend.device import Device
 from vmcsr.backend.kernels import Kernel
 from vmcsr.models.rbm.tables import dtype_of, tabulate
+from vmcsr.pytrees import PyTree
 from vmcsr.sampling.connections import Connections
 from vmcsr.sampling.metropolis import sweep_in_jax
 from vmcsr.sampling.moves.exchange import Exchange
@@ -17,14 +20,17 @@ from vmcsr.sampling.moves.move import Move
 from vmcsr.sampling.moves.shift import Shift
 from vmcsr.sampling.ratios import Sweeper
 
+if TYPE_CHECKING:
+    from vmcsr.models.rbm.ratios import RBMRatios, RBMSum
+
 _MAX_LOCAL_STATES = 8  # The tables grow with the local dimension.
 
 
 class _Native(NamedTuple):
-    cpu: Any
-    factors: Any
+    cpu: ModuleType
+    factors: Any  # the kernel's `Factors`, a class that only `Device.load` may import
     device: Device
-    variant: tuple[Any, ...]  # what the kernels' code depends on: see `_example`
+    variant: tuple[np.dtype, np.dtype, int]  # what the kernels' code depends on: see `_example`
 
     @property
     def max_sites(self) -> int:
@@ -34,20 +40,29 @@ class _Native(NamedTuple):
         return self.cpu.move_ratios(self.factors, x, connections.rows, connections.sites, connections.values)
 
     def sweeper(self, move: Move, power: float) -> Sweeper | None:
-        if type(move) not in (Flip, Exchange, Shift):
+        kind: type = type(move)
+        if kind not in (Flip, Exchange, Shift):
             return None
-        cpu = self.device.load(_SWEEPS, type(move), *self.variant)
-        return cpu and functools.partial(_sweep, cpu, self.factors, move, float(power))
+        cpu = self.device.load(_SWEEPS, kind, *self.variant)
+        return None if cpu is None else functools.partial(_sweep, cpu, self.factors, move, float(power))
 
 
-def native_ratios(tables: Any, states: tuple[float, ...], dtype: np.dtype, device: Device) -> _Native | None:
+def native_ratios(tables: "RBMSum", states: tuple[float, ...], dtype: np.dtype, device: Device) -> _Native | None:
+    """Return the kernel's ratios for the RBMs `tables`, or None if it cannot run on `device` with them.
+
+    The configurations have the type `dtype`, and their sites take the values `states`.
+    """
     variant = dtype_of(tables), dtype, min(len(states), 3)
-    cpu = 2 <= len(states) <= _MAX_LOCAL_STATES and device.load(_RATIOS, *variant)
-    factors = tabulate(cpu, tables, states) if cpu else None
-    return factors and _Native(cpu, factors, device, variant)
+    cpu = device.load(_RATIOS, *variant) if 2 <= len(states) <= _MAX_LOCAL_STATES else None
+    if cpu is None:
+        return None
+    factors = tabulate(cpu, tables, states)
+    return None if factors is None else _Native(cpu, factors, device, variant)
 
 
-def _sweep(cpu: Any, factors: Any, move: Move, power: float, start: np.ndarray, numbers: np.ndarray) -> Any:
+def _sweep(
+    cpu: ModuleType, factors: Any, move: Move, power: float, start: np.ndarray, numbers: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(move, Shift):
         return cpu.by_shifts(factors, move.sites, move.steps, power, start.copy(), numbers)
     pairs, weights = (
@@ -57,8 +72,8 @@ def _sweep(cpu: Any, factors: Any, move: Move, power: float, start: np.ndarray, 
     return cpu.by_flips_or_exchanges(factors, table, power, start.copy(), numbers)
 
 
-def _example(wide: np.dtype, dtype: np.dtype, n_states: int) -> tuple[Any, Any, np.ndarray]:
-    """Ratios in JAX, their tables with parameters of the dtype `wide`, and configurations of four sites."""
+def _example(wide: np.dtype, dtype: np.dtype, n_states: int) -> tuple["RBMRatios", "RBMSum", np.ndarray]:
+    """Return ratios in JAX, their tables with parameters of the dtype `wide`, and configurations of four sites."""
     from vmcsr.models.rbm.ratios import RBMRatios, RBMSum
 
     random, unit = np.random.default_rng(0), 0.3 + 0.2j if wide.kind == "c" else 0.3
@@ -69,16 +84,15 @@ def _example(wide: np.dtype, dtype: np.dtype, n_states: int) -> tuple[Any, Any, 
     return RBMRatios(), tables, x
 
 
-def _try_ratios(cpu: Any, wide: np.dtype, dtype: np.dtype, n_states: int) -> tuple[Any, Any]:
+def _try_ratios(cpu: ModuleType, wide: np.dtype, dtype: np.dtype, n_states: int) -> tuple[PyTree, PyTree]:
     ratios, tables, x = _example(wide, dtype, n_states)
     moves = np.array([0, 1, 1], np.int32), np.array([[0, 1], [3, 2], [1, 3]], np.int32), np.array([[1, 0]] * 3, dtype)
-    in_jax = jax.jit(lambda tables, x: ratios.propose(tables, ratios.cache(tables, x), x, *moves)[0])
-    return cpu.move_ratios(tabulate(cpu, tables, tuple(range(n_states))), x, *moves), np.exp(
-        np.asarray(in_jax(tables, x))
-    )
+    in_jax = jax.jit(lambda tables, x: ratios.propose(tables, ratios.cache(tables, x), x, *map(jnp.asarray, moves))[0])
+    factors = tabulate(cpu, tables, tuple(range(n_states)))
+    return cpu.move_ratios(factors, x, *moves), np.exp(np.asarray(in_jax(tables, x)))
 
 
-def _try_sweeps(cpu: Any, kind: type, wide: np.dtype, dtype: np.dtype, n_states: int) -> tuple[Any, Any]:
+def _try_sweeps(cpu: ModuleType, kind: type, wide: np.dtype, dtype: np.dtype, n_states: int) -> tuple[PyTree, PyTree]:
     ratios, tables, x = _example(wide, dtype, n_states)
     pairs = np.array([[0, 1], [1, 2], [2, 3]], np.int32)
     move = {

@@ -1,7 +1,6 @@
 """An RBM for sites with more than two states."""
 
-from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmcsr.models.log_cosh import sum_log_cosh
-from vmcsr.models.rbm.symmetric import SymmetricRBM
+from vmcsr.models.rbm.symmetric import RBM
 
 
 class OneHotRBM(nn.Module):
@@ -38,23 +37,18 @@ class OneHotRBM(nn.Module):
         return sum_log_cosh(dense(u)) + u @ self.param("visible_bias", init, values.shape, self.param_dtype)
 
 
-class SymmetricOneHotRBM(nn.Module):
-    """A `SymmetricRBM` of the same entries u, which its symmetries permute."""
+class RBMOfIndicators(nn.Module):
+    """The `RBM` of the same entries u, for sites that all take the values `states`. This is the one that is projected.
 
-    rbm: SymmetricRBM
-    states: tuple[float, ...]  # of every site
+    Attributes:
+        rbm: the RBM, which has an input for each state of each site.
+        states: the values that every site takes.
+    """
 
-    @classmethod
-    def like(cls, rbm: SymmetricRBM, states: Sequence[float]) -> Self:
-        """With the symmetries and hidden units of an RBM of the values. σ → −σ reverses each site's entries."""
-        count, characters = len(states), np.asarray(rbm.characters)
-        entries = np.asarray(rbm.permutations)[..., None] * count + np.arange(count)
-        if rbm.spin_flip:
-            entries, characters = np.vstack([entries, entries[..., ::-1]]), np.kron([1, rbm.spin_flip], characters)
-        alpha = (int(rbm.alpha * entries.shape[1]) + 0.5) / entries[0].size
-        wide = SymmetricRBM(entries.reshape(len(entries), -1), characters, 0, alpha, rbm.param_dtype)
-        return cls(wide, tuple(np.asarray(states).tolist()))
+    rbm: RBM
+    states: tuple[float, ...]
 
     def __call__(self, x: jax.Array) -> jax.Array:
+        """Return log ψ, (rows,), of the configurations `x`, (rows, n_sites)."""
         u = (x[..., None] == np.array(self.states)).astype(jnp.finfo(self.rbm.param_dtype).dtype)
         return self.rbm(u.reshape(*x.shape[:-1], -1) - 1 / len(self.states))

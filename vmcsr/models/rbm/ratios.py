@@ -6,17 +6,18 @@ These work with log cosh θ, so no weight is too large for them.
 """
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from vmcsr.backend.device import Device
-from vmcsr.models.images import Images, log_sum
+from vmcsr.models.images import coefficients_as, log_sum, split_sector
 from vmcsr.models.log_cosh import sum_log_cosh
 from vmcsr.models.rbm.native import native_ratios
+from vmcsr.physics.symmetry import Symmetry
+from vmcsr.pytrees import Variables
 from vmcsr.sampling.ratios import NativeRatios, Ratios
 
 
@@ -41,16 +42,20 @@ class RBMRatios:
 
     max_sites = 8
 
-    def prepare(self, variables: Mapping[str, Any]) -> RBMSum:
+    def prepare(self, variables: Variables) -> RBMSum:
+        """Return the model with these `variables` as a sum of RBMs. A subclass gives it."""
         raise NotImplementedError
 
     def native(self, tables: RBMSum, states: tuple[float, ...], dtype: np.dtype, device: Device) -> NativeRatios | None:
+        """Return the CPU kernel for `tables` on `device`, if one can run with site values `states` of this `dtype`."""
         return native_ratios(tables, states, dtype, device)
 
-    def projected(self, images: Images) -> Ratios | None:
-        return None if images.fermions else _ProjectedRBM(self, images)
+    def projected(self, symmetry: Symmetry) -> Ratios | None:
+        """Return the ratios of the sum over the images of `symmetry`, which is again an `RBMSum` but for fermions."""
+        return None if symmetry.fermions else _ProjectedRBM(self, symmetry)
 
     def cache(self, tables: RBMSum, x: jax.Array) -> _Cache:
+        """Return θ, the part of the visible biases, and log ψ of the RBMs `tables` for the configurations `x`."""
         theta = tables.hidden + jnp.einsum("bi,gij->bgj", x, tables.weights[tables.images])
         return _complete(tables, theta, x @ tables.visible[tables.images].T)
 
@@ -63,6 +68,10 @@ class RBMRatios:
         sites: jax.Array,
         values: jax.Array,
     ) -> tuple[jax.Array, _Cache]:
+        """Return log ψ'/ψ of M moves, and the cache of each after it.
+
+        Move m writes `values[m]` at `sites[m]` of `x[rows[m]]`. `tables` and `cache` are from `prepare` and `cache`.
+        """
         real = tables.weights.real.dtype
         steps = values.astype(real) - x[rows[:, None], sites].astype(real)
         theta, linear = cache.theta[rows], cache.linear[rows]
@@ -74,6 +83,8 @@ class RBMRatios:
         return new.log_psi - cache.log_psi[rows], new
 
     def commit(self, tables: RBMSum, cache: _Cache, change: _Cache, accepted: jax.Array) -> _Cache:
+        """Return the `cache` with the rows of `change` where a move is `accepted`. It needs no `tables`."""
+
         def choose(new: jax.Array, old: jax.Array) -> jax.Array:
             return jnp.where(accepted.reshape(-1, *[1] * (old.ndim - 1)), new, old)
 
@@ -83,20 +94,22 @@ class RBMRatios:
 @dataclasses.dataclass(frozen=True)
 class _ProjectedRBM(RBMRatios):
     inner: RBMRatios
-    images: Images
+    symmetry: Symmetry
 
-    def prepare(self, variables: Mapping[str, Any]) -> RBMSum:
-        return summed_over(self.inner.prepare(variables), self.images)
-
-
-def summed_over(rbm: RBMSum, images: Images) -> RBMSum:
-    """Each of its terms on each of these images."""
-    weights, visible, is_flipped = rbm.weights, rbm.visible, images.signs < 0
-    rows = rbm.images[:, np.argsort(images.permutations, axis=1)] + len(weights) * is_flipped[:, None].astype(np.int32)
-    if is_flipped.any():  # Flipped terms read a second, negated copy of the rows.
-        weights, visible = jnp.concatenate([weights, -weights]), jnp.concatenate([visible, -visible])
-    coefficients = rbm.coefficients[:, None] * images.coefficients_as(rbm.coefficients.dtype)
-    return RBMSum(weights, rbm.hidden, visible, rows.reshape(-1, rows.shape[-1]), coefficients.ravel())
+    def prepare(self, variables: Variables) -> RBMSum:
+        """Take each term of the inner sum on each image."""
+        own, given = split_sector(variables)
+        rbm, symmetry = self.inner.prepare(own), self.symmetry
+        weights, visible = rbm.weights, rbm.visible
+        is_flipped = symmetry.signs < 0
+        rows = rbm.images[:, np.argsort(symmetry.permutations, axis=1)]
+        if is_flipped.any():  # Flipped terms read a second, negated copy of the rows.
+            rows += len(weights) * is_flipped[:, None].astype(np.int32)
+            weights = jnp.concatenate([weights, -weights])
+            visible = jnp.concatenate([visible, -visible])
+        of_images = coefficients_as(symmetry, rbm.coefficients.dtype) if given is None else given
+        coefficients = rbm.coefficients[:, None] * of_images
+        return RBMSum(weights, rbm.hidden, visible, rows.reshape(-1, rows.shape[-1]), coefficients.ravel())
 
 
 def _complete(tables: RBMSum, theta: jax.Array, linear: jax.Array) -> _Cache:
@@ -106,7 +119,7 @@ def _complete(tables: RBMSum, theta: jax.Array, linear: jax.Array) -> _Cache:
 
 
 def single_rbm(weights: jax.Array, hidden: jax.Array | None, visible: jax.Array | None) -> RBMSum:
-    """One RBM with ``weights`` (n_sites, M), and biases (M,) and (n_sites,) where it has them."""
+    """Return one RBM with `weights` (n_sites, M), and the biases `hidden` (M,) and `visible` (n_sites,) if given."""
     n_sites, n_hidden = weights.shape
     dtype = jnp.result_type(*(array for array in (weights, hidden, visible) if array is not None))
     return RBMSum(

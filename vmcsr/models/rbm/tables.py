@@ -8,22 +8,29 @@ multiplies z by tabulated factors F. A configuration keeps p = z / (1 + z) and q
 which, unlike the form with tanh θ, does not cancel when a unit saturates.
 """
 
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from vmcsr.models.rbm.ratios import RBMSum
 
 _MAX_ANGLE = 80.0  # Of |Re θ|. A move then scales z by at most e^320, whose square is still finite.
 _MAX_LOG_RATIO = 300.0  # Of Σ_j |Re Δθ_j|, since the product above reaches the exponential of twice that.
 
 
-def dtype_of(tables: Any) -> np.dtype:
-    """In which the kernels work. Real coefficients may be held as complex ones."""
+def dtype_of(tables: "RBMSum") -> np.dtype:
+    """Return the type in which the kernels work on `tables`. Real coefficients may be held there as complex ones."""
     is_complex = any(map(np.iscomplexobj, tables[:3])) or np.asarray(tables.coefficients).imag.any()
     return np.dtype(complex if is_complex else float)
 
 
-def tabulate(cpu: Any, tables: Any, local_states: tuple[float, ...]) -> Any:
-    """The `Factors` of the kernel `cpu` for an `RBMSum`; or None for weights that could overflow them."""
+def tabulate(cpu: ModuleType, tables: "RBMSum", local_states: tuple[float, ...]) -> Any:
+    """Return the `Factors` of the kernel `cpu` for the RBMs `tables`, on sites with these `local_states`.
+
+    The result is None if the weights could overflow them, or if the states are not evenly spaced.
+    """
     states = np.asarray(local_states, np.float64)
     spacing = states[1] - states[0]
     (weights, hidden, visible, images, coefficients), dtype = map(np.asarray, tables), dtype_of(tables)

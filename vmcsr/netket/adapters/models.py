@@ -1,26 +1,25 @@
-"""Amplitude ratios for NetKet's own models, and the choice between ratios and full passes."""
+"""A model of a NetKet state as a `WaveFunction`, and the fast ratios of NetKet's own models."""
 
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import netket as nk
 import numpy as np
+from netket.hilbert import AbstractHilbert
 
 from vmcsr.models.jastrow_ratios import JastrowRatios
-from vmcsr.models.pair.module import PairProduct
-from vmcsr.models.projected import Projected
-from vmcsr.models.ratios import Ratios, declared_ratios
+from vmcsr.models.ratios import Ratios
 from vmcsr.models.rbm.ratios import RBMRatios, RBMSum, single_rbm
 from vmcsr.models.slater_ratios import SlaterRatios
-from vmcsr.netket.adapters.spaces import local_states, probes_of
-from vmcsr.netket.devices import harmless_error
-from vmcsr.netket.insides import private
-from vmcsr.qgt.own_rows import OwnRows
-from vmcsr.sampling.amplitude import Amplitude
+from vmcsr.models.wave_functions import wave_function_of
+from vmcsr.netket.adapters.physical import InPhysicalBasis
+from vmcsr.netket.adapters.spaces import domain_of, space_of
+from vmcsr.pytrees import Variables
+from vmcsr.sampling.gauge import Gauge
+from vmcsr.sampling.wave_function import WaveFunction
 
 MOST_FERMIONS_FOR_WHOLE_DETERMINANTS = 20  # in a block. Up to there, those in lanes are as fast as rank-1 updates.
 
@@ -30,7 +29,7 @@ class _RBM(RBMRatios):
     use_hidden_bias: bool
     use_visible_bias: bool
 
-    def prepare(self, variables: Mapping[str, Any]) -> RBMSum:
+    def prepare(self, variables: Variables) -> RBMSum:
         params = variables["params"]
         hidden = params["Dense"]["bias"] if self.use_hidden_bias else None
         visible = params["visible_bias"] if self.use_visible_bias else None
@@ -41,9 +40,9 @@ class _RBM(RBMRatios):
 class _RBMSymm(RBMRatios):
     """A plain RBM with one hidden unit for each feature and permutation."""
 
-    model: Any
+    model: nk.models.RBMSymm
 
-    def prepare(self, variables: Mapping[str, Any]) -> RBMSum:
+    def prepare(self, variables: Variables) -> RBMSum:
         params, permutations = variables["params"], np.asarray(self.model.symmetries)
         n_symmetries, n_sites = permutations.shape
         weights = params["Dense"]["kernel"][:, 0, permutations].reshape(-1, n_sites).T
@@ -59,7 +58,7 @@ class _Jastrow(JastrowRatios):
     n_sites: int
     dtype: np.dtype
 
-    def prepare(self, variables: Mapping[str, Any]) -> jax.Array:
+    def prepare(self, variables: Variables) -> jax.Array:
         couplings = variables["params"]["kernel"]
         if self.dtype != np.complex128:
             couplings = couplings.astype(jax.dtypes.canonicalize_dtype(self.dtype))
@@ -70,19 +69,19 @@ class _Jastrow(JastrowRatios):
 
 @dataclasses.dataclass(frozen=True)
 class _Slater(SlaterRatios):
-    model: Any
+    model: nk.models.Slater2nd
 
-    def orbitals(self, variables: Mapping[str, Any]) -> list[jax.Array]:
+    def orbitals(self, variables: Variables) -> list[jax.Array]:
         params, spins = variables["params"], range(len(self.model.hilbert.n_fermions_per_spin))
         if self.model.generalized:
             return [params["M"]]
         return [params["M" if self.model.restricted else f"M_{spin}"] for spin in spins]
 
-    def log_psi(self, variables: Mapping[str, Any], x: jax.Array) -> jax.Array:
+    def log_psi(self, variables: Variables, x: jax.Array) -> jax.Array:
         return self.model.apply(variables, x)
 
 
-def _netket_ratios(model: Any, n_sites: int) -> Ratios | None:
+def _netket_ratios(model: nn.Module, n_sites: int) -> Ratios | None:
     # Exact types only: a subclass may compute anything.
     if type(model) is nk.models.RBM and model.activation is nk.nn.activation.log_cosh:
         return _RBM(model.use_hidden_bias, model.use_visible_bias)
@@ -96,42 +95,10 @@ def _netket_ratios(model: Any, n_sites: int) -> Ratios | None:
     return None
 
 
-def _ratios_of(model: Any, n_sites: int, states: tuple[float, ...]) -> Ratios | None:
-    if type(model) is Projected and states:
-        return model.ratios_from(_ratios_of(model.model, n_sites, states), states)
-    ratios = _netket_ratios(model, n_sites)
-    return declared_ratios(model, n_sites, states) if ratios is None and states else ratios
-
-
-@dataclasses.dataclass(frozen=True)
-class _Apply:
-    """``model.apply``, but equal for equal models, so that they share compiled code."""
-
-    model: Any
-
-    def __call__(self, variables: Any, x: jax.Array) -> jax.Array:
-        return self.model.apply(variables, x)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Probes:
-    hilbert: Any
-
-    def __call__(self) -> np.ndarray:
-        return probes_of(self.hilbert)
-
-
 @functools.lru_cache(maxsize=32)
-def amplitude_of(model: Any, hilbert: Any) -> Amplitude:
-    states = local_states(hilbert)
-    return Amplitude(_Apply(model), _ratios_of(model, hilbert.size, states), states, _Probes(hilbert))
-
-
-def own_rows_of(state: Any) -> OwnRows | None:
-    """If its model has a kernel for them."""
-    model = private.linen_model(state)
-    if type(model.model if type(model) is Projected else model) is not PairProduct:
-        return None
-    amplitude = amplitude_of(model, state.hilbert)
-    is_real = getattr(amplitude.ratios, "is_real", None)
-    return None if is_real is None else OwnRows(amplitude, is_real, harmless_error(state))
+def wave_function_for(model: nn.Module | InPhysicalBasis, hilbert: AbstractHilbert) -> WaveFunction:
+    """Return the wave function of `model` on `hilbert`, with fast ratios for NetKet's own models too."""
+    if not isinstance(model, InPhysicalBasis):
+        return wave_function_of(model, domain_of(hilbert), _netket_ratios)
+    gauge = Gauge(model.slopes, model.offset, space_of(hilbert))
+    return dataclasses.replace(wave_function_for(model.model, hilbert), gauge=gauge)

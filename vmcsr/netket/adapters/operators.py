@@ -1,23 +1,21 @@
-"""Local energies of NetKet's discrete operators."""
+"""NetKet's discrete operators as `Operator`s, which list their matrix elements."""
 
 import functools
 import weakref
-from typing import Any
 
 import jax
 import netket as nk
 import numpy as np
+from netket.observable import AbstractObservable
+from netket.operator import DiscreteOperator
 
-from vmcsr.backend.device import Device
-from vmcsr.errors import InputError
-from vmcsr.netket.adapters.models import amplitude_of
-from vmcsr.netket.adapters.spaces import check_values, checked_configurations, local_states
+from vmcsr.netket.adapters.spaces import space_of
 from vmcsr.netket.insides import private
-from vmcsr.qgt.unique import Unique
-from vmcsr.sampling import local_energy
 from vmcsr.sampling.connections import Connections, Operator, from_padded
 from vmcsr.sampling.fermions import tabulate_fermions
 from vmcsr.sampling.terms import tabulate_terms
+from vmcsr.storage.leaves import to_arrays
+from vmcsr.vmc import fingerprint
 
 _LOCAL_OPERATORS = (nk.operator.LocalOperatorJax, nk.operator.LocalOperatorNumba)
 _ISING_OPERATORS = (nk.operator.IsingJax, nk.operator.IsingNumba)
@@ -27,71 +25,69 @@ _MOST_TERMS_A_MODE = 256  # A molecule has of the order of modes³.
 _DEFAULT_CUTOFF = 1e-10  # Above this, NetKet's two local operators drop different elements.
 
 # By the id of a living operator: a key for its contents, the objects whose ids are in the key, and its table.
-_tables: dict[int, tuple[Any, Any, Operator]] = {}
+_tables: dict[int, tuple[object, object, Operator]] = {}
 
 
-def can_estimate(operator: Any) -> bool:
-    """Whether the operator's local estimator is Σ H(σ, σ') ψ(σ')/ψ(σ), which `local_energies` computes."""
+def can_estimate(operator: AbstractObservable) -> bool:
+    """Return whether the local estimator of `operator` is Σ H(σ, σ') ψ(σ')/ψ(σ), over elements that it lists."""
     return isinstance(operator, nk.operator.DiscreteOperator) and not isinstance(
         operator, nk.operator.AbstractSuperOperator
     )
 
 
-def collected(operator: Any) -> Any:
-    """NetKet's `collect`, which would turn the few terms of a lattice model of fermions into a slower form."""
+def collected(operator: AbstractObservable) -> AbstractObservable:
+    """Return `operator` after NetKet's `collect`, unless that would turn a few terms of fermions into a slower form."""
     is_sparse = (
         type(operator) in _FERMION_OPERATORS and len(operator.terms) <= _MOST_TERMS_A_MODE * operator.hilbert.size
     )
     return operator if is_sparse and _has_short_products(operator) else operator.collect()
 
 
-def local_energies(
-    operator: Any, model: Any, variables: Any, samples: Any, device: Device | None = None, unique: Unique = "auto"
-) -> np.ndarray:
-    """Return the local energies of this rank's ``samples`` (..., n_sites), with shape (...)."""
-    if not can_estimate(operator):
-        raise InputError(f"There is no fast path for {type(operator).__name__}. Use NetKet's local estimators.")
-    samples = checked_configurations(operator.hilbert, samples)
-    listed, amplitude = as_operator(operator, samples), amplitude_of(model, operator.hilbert)
-    return local_energy.local_energies(listed, amplitude, variables, samples, device or Device.here(), unique)
+def as_operator(operator: DiscreteOperator) -> Operator:
+    """Return the elements of `operator`: from a table of its terms where there is one, or else from NetKet."""
+    return tabulated(operator) or from_get_conn(operator)
 
 
-def as_operator(operator: Any, samples: np.ndarray) -> Operator:
-    """From a table of its terms where there is one."""
-    return tabulated(operator) or from_get_conn(operator, samples)
+def fingerprint_of(operator: AbstractObservable, probes: np.ndarray) -> fingerprint.Fingerprint:
+    """Return the fingerprint of `operator` on the `probes`. If it lists no elements, its own numbers serve."""
+    if isinstance(operator, DiscreteOperator):
+        return fingerprint.of_operator(as_operator(operator), probes)
+    numbers = [array.ravel() for array in to_arrays(operator).values() if array.dtype.kind in "iufc"]
+    tolerance = fingerprint.tolerance_for(getattr(operator, "dtype", float), operator.hilbert.size)
+    return fingerprint.Fingerprint(np.concatenate([np.zeros(0, complex), *numbers]), tolerance)
 
 
-def from_get_conn(operator: Any, samples: np.ndarray) -> Operator:
-    """Any operator, through its own list of connected configurations."""
+def from_get_conn(operator: DiscreteOperator) -> Operator:
+    """Return the elements of any `operator`, through its own list of connected configurations."""
     in_jax = isinstance(operator, nk.operator.DiscreteJaxOperator)
-    x = samples.reshape(-1, samples.shape[-1])
+    space = space_of(operator.hilbert)
 
     def connect(x: np.ndarray) -> Connections:
         targets, elements = _get_conn_padded(operator, x) if in_jax else operator.get_conn_padded(x)
         connections = from_padded(x, np.asarray(targets), np.asarray(elements))
-        check_values(operator.hilbert, connections.values, "the operator's connected configurations")
+        space.check_values(connections.values, "the operator's connected configurations")
         return connections
 
     # One configuration also makes the operator build its lazy tables, before several threads call it.
-    probe = x[:1] if len(x) else np.asarray(operator.hilbert.random_state(jax.random.key(0), 1))
+    probe = space.probes()[:1]
     elements = (_get_conn_padded.eval_shape(operator, probe) if in_jax else operator.get_conn_padded(probe))[1]
-    most = elements.shape[-1] if in_jax else 2 * elements.shape[-1] + x.shape[1]
+    most = elements.shape[-1] if in_jax else 2 * elements.shape[-1] + probe.shape[1]
     dtype = np.result_type(elements.dtype, operator.dtype)
-    return Operator(connect, dtype, most, 8 * probe.nbytes + 4 * x.shape[1] + 64, fixed_shape=True)
+    return Operator(connect, dtype, most, 8 * probe.nbytes + 4 * probe.shape[1] + 64, fixed_shape=True)
 
 
 @jax.jit
-def _get_conn_padded(operator: Any, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _get_conn_padded(operator: DiscreteOperator, x: jax.Array) -> tuple[jax.Array, jax.Array]:
     return operator.get_conn_padded(x)
 
 
-def tabulated(operator: Any) -> Operator | None:
-    """A table of the operator's terms, if it is a sum of few-site matrices that we can read."""
-    states = local_states(operator.hilbert)
+def tabulated(operator: DiscreteOperator) -> Operator | None:
+    """Return a table of the terms of `operator`, if it is a sum of few-site matrices that we can read."""
+    states = space_of(operator.hilbert).local_states
     if not states:
         return None
     tabulate = functools.partial(tabulate_terms, local_states=states)
-    key: Any
+    key: object
     if type(operator) in _ISING_OPERATORS:
         field = private.ising_field(operator)
         coupling, edges = np.asarray(operator.J).item(), np.asarray(operator.edges)
@@ -119,6 +115,6 @@ def tabulated(operator: Any) -> Operator | None:
     return _tables[id(operator)][2]
 
 
-def _has_short_products(operator: Any) -> bool:
+def _has_short_products(operator: DiscreteOperator) -> bool:
     is_readable = operator.operators and operator.cutoff <= _DEFAULT_CUTOFF
     return bool(is_readable) and max(map(len, operator.operators)) <= _LONGEST_PRODUCT

@@ -1,45 +1,78 @@
-"""What vmcsr needs to know about a NetKet Hilbert space."""
+"""A NetKet Hilbert space as a `Domain`, or as a `Space` if it is discrete."""
 
 import functools
-from typing import Any
+from functools import cached_property
 
 import jax
 import jax.numpy as jnp
 import netket as nk
 import numpy as np
+from netket.hilbert import AbstractHilbert, DiscreteHilbert
 from netket.hilbert.constraint import SumConstraint, SumOnPartitionConstraint
 
-from vmcsr.errors import InputError
 from vmcsr.physics.singly_occupied import SinglyOccupied
-from vmcsr.sampling.space import N_PROBES, Space
+from vmcsr.sampling.space import Domain, Space
 
 _MAX_LOCAL_STATES = 1024  # A Fock space without a cutoff is far too large to list.
 _MAX_TRIED_BITS = 22  # NetKet lists the states of a custom constraint by trying every configuration.
+_ROWS_AT_ONCE = 2048  # for a custom constraint, which is then compiled once, however many rows there are
 
 
-class NetKetSpace(Space):
-    def __init__(self, hilbert: Any) -> None:
-        self.hilbert, self.local_states = hilbert, local_states(hilbert)
+class NetKetDomain(Domain):
+    """The configurations of any Hilbert space of NetKet's, which is the attribute `hilbert`."""
+
+    def __init__(self, hilbert: AbstractHilbert) -> None:
+        self.hilbert = hilbert
+        self.n_sites = hilbert.size
+        self.is_constrained = bool(getattr(hilbert, "constrained", False))
+        self.n_fermions = getattr(hilbert, "n_fermions", None)
+        if isinstance(hilbert, nk.hilbert.HomogeneousHilbert) and 2 <= hilbert.local_size <= _MAX_LOCAL_STATES:
+            values = hilbert.local_indices_to_states(np.arange(hilbert.local_size))
+            self.local_states = tuple(np.asarray(values).tolist())
+
+    def __str__(self) -> str:
+        return str(self.hilbert)
+
+    def random(self, key: jax.Array, count: int) -> np.ndarray:
+        """Return `count` configurations, (count, n_sites), as NetKet draws them with the random `key`."""
+        return np.asarray(self.hilbert.random_state(key, count))
+
+
+class NetKetSpace(NetKetDomain, Space):
+    """The configurations of a discrete Hilbert space, which may be a tensor product and have any constraints."""
+
+    def __init__(self, hilbert: DiscreteHilbert) -> None:
+        super().__init__(hilbert)
         self.top = np.array(hilbert.shape, np.int64) - 1
-        self.first, second = (
-            np.asarray(hilbert.local_indices_to_states(np.full(hilbert.size, level)), np.float64) for level in (0, 1)
-        )
-        self.spacing, self.groups, self.has_own_constraint = second - self.first, np.full(hilbert.size, -1), False
+        self.groups = np.full(hilbert.size, -1)
         for factor, sites in factors_of(hilbert):
             constraint = getattr(factor, "constraint", None)
             if type(constraint) in (SumConstraint, SumOnPartitionConstraint):
                 sizes = getattr(constraint, "sizes", [factor.size])
                 self.groups[sites] = sites.start + np.repeat(np.arange(len(sizes)), sizes)
-            else:
-                self.has_own_constraint |= constraint is not None
+            elif constraint is not None:
+                self.has_own_constraint = True
 
-    def probes(self, draw: int = 0) -> np.ndarray:
-        return probes_of(self.hilbert, draw)
+    @cached_property
+    def first(self) -> np.ndarray:  # type: ignore[override]
+        """The value of each site at level 0."""
+        return self._values_at(0)
 
-    def obeys(self, x: np.ndarray) -> np.ndarray:
-        return np.asarray(obeys_constraints(self.hilbert, x))
+    @cached_property
+    def spacing(self) -> np.ndarray:  # type: ignore[override]
+        """The step in the value of each site from one level to the next."""
+        return self._values_at(1) - self.first
+
+    def _values_at(self, level: int) -> np.ndarray:
+        return np.asarray(self.hilbert.local_indices_to_states(np.full(self.n_sites, level)), np.float64)
+
+    def obeys_own_constraint(self, x: np.ndarray) -> np.ndarray:
+        """Return, for each row of `x`, whether it obeys the constraints of all factors."""
+        chunks = np.resize(x, (-(-len(x) // _ROWS_AT_ONCE), _ROWS_AT_ONCE, self.n_sites))
+        return np.concatenate([np.asarray(_obeys(self.hilbert, chunk)) for chunk in chunks])[: len(x)]
 
     def has_at_most(self, n_states: int) -> bool:
+        """Return whether there are at most `n_states` configurations. It is False if they would take long to count."""
         if isinstance(self.hilbert, SinglyOccupied):
             return self.hilbert.n_states <= n_states
         if self.n_sites > 64 or (self.has_own_constraint and np.log2(self.top + 1.0).sum() > _MAX_TRIED_BITS):
@@ -47,6 +80,7 @@ class NetKetSpace(Space):
         return self.hilbert.is_indexable and self.hilbert.n_states <= n_states
 
     def all_states(self) -> np.ndarray:
+        """Return all configurations, (n_states, n_sites)."""
         if isinstance(self.hilbert, SinglyOccupied):
             return self.hilbert.listed()
         # NetKet takes seconds to list the states with a fixed sum.
@@ -54,13 +88,19 @@ class NetKetSpace(Space):
 
 
 @functools.lru_cache(maxsize=32)
-def probes_of(hilbert: Any, draw: int = 0) -> np.ndarray:
-    """Random configurations, (N_PROBES, n_sites), that are the same on every rank."""
-    return np.asarray(hilbert.random_state(jax.random.key(draw), N_PROBES))
+def space_of(hilbert: DiscreteHilbert) -> NetKetSpace:
+    """Return the space of a discrete `hilbert`. Equal Hilbert spaces get the same object, and so share its probes."""
+    return NetKetSpace(hilbert)
 
 
-def factors_of(hilbert: Any, start: int = 0) -> list[tuple[Any, slice]]:
-    """The factors of a tensor product, or else the space itself, each with its sites."""
+@functools.lru_cache(maxsize=32)
+def domain_of(hilbert: AbstractHilbert) -> NetKetDomain:
+    """Return the domain of any `hilbert`, which is its `space_of` if it is discrete."""
+    return space_of(hilbert) if isinstance(hilbert, DiscreteHilbert) else NetKetDomain(hilbert)
+
+
+def factors_of(hilbert: AbstractHilbert, start: int = 0) -> list[tuple[AbstractHilbert, slice]]:
+    """Return the factors of `hilbert`, or itself if it is no tensor product, each with its sites from `start` on."""
     if not isinstance(hilbert, nk.hilbert.TensorHilbert):
         return [(hilbert, slice(start, start + hilbert.size))]
     factors = []
@@ -70,53 +110,14 @@ def factors_of(hilbert: Any, start: int = 0) -> list[tuple[Any, slice]]:
     return factors
 
 
-def obeys_constraints(hilbert: Any, x: Any) -> jax.Array:
-    """For each of the configurations (..., n_sites), whether it obeys the constraints of all factors."""
+def obeys_constraints(hilbert: AbstractHilbert, x: jax.Array) -> jax.Array:
+    """Return, for each of the configurations `x` (..., n_sites), whether it obeys all constraints of `hilbert`."""
     allowed = jnp.ones(x.shape[:-1], bool)
     for factor, sites in factors_of(hilbert):
-        if (constraint := getattr(factor, "constraint", None)) is not None:
+        constraint = getattr(factor, "constraint", None)
+        if constraint is not None:
             allowed &= constraint(x[..., sites])
     return allowed
 
 
-def in_sector(hilbert: Any, x: Any) -> bool:
-    """Whether all of the configurations (..., n_sites) obey the constraints."""
-    is_free = all(getattr(factor, "constraint", None) is None for factor, _ in factors_of(hilbert))
-    return is_free or bool(_all_obey(hilbert, x))
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _all_obey(hilbert: Any, x: jax.Array) -> jax.Array:
-    return obeys_constraints(hilbert, x.reshape(-1, hilbert.size)).all()
-
-
-@functools.lru_cache(maxsize=32)
-def local_states(hilbert: Any) -> tuple[float, ...]:
-    """The evenly spaced values that every site can take; or () if the space has no such short list."""
-    if isinstance(hilbert, nk.hilbert.HomogeneousHilbert) and 2 <= hilbert.local_size <= _MAX_LOCAL_STATES:
-        return tuple(np.asarray(hilbert.local_indices_to_states(np.arange(hilbert.local_size))).tolist())
-    return ()
-
-
-def checked_configurations(hilbert: Any, configurations: Any) -> np.ndarray:
-    """Return configurations (..., n_sites) on the host, after checking that they belong to the space."""
-    x = np.asarray(configurations)
-    if x.shape[-1:] != (hilbert.size,):
-        raise InputError(f"Configurations of {hilbert} have {hilbert.size} sites, but these have shape {x.shape}.")
-    check_values(hilbert, x, "the configurations")
-    return x
-
-
-def check_values(hilbert: Any, values: np.ndarray, what: str) -> None:
-    states = local_states(hilbert)
-    if states and not _all_among(values, states):
-        raise InputError(
-            f"The sites of {hilbert} take the values {list(states)}, but {what} hold "
-            f"{values[~np.isin(values, states)][0]}. Use one Hilbert space for the sampler and the operator."
-        )
-
-
-def _all_among(values: np.ndarray, states: tuple[float, ...]) -> bool:
-    if len(states) > 4:
-        return bool(np.isin(values, states, kind="sort").all())
-    return sum(np.count_nonzero(values == state) for state in states) == values.size
+_obeys = jax.jit(obeys_constraints, static_argnums=0)

@@ -11,48 +11,64 @@ import jax.numpy as jnp
 from vmcsr.errors import InputError, NonFiniteError
 from vmcsr.netket import options
 from vmcsr.optim.state import StepState
-from vmcsr.optim.step import Sampled, Settings, Step
+from vmcsr.optim.step import Coefficients, Sampled, Step
+from vmcsr.pytrees import PyTree
 from vmcsr.solve import SolveInfo
-from vmcsr.solve.build import TensorBuilder
 from vmcsr.solve.iteration import relative_norm
-from vmcsr.solve.options import Request
 from vmcsr.storage.leaves import is_finite
-
-_TOL = 1e-5
+from vmcsr.vmc.problem import Problem
+from vmcsr.vmc.settings import TOL, step_for
 
 
 def build_step(
-    builder: TensorBuilder,
-    linear_solver: Any,
+    problem: Problem,
+    linear_solver: Callable[..., Any] | None,
     use_ntk: bool | None,
     tol: float | None,
+    *,
     adaptive: list[str],
-    **ours: Any,
+    building: dict[str, Any],
+    solving: dict[str, Any],
 ) -> Step:
-    """`ours` are the options, and `adaptive` the settings on "auto", that a function of the user's cannot honour."""
+    """Return the solve for `problem`, given NetKet's arguments `linear_solver` and `use_ntk`, and our `tol`.
+
+    Args:
+        adaptive: the names of the settings that are "auto". A function of the user's cannot honour those.
+        building: the options of `step_for` that bear on the tensor.
+        solving: those that only our solvers take, and the "step_control".
+    """
     named = "auto" if linear_solver is None else options.solver_name(linear_solver)
     cg = (linear_solver and options.cg_settings(linear_solver)) or {}
     tol = options.merge("tol", tol, None, linear_solver=cg.get("tol"))
-    tol = _TOL if tol is None else tol
-    if named is None:
-        given = [name for name, value in ours.items() if value not in (None, "auto")]
-        if given := given + [f"an adaptive {name}" for name in adaptive]:
+    tol = TOL if tol is None else tol
+    if linear_solver is not None and named is None:
+        given = [name for name, value in solving.items() if value not in (None, "auto")]
+        given += [f"an adaptive {name}" for name in adaptive]
+        if given:
             raise InputError(f"Only vmcsr's solvers take {', '.join(given)}: leave that out, or linear_solver.")
-        return FunctionStep(builder, Request("auto", tol, None), function=linear_solver)
+        plain = step_for(problem, None, tol=tol, **building)
+        return FunctionStep(plain.builder, plain.request, function=linear_solver)
     netkets = {"use_ntk": options.choose(use_ntk, "minsr", "cholesky")} if named == "auto" else {"linear_solver": named}
-    solver = options.merge("solver", ours.pop("solver"), "auto", **netkets)
-    maxiter = options.merge("maxiter", ours.pop("maxiter"), None, linear_solver=cg.get("maxiter"))
-    return Step(builder, Request(solver, tol, maxiter, ours.pop("preconditioner"), ours.pop("snr")), **ours)
+    ours: dict[str, Any] = solving | {
+        "solver": options.merge("solver", solving["solver"], "auto", **netkets),
+        "maxiter": options.merge("maxiter", solving["maxiter"], None, linear_solver=cg.get("maxiter")),
+    }
+    return step_for(problem, ours.pop("step_control"), tol=tol, **building, **ours)
 
 
 @dataclass(kw_only=True)
 class FunctionStep(Step):
-    """d = function(S + D, F + μ D d_previous), with S as a dense matrix."""
+    """The solve d = function(S + D, F + μ D d_previous) by a function of the user's, with S as a dense matrix."""
 
     function: Callable[..., Any]
 
-    def take(self, state: StepState, data: Sampled, now: Settings, progress: float) -> tuple[Any, StepState, SolveInfo]:
-        tensor = self.builder.build(data.params, data.model_state, data.samples, data.weights, now.shift, now.scale)
+    def take(
+        self, state: StepState, data: Sampled, now: Coefficients, progress: float
+    ) -> tuple[PyTree, StepState, SolveInfo]:
+        """Solve as `Step.take` does, from `state` and `data`, with the coefficients `now`. `progress` plays no part."""
+        tensor = self.builder.build(
+            data.params, data.model_state, data.samples, data.weights, now.shift, now.scale, data.own_rows
+        )
         force, previous = map(tensor.layout.flatten, (tensor.force(data.local_energies), state.previous))
         d, residual = _call(self.function, tensor.to_dense(), force, now.momentum * previous, now.shift, now.scale)
         if self.builder.comm.any(not is_finite(d)):
@@ -63,8 +79,10 @@ class FunctionStep(Step):
 
 
 @partial(jax.jit, static_argnums=0)
-def _call(function: Callable, matrix: jax.Array, force: jax.Array, carried: Any, shift: float, scale: float) -> Any:
-    """d and its relative residual. `matrix` is S + D, and `carried` is μ d_previous."""
+def _call(
+    function: Callable, matrix: jax.Array, force: jax.Array, carried: jax.Array, shift: float, scale: float
+) -> tuple[jax.Array, jax.Array]:
+    """Return d and its relative residual. `matrix` is S + D, and `carried` is μ d_previous."""
     b = force + (shift + scale / (1 + scale) * (jnp.diag(matrix).real - shift)) * carried
     result = function(matrix, b)
     d = result[0] if isinstance(result, tuple) else result

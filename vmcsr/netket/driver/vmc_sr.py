@@ -1,48 +1,53 @@
-"""The optimisation loop: NetKet's `VMC_SR`, on our solvers, on any number of ranks, with checkpoints."""
+"""NetKet's `VMC_SR` on any number of ranks, with checkpoints. It is an adapter to the step of `vmcsr.vmc`."""
 
+import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-import jax
 import netket as nk
-import numpy as np
 import optax
 from msgspec import Meta
+from netket.observable import AbstractObservable
+from netket.stats import Stats
 from netket.utils import struct
+from netket.vqs import VariationalState
 
 from vmcsr.errors import InputError, NonFiniteError
-from vmcsr.netket import adapters, options
-from vmcsr.netket.adapters.models import own_rows_of
-from vmcsr.netket.devices import device_of
-from vmcsr.netket.driver import checkpoint as checkpoints
-from vmcsr.netket.driver.attempts import Attempt, attempt_step
+from vmcsr.netket import options
+from vmcsr.netket.adapters.operators import collected
+from vmcsr.netket.agreement import Logger
+from vmcsr.netket.driver import logs
 from vmcsr.netket.driver.direction import build_step
-from vmcsr.netket.driver.ending import Ending
-from vmcsr.netket.driver.logs import Recent
-from vmcsr.netket.driver.penalty import Penalty
-from vmcsr.netket.driver.precautions import Precautions
 from vmcsr.netket.driver.watch import Watch
-from vmcsr.netket.evidence import warn_of_doubts
 from vmcsr.netket.insides import private
-from vmcsr.netket.lockstep import as_tuple, loggers_from, run_in_lockstep
-from vmcsr.netket.state.movement import Movement
-from vmcsr.netket.state.rows import communicator_of
+from vmcsr.netket.lockstep import Callbacks, Out, as_tuple, loggers_from, run_in_lockstep
+from vmcsr.netket.state.estimators import as_stats
+from vmcsr.netket.state.problems import StateChains, communicator_of, problem_of, set_variables
 from vmcsr.optim import StepControl
 from vmcsr.optim.course import Course
-from vmcsr.optim.step import Settings, Step
-from vmcsr.parallel import Communicator, announce
-from vmcsr.schema import Count, checked
-from vmcsr.solve.build import TensorBuilder
-from vmcsr.storage.leaves import is_finite
+from vmcsr.optim.safeguard import Safeguard
+from vmcsr.optim.state import StepState
+from vmcsr.optim.step import Schedule
+from vmcsr.parallel import Communicator, Ranks, announce
+from vmcsr.parallel.leaves import are_same_arrays
+from vmcsr.pytrees import PyTree
+from vmcsr.schema import checked
+from vmcsr.solve import SolveInfo
 from vmcsr.storage.lock import locked
+from vmcsr.vmc import checkpoint as checkpoints
+from vmcsr.vmc import stepping
+from vmcsr.vmc.evidence import LEAST_STEPS_TO_JUDGE, warn_of_doubts
+from vmcsr.vmc.loop import Pauses
+from vmcsr.vmc.movement import warn_of_frozen_chains
+from vmcsr.vmc.problem import Problem
+from vmcsr.vmc.settings import SUBTRACT, Settings, control_in
+from vmcsr.vmc.state import RunState
 
 _SCHEDULED = ("diag_shift", "diag_scale", "momentum")
-_LEAST_STEPS_TO_JUDGE = 20
-_SUBTRACT = optax.sgd(1.0)
 
 
 def _setting() -> Any:
@@ -70,41 +75,36 @@ class VMC_SR(private.BaseDriver):
         seconds: what the last step spent on "sample", "local_energies" and "solve", on this rank.
     """
 
-    diag_shift: Any = _setting()
-    diag_scale: Any = _setting()
-    momentum: Any = _setting()
+    diag_shift: Schedule | None = _setting()
+    diag_scale: Schedule | None = _setting()
+    momentum: Schedule | None = _setting()
     comm: Communicator = _setting()
-    info: Any = _setting()
+    info: SolveInfo | None = _setting()
     seconds: dict[str, float] = _setting()
-    solver: Step = _setting()
-    solver_memory: Any = struct.field(default=None)
-    course: Course = _setting()
-    precautions: Precautions = _setting()
-    penalty: Penalty | None = _setting()  # a job's, against lower states
-    reports_retries: bool = _setting()  # whether it says so when a step is taken again
-    _ending: Ending = _setting()
-    _attempt: Attempt = _setting()
-    _is_pending: bool = _setting()  # whether `_attempt` has yet to be applied
-    _recent: Recent = _setting()
+    solver_memory: StepState = struct.field(default=None)
+    _settings: Settings = _setting()
+    _last_state: RunState = _setting()  # as the driver has last left it
+    _report: stepping.Report | None = _setting()
+    _pending: RunState | None = _setting()  # the state after the step that has been computed, until it is applied
+    _recent: logs.Recent = _setting()
     _energies: list[float] = _setting()
-    _movement: Movement = _setting()
 
     def __init__(
         self,
-        hamiltonian: Any,
-        optimizer: Any = None,
+        hamiltonian: AbstractObservable,
+        optimizer: optax.GradientTransformation | StepControl | None = None,
         *,
-        variational_state: Any,
-        diag_shift: Any = "auto",
-        momentum: Any = None,
-        proj_reg: Any = None,
+        variational_state: VariationalState,
+        diag_shift: Schedule | None = "auto",
+        momentum: Schedule | None = None,
+        proj_reg: Schedule | None = None,
         linear_solver: Callable[..., Any] | None = None,
         linear_solver_fn: Callable[..., Any] | None = None,
         chunk_size_bwd: int | None = None,
-        mode: Any = None,
+        mode: object = None,
         use_ntk: bool | None = None,
         on_the_fly: bool | None = None,
-        diag_scale: Any = 0.0,
+        diag_scale: Schedule | None = 0.0,
         march: float | None = None,
         snr: float | None = None,
         freeze: float | None = None,
@@ -121,140 +121,197 @@ class VMC_SR(private.BaseDriver):
         preconditioner: str = "auto",
         chunk_size: int | None = None,
         memory_gb: float | None = None,
-        comm: Any = None,
+        comm: Ranks = None,
     ) -> None:
         state = variational_state
         self.comm = communicator_of(state, comm)
-        control = StepControl() if optimizer is None else optimizer if isinstance(optimizer, StepControl) else None
-        if control is not None:
-            optimizer, momentum = _SUBTRACT, "auto" if momentum is None else momentum
-        elif not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-            raise InputError(
-                f"optimizer must be an optax optimizer such as optax.sgd(0.01), or None for step control, "
-                f"not {optimizer!r}."
-            )
-        if getattr(hamiltonian, "hilbert", None) != state.hilbert:
-            raise InputError(f"The Hamiltonian must be an operator on the state's Hilbert space, {state.hilbert}.")
-        if isinstance(state, nk.vqs.VariationalMixedState) and isinstance(hamiltonian, nk.operator.Squared):
-            raise InputError(
-                "VMC_SR minimises an energy. For a steady state, use netket.driver.SteadyState on the Liouvillian, "
-                "with preconditioner=vmcsr.netket.SR(...)."
-            )
-        hamiltonian = adapters.collected(hamiltonian)
-        super().__init__(hamiltonian, optimizer, state)
+        control = control_in(optimizer)
+        _require_an_energy(hamiltonian, state)
+        super().__init__(collected(hamiltonian), SUBTRACT if control else optimizer, state)
         del proj_reg  # It lifts a null direction of XX† that e has no part in, so it cannot change d.
-        self.diag_shift, self.diag_scale, self.momentum = diag_shift, diag_scale, momentum
-        chunk_size = options.merge("chunk_size", chunk_size, None, chunk_size_bwd=chunk_size_bwd)
-        device = device_of(state).within(memory_gb, chunk_size)
-        method = options.merge("method", method, "auto", on_the_fly=options.choose(on_the_fly, "factored", "dense"))
-        builder = TensorBuilder(private.apply_function(state), method, options.mode_from(mode), device, self.comm)
-        builder.own_rows = own_rows_of(state)
-        linear_solver = options.merge("linear_solver", linear_solver, None, linear_solver_fn=linear_solver_fn)
-        adaptive = [name for name in _SCHEDULED if isinstance(getattr(self, name), str)]
-        solving = {"solver": solver, "maxiter": maxiter, "preconditioner": preconditioner}
-        terms = {"step_control": control, "march": march, "snr": snr, "freeze": freeze, "clip": clip}
-        self.solver = build_step(builder, linear_solver, use_ntk, tol, adaptive, **solving, **terms)
-        self.solver_memory = self.solver.init(state.parameters)
-        Settings.at(0, self.solver_memory.control, *self._schedules())  # refuses bad ones before the first step
-        self.precautions = Precautions.choose(
-            state, hamiltonian, heat, blur, controlled=bool(control), has_signs=has_signs
+        self.diag_shift, self.diag_scale = diag_shift, diag_scale
+        self.momentum = "auto" if control and momentum is None else momentum
+        problem = self.problem
+        step = build_step(
+            problem,
+            options.merge("linear_solver", linear_solver, None, linear_solver_fn=linear_solver_fn),
+            use_ntk,
+            tol,
+            adaptive=[name for name in _SCHEDULED if isinstance(getattr(self, name), str)],
+            building={
+                "method": options.merge(
+                    "method", method, "auto", on_the_fly=options.choose(on_the_fly, "factored", "dense")
+                ),
+                "mode": options.mode_from(mode),
+                "chunk_size": options.merge("chunk_size", chunk_size, None, chunk_size_bwd=chunk_size_bwd),
+                "memory_gb": memory_gb,
+            },
+            solving={"solver": solver, "maxiter": maxiter, "preconditioner": preconditioner}
+            | {"step_control": control, "march": march, "snr": snr, "freeze": freeze, "clip": clip},
         )
-        self.course, self._ending, self._movement = Course(), Ending(control, average, converged), Movement()
-        self._recent, self._energies = Recent(), []
-        self.reports_retries = True
+        precautions = {"heat": heat, "blur": blur, "has_signs": has_signs, "average": average, "converged": converged}
+        given: dict[str, Any] = self._schedules() | precautions
+        self._settings = Settings.choose(problem, state.variables, control or optimizer, solver=step, **given)
+        self._last_state = RunState.start(self._settings, state.variables, self.chains)
+        self.solver_memory = self._last_state.solver
+        self._recent, self._energies = logs.Recent(), []
+
+    # The driver as the loop sees it. A user may change the state, the schedules or the optimizer between steps.
 
     @property
-    def energy(self) -> Any:
+    def problem(self) -> Problem:
+        """What is minimised, with the present settings of the state."""
+        return problem_of(self.state, private.hamiltonian(self), self.comm)
+
+    @property
+    def settings(self) -> Settings:
+        """How the next step is taken."""
+        return replace(self._settings, optimizer=self.optimizer, **self._schedules())
+
+    @property
+    def chains(self) -> StateChains | None:
+        """This rank's chains as they are now, or None for a `FullSumState`."""
+        return StateChains.of(self.state, self.comm)
+
+    @property
+    def course(self) -> Course:
+        """Where the run is on its way to its last step."""
+        return self._last_state.course
+
+    @property
+    def run_state(self) -> RunState:
+        """All that the next step starts from."""
+        last, variables = self._last_state, self.state.variables
+        is_ours = are_same_arrays(variables["params"], last.parameters)
+        return replace(
+            last,
+            variables=variables,
+            chains=self.chains,
+            optimizer=private.optimizer_state(self),
+            solver=self.solver_memory,
+            step=self.step_count,
+            safeguard=last.safeguard if is_ours else Safeguard(),  # Parameters that the user has set are never undone.
+        )
+
+    def _take_over(self, state: RunState) -> None:
+        """Make the driver what `state` is, but for the chains and the number of the step."""
+        set_variables(self.state, state.variables)
+        private.set_optimizer_state(self, state.optimizer)
+        self._last_state, self.solver_memory = state, state.solver
+
+    def _schedules(self) -> dict[str, Any]:
+        return {name: 0.0 if getattr(self, name) is None else getattr(self, name) for name in _SCHEDULED}
+
+    # What NetKet's driver has
+
+    @property
+    def energy(self) -> Stats | None:
         """The statistics of the energy in the last step, over all ranks."""
         return private.loss_statistics(self)
 
     @property
     def mode(self) -> str:
-        """As in the last solve, like `use_ntk` and `on_the_fly`; before the first, as it was asked for."""
-        return self.info.mode if self.info else self.solver.builder.mode
+        """The mode of the last solve, or before the first the one that was asked for."""
+        return self.info.mode if self.info else self._settings.solver.builder.mode
 
     @property
     def use_ntk(self) -> bool:
-        return (self.info.solver if self.info else self.solver.request.solver) == "minsr"
+        """True if the last solve was in the space of the samples, or before the first if that was asked for."""
+        return (self.info.solver if self.info else self._settings.solver.request.solver) == "minsr"
 
     @property
     def on_the_fly(self) -> bool:
-        return (self.info.method if self.info else self.solver.builder.method) != "dense"
+        """True unless the last solve held a dense Jacobian, or before the first unless that was asked for."""
+        return (self.info.method if self.info else self._settings.solver.builder.method) != "dense"
 
     @property
     def chunk_size_bwd(self) -> int | None:
-        return self.solver.builder.device.chunk_size
+        """The most samples that are differentiated at once, if there is a limit."""
+        return self._settings.solver.builder.device.chunk_size
 
-    def _schedules(self) -> list[Any]:
-        return [0.0 if (value := getattr(self, name)) is None else value for name in _SCHEDULED]
-
-    def compute_loss_and_update(self) -> tuple[Any, Any]:
-        """The energy and the direction of this step.
+    def compute_loss_and_update(self) -> tuple[Stats, PyTree]:
+        """Return the energy and the direction of this step. All ranks must call it.
 
         Nothing but the chains has changed afterwards, unless step control had to go back to a sound state.
         """
-        self.precautions = self.precautions.on_finding(self.state.parameters)
-        self._attempt = attempt_step(self, self._schedules(), *self._ending.position(self.course, self.step_count))
-        self._is_pending = True
-        if not isinstance(self.state, nk.vqs.FullSumState):
-            self._movement.check(self.state, self._attempt.statistics, self.comm)
-        return self._attempt.statistics, self._attempt.direction
+        proposal = stepping.propose(self.problem, self.settings, self.run_state)
+        self._take_over(proposal.before)
+        report = proposal.report
+        if report.is_frozen and not (self._report and self._report.is_frozen):
+            warn_of_frozen_chains(self.comm)
+        self._report, self._pending = report, proposal.after
+        self.info, self.seconds = report.info, report.seconds
+        return as_stats(report.energy, report.estimate.by_chain, self.comm), proposal.direction
 
-    def update_parameters(self, dp: Any) -> None:
-        """Apply the direction `dp` through the optimizer, unless the result is not finite."""
-        before = private.optimizer_state(self)
-        parameters, after = _advance(self.optimizer.update, dp, before, self.state.parameters)
-        if self.comm.any(not is_finite(parameters)):
-            raise NonFiniteError(
-                f"The optimizer made the parameters of step {self.step_count} NaN or infinite, and they were "
-                "not applied. Check the learning rate."
-            )
-        # Frozen chains also give a steady energy.
-        may_converge = self._ending.converged is not None and self.energy is not None and not self._movement.frozen
-        if may_converge and not self._attempt.may_rise:
-            self.course = self._ending.with_energy(self.course, self.step_count, self.energy, self.comm)
-        self.course, self.state.parameters = self._ending.with_parameters(self.course, self.step_count, parameters)
-        private.set_optimizer_state(self, after)
-        if self._is_pending:
-            self.solver_memory, self.precautions = self._attempt.memory, self._attempt.precautions
-            self._is_pending = False
-            self._energies.append(float(np.asarray(self.energy.mean).real))
-        self.precautions = self.precautions.having_set(self.state.parameters)
+    def update_parameters(self, dp: PyTree) -> None:
+        """Apply the direction `dp` through the optimizer, unless the result is not finite. All ranks must call it."""
+        state, pending, report = self.run_state, self._pending, self._report
+        if pending is not None:
+            state = replace(state, solver=pending.solver, heat=pending.heat, safeguard=pending.safeguard)
+        self._take_over(stepping.apply(self.settings, state, dp, report))
+        if pending is not None and report is not None:
+            self._energies.append(float(report.energy.mean.real))
+        self._pending = None
 
     def add_log_data(self, log_data: dict[str, Any]) -> None:
-        if self._movement.acceptance is not None:
-            log_data["acceptance"] = self._movement.acceptance
-        if hasattr(self.state, "chain_length"):
-            self._recent = self._recent.after(self.energy, self.state.chain_length)
+        """Add our figures of the step that has just been computed to `log_data`."""
+        report = self._report
+        assert report is not None
+        if report.movement.acceptance is not None:
+            log_data["acceptance"] = report.movement.acceptance
+        if report.samples is not None:
+            self._recent = self._recent.after(self.energy, report.samples.chain_length)
             log_data["Energy_ema"] = self._recent.stats
-        info = {name: getattr(self.info, name) for name in ("iterations", "residual", "converged", "diag_shift")}
-        log_data["info"] = info | {"retries": self._attempt.retries}
-        if self.precautions.first_temperature:
-            log_data["info"]["heat"] = self._attempt.temperature
-        if self.penalty:
-            log_data["info"]["overlap"] = float(np.linalg.norm(self._attempt.overlaps))
-        if self.info.learning_rate is not None:
-            log_data["info"]["learning_rate"] = self.info.learning_rate
-        log_data["seconds"] = dict(self.seconds)
+        log_data["info"] = report.figures(has_heat=bool(self._settings.heat))
+        log_data["seconds"] = dict(report.seconds)
+
+    # Checkpoints
 
     def restore(self, checkpoint: str | os.PathLike) -> bool:
-        """Take the state of the newest sound checkpoint in that folder, if there is one. Collective."""
-        content = checkpoints.read(checkpoint, self.comm)
+        """Take the state of the newest sound checkpoint in the folder `checkpoint`, and return whether there is one.
+
+        All ranks must call it. A checkpoint that does not fit is refused, and leaves the driver as it was.
+        """
+        content = checkpoints.read(Path(checkpoint), self.comm)
         if content is not None:
-            checkpoints.restore(self, content, checkpoint)
-            self._energies = []
+            self._go_on_from(
+                checkpoints.restore(self.problem, self.settings, self.run_state, content, Path(checkpoint))
+            )
         return content is not None
+
+    def _go_on_from(self, state: RunState) -> None:
+        self._take_over(state)
+        if isinstance(state.chains, StateChains):
+            state.chains.give_to_owner()
+        private.set_step_count(self, state.step)
+        self._energies = []
+
+    def _resume(self, folder: Path, loggers: Sequence[Logger]) -> int | None:
+        """Bring the driver and its loggers up to the folder's checkpoint, if that is ahead, and return its step."""
+        content = checkpoints.read(folder, self.comm)
+        if content is None:
+            return None
+        is_ahead = content["step"] > self.step_count or self.step_count == 0
+        # A checkpoint that is not ahead is only checked, for which its chains are not needed.
+        fresh = self.run_state if is_ahead else replace(self.run_state, chains=None)
+        needed = content if is_ahead else content | {"chains": None}
+        saved = checkpoints.restore(self.problem, self.settings, fresh, needed, folder)
+        logs.restore_histories(loggers, content["logs"], replace=is_ahead)
+        if is_ahead:
+            self._go_on_from(saved)
+            announce(f"Going on from step {self.step_count}, the last checkpoint in {folder}.")
+        return saved.step
 
     def run(
         self,
         n_iter: int,
-        out: Any = (),
-        obs: Any = None,
+        out: Out = (),
+        obs: dict[str, AbstractObservable] | None = None,
         step_size: int = 1,
         show_progress: bool = True,
         save_params_every: int = 50,
         write_every: int = 50,
-        callback: Any = None,
+        callback: Callbacks = None,
         timeit: bool = False,
         *,
         checkpoint: str | os.PathLike | None = None,
@@ -262,8 +319,11 @@ class VMC_SR(private.BaseDriver):
         checkpoint_seconds: float = 600.0,
         stop: Callable[[], bool] | None = None,
         verdict: bool = True,
-    ) -> tuple[Any, ...]:
-        """Take `n_iter` steps, as NetKet's drivers do, and return the loggers. Collective.
+    ) -> tuple[Logger, ...]:
+        """Take `n_iter` steps and return the loggers. All ranks must call it.
+
+        `out`, `obs`, `step_size`, `show_progress`, `save_params_every`, `write_every`, `callback` and `timeit` are as
+        for NetKet's drivers.
 
         Args:
             checkpoint: a folder to go on from and to save to. With it, `n_iter` counts from step 0, so
@@ -275,23 +335,22 @@ class VMC_SR(private.BaseDriver):
                 reason to doubt the energy.
         """
         checked("n_iter", n_iter, Annotated[int, Meta(ge=0)])
-        checked("checkpoint_seconds", checkpoint_seconds, Annotated[float, Meta(ge=0)])
-        if checked("checkpoint_every", checkpoint_every, Count | None) and checkpoint is None:
-            raise InputError("checkpoint_every needs checkpoint=FOLDER.")
-        asked = n_iter, checkpoint is None, checkpoint_every or 0, verdict
-        self.comm.require_same("the steps and checkpoints", asked)
         folder = None if checkpoint is None else Path(checkpoint)
+        pauses = Pauses(folder, checkpoint_every, checkpoint_seconds, stop)
+        self.comm.require_same("the steps and checkpoints", (n_iter, folder is None, checkpoint_every or 0, verdict))
         with nullcontext() if folder is None else locked(folder, self.comm):
             with self.comm.together():
                 loggers = loggers_from(out, save_params_every, write_every)
-            saved_step = None if folder is None else checkpoints.resume(self, folder, loggers)
+            pauses.before_writing = functools.partial(logs.save_histories, loggers, self.state)
+            pauses.saved_step = None if folder is None else self._resume(folder, loggers)
             first = self.step_count
             last = n_iter + first if folder is None else n_iter
-            if last < self.step_count:
-                announce(f"Nothing to do: n_iter = {n_iter} counts from step 0, and {self.step_count} are done.")
-            self.course = (self.course if folder else Course()).towards(last, self.step_count)
-            watch = Watch(self, loggers, folder, saved_step, checkpoint_every, checkpoint_seconds, stop)
-            given = {"n_iter": max(self.course.end - first, 0), "obs": obs, "step_size": step_size}
+            if last < first:
+                announce(f"Nothing to do: n_iter = {n_iter} counts from step 0, and {first} are done.")
+            course = (self.course if folder else Course()).towards(last, first)
+            self._last_state = replace(self._last_state, course=course)
+            watch = Watch(self, pauses)
+            given = {"n_iter": max(course.end - first, 0), "obs": obs, "step_size": step_size}
             given |= {"show_progress": show_progress, "timeit": timeit}
             given |= {"out": loggers, "callback": [watch.callback(), *as_tuple(callback)]}
             try:
@@ -304,16 +363,20 @@ class VMC_SR(private.BaseDriver):
             private.set_step_count(self, watch.step)
             if watch.step > 0 or last == 0:
                 watch.save()
-        if verdict and watch.step >= max(self.course.end, first + _LEAST_STEPS_TO_JUDGE):
+        if verdict and watch.step >= max(self.course.end, first + LEAST_STEPS_TO_JUDGE):
             history = self._energies if len(self._energies) == self.step_count else []
-            warn_of_doubts(self.state, private.hamiltonian(self), history, self.comm)
+            warn_of_doubts(self.problem, self.run_state, history)
         return loggers
 
     def __repr__(self) -> str:
         return f"VMC_SR(step_count={self.step_count}, state={self.state})"
 
 
-@partial(jax.jit, static_argnums=0)
-def _advance(update: Callable[..., Any], direction: Any, optimizer_state: Any, parameters: Any) -> tuple[Any, Any]:
-    change, optimizer_state = update(direction, optimizer_state, parameters)
-    return optax.apply_updates(parameters, change), optimizer_state
+def _require_an_energy(hamiltonian: AbstractObservable, state: VariationalState) -> None:
+    if getattr(hamiltonian, "hilbert", None) != state.hilbert:
+        raise InputError(f"The Hamiltonian must be an operator on the state's Hilbert space, {state.hilbert}.")
+    if isinstance(state, nk.vqs.VariationalMixedState) and isinstance(hamiltonian, nk.operator.Squared):
+        raise InputError(
+            "VMC_SR minimises an energy. For a steady state, use netket.driver.SteadyState on the Liouvillian, "
+            "with preconditioner=vmcsr.netket.SR(...)."
+        )

@@ -3,190 +3,274 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import netket as nk
 import numpy as np
+from netket.sampler import MetropolisSampler, Sampler, SamplerState
 
 from vmcsr.backend.arithmetic import to_device
-from vmcsr.backend.device import Device
 from vmcsr.errors import InputError
-from vmcsr.netket import adapters
-from vmcsr.netket.adapters.models import amplitude_of
-from vmcsr.netket.adapters.spaces import in_sector
+from vmcsr.netket.adapters.samplers import initial_configurations, rule_of
 from vmcsr.netket.insides import private
-from vmcsr.netket.insides.streams import split_stream, stream_of, with_stream
-from vmcsr.parallel import Communicator, announce
-from vmcsr.sampling.local_energy import log_amplitudes
+from vmcsr.netket.insides.streams import stream_of, with_stream
+from vmcsr.parallel import Communicator
+from vmcsr.pytrees import PyTree, Variables
+from vmcsr.sampling.evaluator import Evaluator
+from vmcsr.sampling.metropolis import Metropolis, Sweeps
 from vmcsr.storage.leaves import from_arrays, to_arrays
+from vmcsr.vmc import chains as shared
+from vmcsr.vmc.chains import Chains, SavedChains
 
 # The `log_prob` of chains that the fast path has moved. It follows ratios of ψ and never needs ψ itself.
 _NOT_EVALUATED = np.inf
 
 
-@dataclasses.dataclass(frozen=True)
-class Chains:
-    """Divides among the ranks the chains of `sampler`, which describes them all.
+@dataclasses.dataclass(frozen=True, eq=False)
+class NetKetChains(Chains):
+    """The chains of one of NetKet's samplers, divided among the ranks.
 
     Metropolis chains are divided. Any other sampler, such as a direct one, runs whole on every rank.
-    A `state` below is NetKet's sampler state for this rank's chains; none is changed in place.
+
+    Attributes:
+        sampler: describes the chains of all ranks.
+        state: NetKet's sampler state for this rank's chains. It is never changed in place.
+        model: the module that NetKet's own samplers are given.
+        comm: the ranks.
+        requested: the number of chains that was asked for, which is smaller if there are more ranks than that.
     """
 
-    sampler: Any
+    sampler: Sampler
+    state: SamplerState
+    model: nn.Module
     comm: Communicator
-    may_round: float = 0.0  # the relative error that single precision may add to ψ in judging a move
+    requested: int | None = None
 
     @property
-    def divisible(self) -> bool:
-        return isinstance(self.sampler, nk.sampler.MetropolisSampler)
+    def are_divided(self) -> bool:
+        """True for Metropolis chains."""
+        return isinstance(self.sampler, MetropolisSampler)
 
     @property
     def total(self) -> int:
-        return self.sampler.n_chains * (1 if self.divisible else self.comm.size)
+        """The number of chains over all ranks."""
+        return count_chains(self.sampler, self.comm)
 
     @property
-    def mine(self) -> range:
-        """The global indices of this rank's chains."""
-        return self.comm.share(self.total)
+    def dtype(self) -> np.dtype:
+        """The type of the configurations."""
+        return jax.dtypes.canonicalize_dtype(self.sampler.dtype)
 
     @property
-    def local_sampler(self) -> Any:
-        return self.sampler.replace(n_chains=len(self.mine)) if self.divisible else self.sampler
+    def is_direct(self) -> bool:
+        """True if the samples are independent."""
+        return self.sampler.is_exact
 
-    def share_of(self, whole: Any, model: Any, variables: Any, fallback_key: jax.Array) -> Any:
-        """This rank's state, cut from `whole`: the initial state of `sampler`, the same on all ranks."""
+    @property
+    def positions(self) -> np.ndarray | None:
+        """Where this rank's chains are, (chains, n_sites), or None if they are no Metropolis chains."""
+        return np.asarray(self.state.σ) if self.are_divided else None
+
+    @property
+    def stream(self) -> jax.Array | None:
+        """The random key of the next draw, or None for a custom sampler that has none."""
+        return stream_of(self.state)
+
+    @property
+    def move_counts(self) -> tuple[int, int]:
+        """The moves that this rank's chains have accepted in the last draw, and those that they have proposed."""
+        accepted, proposed = private.move_counts(self.state) or (0, 0)
+        return int(np.sum(np.asarray(accepted))), int(np.sum(np.asarray(proposed)))
+
+    @property
+    def _local_sampler(self) -> Sampler:
+        return self.sampler.replace(n_chains=len(self.mine)) if self.are_divided else self.sampler
+
+    def divided(self, variables: Variables, fallback_key: jax.Array) -> Self:
+        """Return this rank's share, if `state` is still the first one of all chains, and the same on all ranks.
+
+        `variables` are the model's. A sampler state without a key of its own is seeded from `fallback_key`.
+        """
         if self.comm.size == 1:
-            return whole
-        stream = stream_of(whole)
+            return self
+        stream = self.stream
         key = jax.random.fold_in(fallback_key if stream is None else stream, self.mine.start)
-        state = self.local_sampler.init_state(model, variables, seed=key)
-        if self.divisible:
-            state = self.with_chains(state, private.chain_fields(whole, self.sampler), self.total)
-        return state if stream is None else with_stream(state, stream)
+        own = replace(self, state=self._local_sampler.init_state(self.model, variables, seed=key))
+        if self.are_divided:
+            own = own.with_rows(private.chain_fields(self.state, self.sampler), self.total)
+        return own if stream is None else replace(own, state=with_stream(own.state, stream))
 
-    def with_chains(self, state: Any, fields: Mapping[str, Any], count: int, first: int = 0) -> Any:
-        """Take this rank's rows from `fields`, which describe `count` chains from index `first` on."""
-        if fields and count != self.total:
-            announce(
-                f"{count} chains were saved and this state runs {self.total}: the saved ones are repeated or left "
-                "out to fit, and every chain has its own random stream."
-            )
-        rows = (np.asarray(self.mine) - first) % count
+    def with_rows(self, fields: Mapping[str, Any], count: int, first: int = 0) -> Self:
+        """Return these chains with this rank's rows of the `fields`, which describe `count` chains from `first` on."""
+        if fields:
+            shared.announce_refit(count, self.total)
+        rows = range(self.mine.start - first, self.mine.stop - first)
         taken = {}
-        for name, own in private.chain_fields(state, self.local_sampler).items():
-            if name not in fields:
-                continue
-            saved = np.asarray(fields[name])
-            if saved.size * len(rows) != own.size * count:
-                raise InputError(f"The sampler or the system differs: {name} of the saved chains does not fit.")
-            value = saved.reshape(count, -1)[rows].reshape(own.shape).astype(own.dtype)
-            taken[name] = jnp.asarray(value) if isinstance(own, jax.Array) else value
-        return private.with_fields(state, **taken)
+        for name, own in private.chain_fields(self.state, self._local_sampler).items():
+            if name in fields:
+                one_chain = np.asarray(own).reshape(len(rows), -1)[0]
+                value = shared.rows_of_saved(name, np.asarray(fields[name]), count, rows, one_chain).reshape(own.shape)
+                taken[name] = jnp.asarray(value) if isinstance(own, jax.Array) else value
+        if "σ" in fields and "log_prob" not in fields and hasattr(self.state, "log_prob"):
+            taken["log_prob"] = jnp.full_like(self.state.log_prob, _NOT_EVALUATED)
+        return replace(self, state=private.with_fields(self.state, **taken))
 
-    def draw(self, state: Any, model: Any, variables: Any, length: int, discard: int) -> tuple[Any, Any]:
-        """Samples, (this rank's chains, length, n_sites), and the state after them. Not collective."""
-        stream = stream_of(state)
+    def draw(self, evaluator: Evaluator, power: float, length: int, discard: int) -> tuple[np.ndarray, Self]:
+        """Draw `length` samples of |ψ|^`power` from each chain, after `discard` sweeps. ψ is that of `evaluator`.
+
+        With a `power` of 2, the sampler's own `machine_pow` holds.
+        """
+        if min(length, discard) < 0:
+            raise InputError(f"chain_length and n_discard must not be negative, but they are {length} and {discard}.")
+        weighted = self if power == 2 else replace(self, sampler=self.sampler.replace(machine_pow=power))
+        stream, rule = self.stream, rule_of(weighted.sampler)
         if stream is None:
-            return self._draw_with_netket(state, model, variables, length, discard)
-        following, bits, own = split_stream(stream, self.mine.start)
-        if adapters.can_sample(self.sampler):
-            samples, state = self._draw_fast(state, model, variables, length, discard, np.asarray(bits))
+            samples, state = weighted._draw_by_netket(self.state, evaluator, length, discard)
+            return samples, replace(self, state=state)
+        following, bits, own = shared.split_stream(stream, self.mine.start)
+        if rule is None:
+            samples, state = weighted._draw_by_netket(with_stream(self.state, own), evaluator, length, discard)
         else:
-            samples, state = self._draw_with_netket(with_stream(state, own), model, variables, length, discard)
+            samples, state = self._draw_by_rule(rule, evaluator, length, discard, shared.seeds_in(bits))
         counts, state = private.move_counts(state), with_stream(state, following)
-        return samples, state if counts is None else private.with_move_counts(state, *counts)
+        return samples, replace(self, state=state if counts is None else private.with_move_counts(state, *counts))
 
-    def with_log_prob(self, state: Any, model: Any, variables: Any, device: Device) -> Any:
-        """`state`, with the `log_prob` that a draw on the fast path leaves out. Not collective."""
-        if not self.divisible or _NOT_EVALUATED not in np.asarray(getattr(state, "log_prob", ())):
-            return state
-        x, device = np.asarray(state.σ), device.within(chunk_size=self.sampler.chunk_size)
-        log_psi = log_amplitudes(amplitude_of(model, self.sampler.hilbert), variables, x, device)
-        log_prob = jnp.asarray(self.sampler.machine_pow * log_psi.real, state.log_prob.dtype)
-        return private.with_fields(state, log_prob=log_prob)
-
-    def _draw_fast(
-        self, state: Any, model: Any, variables: Any, length: int, discard: int, bits: np.ndarray
-    ) -> tuple[Any, Any]:
-        seed, restart_seed = (int(word) for word in bits.view(np.uint64))
-        indices = np.asarray(self.mine)
-        if self.sampler.reset_chains:
-            start = adapters.initial_configurations(self.sampler, indices, restart_seed)
-        else:
-            start = np.asarray(state.σ)
-        moved = adapters.advance_chains(
-            self.sampler,
-            model,
-            variables,
-            start,
-            indices,
-            seed,
-            0,
-            chain_length=length,
-            n_discard=discard,
-            may_round=self.may_round,
-        )
-        before: Any = private.move_counts(state)
-        counts = moved.accepted.astype(before[0].dtype), np.asarray(moved.proposed * len(indices), before[1].dtype)
+    def _draw_by_rule(
+        self, rule: Metropolis, evaluator: Evaluator, length: int, discard: int, seeds: list[int]
+    ) -> tuple[np.ndarray, SamplerState]:
+        sampler, state, indices = self.sampler, self.state, np.asarray(self.mine)
+        start = initial_configurations(sampler, indices, seeds[1]) if sampler.reset_chains else np.asarray(state.σ)
+        evaluator.space.check_configurations(start)
+        if start.shape[:-1] != indices.shape:
+            raise InputError(f"{len(indices)} chains need one configuration each, not an array of shape {start.shape}.")
+        evaluator = evaluator.on(replace(evaluator.device, chunk_size=sampler.chunk_size))
+        sweeps = Sweeps(indices, seeds[0], length, discard)
+        moved = shared.sweep_within_space(evaluator, rule, start.astype(self.dtype, copy=False), sweeps)
+        accepted, proposed = map(np.asarray, private.move_counts(state) or ())
+        counts = moved.accepted.astype(accepted.dtype), np.asarray(moved.proposed * len(indices), proposed.dtype)
         fields = {"σ": moved.configurations, "log_prob": np.full(len(indices), _NOT_EVALUATED, state.log_prob.dtype)}
-        samples, fields, counts = to_device((moved.samples, fields, counts))
-        return samples, private.with_move_counts(private.with_fields(state, **fields), *counts)
+        fields, counts = to_device((fields, counts))
+        return moved.samples, private.with_move_counts(private.with_fields(state, **fields), *counts)
 
-    def _draw_with_netket(self, state: Any, model: Any, variables: Any, length: int, discard: int) -> tuple[Any, Any]:
-        sampler = self.local_sampler
+    def _draw_by_netket(
+        self, state: SamplerState, evaluator: Evaluator, length: int, discard: int
+    ) -> tuple[np.ndarray, SamplerState]:
+        sampler, model, variables = self._local_sampler, self.model, evaluator.variables
         # A model that ends in `squeeze()` drops the axis of a lone chain.
-        if self.divisible and sampler.n_batches == 1 and _apply.eval_shape(model, variables, state.σ).shape == ():
+        if self.are_divided and sampler.n_batches == 1 and _apply.eval_shape(model, variables, state.σ).shape == ():
             model = nk.jax.HashablePartial(_one_per_row, model)
         state = sampler.reset(model, variables, state)
         if discard:
             _, state = sampler.sample(model, variables, state=state, chain_length=discard)
         samples, state = sampler.sample(model, variables, state=state, chain_length=length)
-        if not in_sector(sampler.hilbert, samples):
-            raise InputError(
-                f"The sampler's moves leave the constrained sector of {sampler.hilbert}. Use moves that keep "
-                "the constraint, such as MetropolisExchange or MetropolisFermionHop."
-            )
-        return samples, state
+        shared.require_within(evaluator.space, np.asarray(samples))
+        return np.asarray(samples), state
 
-    def save(self, state: Any) -> dict[str, Any]:
-        """The chains of all ranks, as arrays. Collective."""
-        fields = private.chain_fields(state, self.local_sampler) if self.divisible else {}
-        parts = self.comm.host_gather((to_arrays(fields), to_arrays(self._rank_part(state))))
+    @property
+    def lacks_log_prob(self) -> bool:
+        """True if the fast path has moved the chains last, which leaves their `log_prob` out."""
+        return self.are_divided and _NOT_EVALUATED in np.asarray(getattr(self.state, "log_prob", ()))
+
+    def with_log_prob(self, evaluator: Evaluator, power: float) -> Self:
+        """Return these chains with the `log_prob` of |ψ|^`power`, for the ψ of `evaluator`."""
+        evaluator = evaluator.on(evaluator.device.within(chunk_size=self.sampler.chunk_size))
+        log_sizes = evaluator.log_psi(np.asarray(self.state.σ)).real
+        log_prob = jnp.asarray(
+            (self.sampler.machine_pow if power == 2 else power) * log_sizes, self.state.log_prob.dtype
+        )
+        return replace(self, state=private.with_fields(self.state, log_prob=log_prob))
+
+    def moved_to(self, positions: np.ndarray) -> Self:
+        """Return these chains at other `positions`."""
+        return replace(self, state=private.with_fields(self.state, σ=jnp.asarray(positions)))
+
+    def forked(self) -> Self:
+        """Return these chains with a random stream that no draws from the present one reach."""
+        stream = self.stream
+        return self if stream is None else replace(self, state=with_stream(self.state, shared.side_stream(stream)))
+
+    def save(self) -> SavedChains:
+        """Return the chains of all ranks for a checkpoint. All ranks must call it."""
+        fields = private.chain_fields(self.state, self._local_sampler) if self.are_divided else {}
+        parts = self.comm.host_gather((to_arrays(fields), to_arrays(self._rank_part())))
         return {
             "count": self.total,
-            "stream": to_arrays({"key": stream_of(state)}),
+            "requested": self.requested or self.total,
+            "stream": to_arrays({"key": self.stream}),
             "chains": {name: np.concatenate([part[name] for part, _ in parts]) for name in fields},
             "ranks": [own for _, own in parts],
         }
 
-    def restore(self, state: Any, saved: Mapping[str, Any]) -> Any:
-        """This rank's state from what `save` gave, on any number of ranks."""
-        same_shares = len(saved["ranks"]) == self.comm.size and saved["count"] == self.total
-        if same_shares and saved["ranks"][self.comm.rank]:
-            own = from_arrays(self._rank_part(state), saved["ranks"][self.comm.rank], "sampler")
-            state = private.with_fields(state, rule_state=own) if self.divisible else own
-        if self.divisible:
-            state = self.with_chains(state, saved["chains"], saved["count"])
-        stream = from_arrays({"key": stream_of(state)}, saved["stream"], "sampler")["key"]
-        return state if stream is None else with_stream(state, stream)
+    def restored(self, saved: Mapping[str, Any]) -> Self:
+        """Return this rank's share of the chains that were `saved`, on whatever number of ranks."""
+        chains = self
+        if self.are_divided and saved["chains"]:
+            chains = self._resized(shared.count_to_go_on_with(saved, self.total, self.requested or self.total))
+        has_same_shares = len(saved["ranks"]) == self.comm.size and saved["count"] == chains.total
+        if has_same_shares and saved["ranks"][self.comm.rank]:
+            own = from_arrays(chains._rank_part(), saved["ranks"][self.comm.rank], "sampler")
+            state = private.with_fields(chains.state, rule_state=own) if self.are_divided else own
+            chains = replace(chains, state=state)
+        if self.are_divided:
+            chains = chains.with_rows(saved["chains"], saved["count"])
+        stream = from_arrays({"key": chains.stream}, saved["stream"], "sampler")["key"]
+        return chains if stream is None else replace(chains, state=with_stream(chains.state, stream))
 
-    def _rank_part(self, state: Any) -> Any:
-        """What a state carries from draw to draw that cannot be divided chain by chain."""
-        if self.divisible:
-            return state.rule_state
-        return None if self.sampler.is_exact and stream_of(state) is not None else state
+    def _resized(self, count: int) -> Self:
+        """Return `count` chains over all ranks, which repeat these. Saved ones are about to take their place."""
+        if count == self.total:
+            return self
+        resized = replace(self, sampler=self.sampler.replace(n_chains=count))
+        fields = private.chain_fields(self.state, self._local_sampler)
+        for name, own in fields.items():
+            rows = len(own) // len(self.mine) * len(resized.mine)
+            repeated = np.resize(np.asarray(own), (rows, *own.shape[1:]))
+            fields[name] = jnp.asarray(repeated) if isinstance(own, jax.Array) else repeated
+        return replace(resized, state=private.with_fields(self.state, **fields))
+
+    def _rank_part(self) -> PyTree:
+        """Return what the state carries from draw to draw that cannot be divided chain by chain."""
+        if self.are_divided:
+            return self.state.rule_state
+        return None if self.is_direct and self.stream is not None else self.state
+
+
+def count_chains(sampler: Sampler, comm: Communicator) -> int:
+    """Return the number of chains that `sampler` runs over all ranks of `comm`."""
+    return sampler.n_chains * (1 if isinstance(sampler, MetropolisSampler) else comm.size)
+
+
+def for_all_ranks(sampler: Sampler, comm: Communicator) -> Sampler:
+    """Return `sampler` with at least one chain for each rank of `comm`."""
+    if not isinstance(sampler, MetropolisSampler) or sampler.n_chains >= comm.size:
+        return sampler
+    return sampler.replace(n_chains=shared.at_least_one_for_each_rank(sampler.n_chains, comm))
+
+
+def start_chains(
+    sampler: Sampler, model: nn.Module, variables: Variables, seed: int, comm: Communicator
+) -> NetKetChains:
+    """Return the first chains of `sampler` for `model` at `variables`, on the ranks of `comm`.
+
+    They are those that an `MCState` with this `seed` has.
+    """
+    key, whole = shared.sampler_key(seed), for_all_ranks(sampler, comm)
+    state = whole.init_state(model, variables, seed=jax.random.split(key)[1])
+    return NetKetChains(whole, state, model, comm, sampler.n_chains).divided(variables, key)
 
 
 class PerRank(int):
     """A sampler's `n_chains` that was given as `n_chains_per_rank`. `insides/patches.py` marks it so."""
 
 
-def _one_per_row(model: Any, variables: Any, x: jax.Array) -> jax.Array:
-    return model.apply(variables, x).reshape(x.shape[:-1])
+def _one_per_row(model: nn.Module, variables: Variables, x: jax.Array) -> jax.Array:
+    return jnp.asarray(model.apply(variables, x)).reshape(x.shape[:-1])
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _apply(model: Any, variables: Any, x: jax.Array) -> jax.Array:
-    return model.apply(variables, x)
+def _apply(model: nn.Module, variables: Variables, x: jax.Array) -> jax.Array:
+    return jnp.asarray(model.apply(variables, x))

@@ -5,18 +5,25 @@ A job is read and checked without JAX, so methods import NetKet themselves.
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 import numpy as np
 from msgspec import Meta
 
 from vmcsr.errors import InputError
 from vmcsr.physics.lattices import MAX_SITES, BondList, Graph, Lattice
+from vmcsr.physics.named_symmetries import generated_by, keeps_operator
 from vmcsr.physics.sites import Sites, Spins
-from vmcsr.physics.symmetry import generated_by, keeps_operator
 from vmcsr.schema import Keys, key
 
-_DRAWS, _DRAWS_AT_ONCE = 2048, 64
+if TYPE_CHECKING:
+    from netket.hilbert import DiscreteHilbert
+    from netket.operator import DiscreteOperator
+
+    from vmcsr.sampling.moves.move import Fitted
+
+N_RANDOM_LEVELS = 2048  # the configurations that `random_levels` yields
+_DRAWS_AT_ONCE = 64
 
 Permutations = Annotated[
     tuple[tuple[Annotated[int, Meta(ge=0, le=MAX_SITES)], ...], ...],
@@ -36,20 +43,22 @@ class Hamiltonian(Keys, frozen=True, kw_only=True):
 
     @property
     def n_sites(self) -> int:
+        """The number of sites. For fermions with spin, each has two modes."""
         return self.graph.n_sites
 
     @property
     def lattice(self) -> Lattice | None:
+        """The lattice on which the sites lie, or None if the job names none."""
         return self.graph.lattice if isinstance(self.graph, BondList) else self.graph
 
     @property
     def sites(self) -> Sites | None:
-        """What they hold; None if it is no kind that we know."""
+        """What each site holds: a spin, bosons or fermions. It is None for a kind that vmcsr does not know."""
         return Spins()
 
     @property
     def is_fermionic(self) -> bool:
-        """Unlike `has_fermions`, it also looks at the space of the user's own operator."""
+        """True for fermions. Unlike `has_fermions`, it also looks at the space of the user's own operator."""
         return (self.sites or Sites()).is_fermionic
 
     @property
@@ -58,120 +67,143 @@ class Hamiltonian(Keys, frozen=True, kw_only=True):
         return 1.0
 
     def completed(self, *, sampled_directly: bool = False) -> Self:
-        """With the defaults that depend on other keys. Raises InputError if the keys do not go together."""
+        """Return the Hamiltonian with the defaults that depend on other keys, or raise InputError if the keys clash.
+
+        `sampled_directly` says that the ansatz needs no Markov chains.
+        """
         if self.permutations and self.lattice:
             raise InputError("system.permutations and system.lattice both give the symmetries: remove one")
         return self
 
-    def hilbert(self) -> Any:
+    def hilbert(self) -> "DiscreteHilbert":
+        """Return NetKet's Hilbert space, with the constraints that the job fixes."""
         import netket as nk
 
         return nk.hilbert.Spin(getattr(self.sites, "spin", 0.5), self.n_sites, total_sz=self.fixed_sz())
 
-    def operator(self, *, physical: bool = False) -> Any:
-        """A NetKet operator, in the basis of `gauge`; with `physical`, before any site is rotated."""
+    def operator(self, *, physical: bool = False) -> "DiscreteOperator":
+        """Return H as a NetKet operator in the basis of `gauge`, or with `physical`, before any site is rotated."""
         raise NotImplementedError
 
-    def move_rule(self) -> Any:
-        """NetKet's rule for the chains, or a `Move`. With None, the moves are read from the operator."""
+    def moves(self) -> "Fitted | None":
+        """Return the moves of the Markov chains, or None to have them read from the operator."""
+        return None
 
     def hopping(self) -> np.ndarray:
-        """For fermions: the matrix of the terms c†c, (n_sites, n_sites)."""
+        """Return the matrix of the terms c†c, (n_sites, n_sites). Only a model of fermions has one."""
         raise NotImplementedError
 
     def has_complex_orbitals(self) -> bool:
-        """Whether it has fermions, and complex elements."""
+        """Return whether H is of fermions and has complex elements."""
         return False
 
     # The basis of the ansatz
 
     def gauge(self) -> np.ndarray:
-        """Angles θ (n_sites,): the ansatz lacks the factor exp(i Σ_j θ_j ℓ_j), for the level ℓ = spin − m or n."""
+        """Return the angles θ, (n_sites,), of the factor exp(i Σ_j θ_j ℓ_j) that the ansatz lacks.
+
+        The level ℓ of a site is spin − m, or its number of particles.
+        """
         per_level = 0 if self.has_fermions else getattr(self.sites, "particles_per_level", 0)
         return self.sign_angles() + per_level * self.twist_angles()
 
     def sign_angles(self) -> np.ndarray:
-        """The part of `gauge` that is the sign rule's."""
+        """Return the part of `gauge` that comes from the sign rule, (n_sites,)."""
         return np.zeros(self.n_sites)
 
     def uses_120(self) -> bool:
-        """Whether the sign rule is that of three sublattices."""
+        """Return whether the sign rule is that of three sublattices."""
         return not np.allclose(np.sin(self.sign_angles()), 0)
 
     def allowing_120(self, allowed: bool) -> Self:
-        """Whether sign_rule = "auto" may be that rule."""
+        """Return the Hamiltonian in which sign_rule = "auto" is `allowed` to be the 120° rule, or is not."""
         return self
 
     def twist_angles(self) -> np.ndarray:
-        """Angles a (n_sites,): for the operators c_j exp(−i a_j), or σ⁻ for c, a twist is spread over all bonds."""
+        """Return angles a, (n_sites,), such that a twist is spread over all bonds for the operators c_j exp(−i a_j).
+
+        For spins, σ⁻ takes the place of c.
+        """
         return np.zeros(self.n_sites)
 
     def marshall_sites(self) -> np.ndarray | None:
-        """The mask of the sites that Marshall's rule rotates by π, whether or not it is used; None if there is none."""
+        """Return the mask of the sites that Marshall's rule would rotate by π, or None if there is no such rule."""
         return None
 
     def obeys_marshall(self) -> bool:
-        """Whether that rule leaves no positive element off the diagonal, and so gives the ground state's signs."""
+        """Return whether Marshall's rule leaves no positive element off the diagonal, so that it gives ψ's signs."""
         return False
 
     def has_signs(self) -> bool | None:
-        """Whether `operator` has a positive or complex element off the diagonal. With None, elements are sampled."""
+        """Return whether `operator` has a positive or complex element off the diagonal, or None to have it sampled."""
         return None
 
     # Symmetries, and the default sector
 
     def is_kept_by(self, permutations: np.ndarray) -> np.ndarray:
-        """For each of these (G, n_sites): whether it is a symmetry in the physical basis, once a twist is spread."""
+        """Return whether each of the `permutations` (G, n_sites) is a symmetry of H.
+
+        H is taken in the physical basis, with any twist spread over the bonds.
+        """
         return keeps_operator(self.operator(physical=True), self.on_modes(permutations), is_fermionic=self.is_fermionic)
 
     def on_modes(self, permutations: np.ndarray) -> np.ndarray:
-        """Permutations of the sites, as those of all modes."""
+        """Return the `permutations` of the sites, (G, n_sites), as permutations of all modes, (G, n_modes)."""
         return np.hstack([permutations + block * self.n_sites for block in range((self.sites or Sites()).n_blocks)])
 
     def is_real(self) -> bool:
-        """In the physical basis, once a twist is spread. Then conjugate sectors have the same energies."""
+        """Return whether H is real in the physical basis, with any twist spread over the bonds.
+
+        Then conjugate sectors have the same energies.
+        """
         return np.dtype(self.operator(physical=True).dtype).kind != "c"
 
     @cached_property
     def named_symmetries(self) -> np.ndarray:
-        """The group of `permutations`."""
+        """The group that system.permutations generate, (G, n_sites). Any that is no symmetry of H is refused."""
         group = generated_by(self.permutations, self.n_sites)
-        if self.permutations and not (kept := self.is_kept_by(np.array(self.permutations))).all():
+        if not self.permutations:
+            return group
+        kept = self.is_kept_by(np.array(self.permutations))
+        if not kept.all():
             raise InputError(f"system.permutations: row {kept.argmin()} is no symmetry of the Hamiltonian. Remove it")
         return group
 
     def fixed_sz(self) -> float | None:
-        """The total magnetisation Σ m, if the space fixes it."""
+        """Return the total magnetisation Σ m, or None if the space does not fix it."""
         return None
 
     def total_level(self) -> int | None:
-        """Σ ℓ, if the space fixes it."""
+        """Return the sum Σ ℓ of the levels of all sites, or None if the space does not fix it."""
         sz = self.fixed_sz()
         return None if sz is None else round(getattr(self.sites, "spin", 0.5) * self.n_sites - sz)
 
     def random_levels(self) -> Iterator[np.ndarray]:
-        """Some thousand configurations, as the level ℓ of each mode. They are the same at every call."""
+        """Yield some thousand configurations, as the level ℓ of each mode. They are the same at every call."""
         if self.is_fermionic:
             import jax
 
-            for seed in range(_DRAWS // _DRAWS_AT_ONCE):
+            for seed in range(N_RANDOM_LEVELS // _DRAWS_AT_ONCE):
                 yield from np.asarray(self.hilbert().random_state(jax.random.key(seed), _DRAWS_AT_ONCE))
             return
         rng, top, fixed = np.random.default_rng(0), self.hilbert().local_size - 1, self.total_level()
-        for _ in range(_DRAWS):
+        for _ in range(N_RANDOM_LEVELS):
             total = rng.integers(top * self.n_sites + 1) if fixed is None else fixed
             yield (rng.permutation(top * self.n_sites) < total).reshape(self.n_sites, top).sum(axis=1)
 
     def has_spin_flip(self) -> bool:
-        """Whether σ → −σ is a symmetry within the space, in the basis of `gauge` too."""
+        """Return whether σ → −σ is a symmetry within the space, in the basis of `gauge` too."""
         return False
 
     def ground_state_parity(self) -> int:
-        """Under σ → −σ, in the physical basis; 0 if it may be either."""
+        """Return the parity of the ground state under σ → −σ in the physical basis, or 0 if it may be either."""
         return 0
 
     def ground_state_characters(self, permutations: np.ndarray) -> np.ndarray | None:
-        """Under these symmetries, or 0 where it has none. With None they follow from the sign rule."""
+        """Return the character of the ground state under each of the `permutations`, which is 0 where it has none.
+
+        If the result is None, the characters follow from the sign rule.
+        """
         return None
 
     def has_guessed_sector(self) -> bool:
@@ -179,15 +211,18 @@ class Hamiltonian(Keys, frozen=True, kw_only=True):
         return self.is_fermionic or not self.obeys_marshall()
 
     def may_break_lattice_parity(self) -> bool:
-        """Whether the ground state may be odd under a reflection or a shift by one cell, and no rule says which."""
+        """Return whether the ground state may be odd under a reflection or a shift by one cell, by no known rule."""
         return False
 
     def near_sz(self, sz: float) -> Self:
-        """In the nearest sector that has more than one configuration, where `has_estimated_sz`."""
+        """Return H with the magnetisation nearest to `sz` that has more than one configuration.
+
+        Only a Hamiltonian that `has_estimated_sz` needs it.
+        """
         raise NotImplementedError
 
     def has_estimated_sz(self) -> bool:
-        """Whether a field decides the magnetisation of the ground state, and `fixed_sz` is only an estimate of it."""
+        """Return whether a field decides the ground state's magnetisation, and `fixed_sz` is only an estimate of it."""
         return False
 
     # Energies that are known without a run
@@ -197,9 +232,12 @@ class Hamiltonian(Keys, frozen=True, kw_only=True):
         return None
 
     def classical_energy(self) -> float | None:
-        """The lowest energy, where H is diagonal and all its terms can be lowest at once."""
+        """Return the lowest energy if H is diagonal and all its terms can be lowest at once, and else None."""
         return None
 
     def parallel_spins(self) -> tuple[float, bool] | None:
-        """Their energy, and whether it is certainly the lowest, if only a default keeps them out of the space."""
+        """Return the energy of the state with all spins parallel, and whether it is certainly the lowest.
+
+        The result is None unless only a default keeps that state out of the space.
+        """
         return None

@@ -1,15 +1,21 @@
 """What the models of fermions share. NetKet's modes are the sites with spin down, then those with spin up."""
 
-from functools import cached_property
-from typing import Annotated, Any, ClassVar, Self
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 import numpy as np
 
 from vmcsr.errors import InputError
+from vmcsr.physics.hamiltonians.base import N_RANDOM_LEVELS
 from vmcsr.physics.hamiltonians.summed import Summed
 from vmcsr.physics.lattices import MAX_SITES, Bond, marshall_sublattice
-from vmcsr.physics.projection import reordering_signs
+from vmcsr.physics.symmetry import signs_of_permutations
 from vmcsr.schema import Number, key
+
+if TYPE_CHECKING:
+    from netket.hilbert import DiscreteHilbert
 
 Up = Annotated[int, key("Fermions with spin up.", ge=0, le=MAX_SITES)]
 Down = Annotated[int, key("Fermions with spin down.", ge=0, le=MAX_SITES)]
@@ -18,10 +24,13 @@ Repulsion = Annotated[Number, key("The energy of a pair of neighbours.")]
 
 
 class FermionModel(Summed, frozen=True, kw_only=True):
+    """A model of fermions, with a fixed number of each spin."""
+
     default_ansatz: ClassVar = "backflow"
     has_fermions: ClassVar = True
 
     def completed(self, *, sampled_directly: bool = False) -> Self:
+        """Check the numbers of fermions, and return the model. `sampled_directly` makes no difference."""
         counts = dict(reversed(self.fixed_levels().items()))
         for name, count in counts.items():
             if count > self.n_sites:
@@ -32,7 +41,7 @@ class FermionModel(Summed, frozen=True, kw_only=True):
         return super().completed()
 
     def hopping(self) -> np.ndarray:
-        """That of one fermion alone, in the last block of modes."""
+        """Return the Hamiltonian of one fermion alone in the last block of modes, (n_sites, n_sites)."""
         matrix, first = np.zeros((self.n_sites,) * 2, complex), self.n_sites * (self.sites.n_blocks - 1)
         for part in self.terms.products:
             if sorted(part.charges[part.charges != 0]) == [-1, 1]:
@@ -46,36 +55,51 @@ class FermionModel(Summed, frozen=True, kw_only=True):
         return matrix if matrix.imag.any() else matrix.real
 
     def has_complex_orbitals(self) -> bool:
+        """Return whether any term of H is complex."""
         return not self.terms.is_real()
 
     def closed_shell_levels(self) -> np.ndarray | None:
-        """Those of one fermion as columns, lowest first. None if a degenerate shell is partly filled."""
+        """Return the levels of one fermion as columns, lowest first, or None if a degenerate shell is partly filled."""
         return self._shells[0] if self._has_closed_shells() else None
 
-    def hilbert(self) -> Any:
-        import netket as nk
+    def hilbert(self) -> "DiscreteHilbert":
+        """Return NetKet's space of fermions, with the number of each spin fixed."""
+        return _space_of(self.n_sites, tuple(self.fixed_levels().values()))
 
-        counts = tuple(self.fixed_levels().values())
-        if len(counts) == 1:
-            return nk.hilbert.SpinOrbitalFermions(self.n_sites, n_fermions=counts[0])
-        return nk.hilbert.SpinOrbitalFermions(self.n_sites, s=1 / 2, n_fermions_per_spin=counts)
+    def random_levels(self) -> Iterator[np.ndarray]:
+        """Yield some thousand configurations, as the occupation of each mode. They are the same at every call."""
+        rng = np.random.default_rng(0)
+        counts = list(self.fixed_levels().values())
+        for _ in range(N_RANDOM_LEVELS):
+            if np.isfinite(self.on_site_repulsion()):
+                blocks = [rng.permutation(self.n_sites) < count for count in counts]
+            else:  # No site holds two fermions, so each spin takes its own stretch of one order of the sites.
+                order = rng.permutation(self.n_sites)
+                blocks = [(start <= order) & (order < end) for start, end in pairwise(np.cumsum([0, *counts]))]
+            yield np.concatenate(blocks).astype(np.int8)
 
     # The default sector
 
     def on_site_repulsion(self) -> float:
+        """Return the energy U of two fermions on one site."""
         return 0.0
 
     def has_spin_flip(self) -> bool:
+        """Return whether both spins have as many fermions, and H treats them alike."""
         return self._is_balanced() and self.terms.is_kept_by_flip()
 
     def ground_state_parity(self) -> int:
-        """A singlet's."""
+        """Return the parity of a singlet under the swap of the spins, or 0 unless both have as many fermions."""
         return (-1) ** self.fixed_levels()["n_up"] if self._is_balanced() else 0
 
     def ground_state_characters(self, permutations: np.ndarray) -> np.ndarray:
-        """Those of a Mott antiferromagnet, or of free fermions. An open shell of singlet pairs is taken as even."""
-        if (sides := self._neel_sites) is not None:  # Π_i (c†_i↑ ± c†_i↓), by Marshall's rule and Lieb's theorem
-            signs = np.array([reordering_signs(np.ones(self.n_sites), image) for image in permutations])
+        """Return the characters of a Mott antiferromagnet, or of free fermions, under the `permutations` (G, n_sites).
+
+        An open shell of singlet pairs is taken as even.
+        """
+        sides = self._neel_sites
+        if sides is not None:  # Π_i (c†_i↑ ± c†_i↓), by Marshall's rule and Lieb's theorem
+            signs = signs_of_permutations(permutations)
             return signs * np.where(sides[permutations[:, 0]] == sides[0], 1, self.ground_state_parity())
         if self._is_balanced() and not self._has_closed_shells():
             return np.ones(len(permutations))
@@ -83,9 +107,11 @@ class FermionModel(Summed, frozen=True, kw_only=True):
         return np.where(np.isclose(np.abs(each), 1).all(axis=0), np.prod(each, axis=0), 0)
 
     def has_guessed_sector(self) -> bool:
+        """Return whether neither closed shells nor Lieb's theorems give the quantum numbers of the ground state."""
         if self._has_closed_shells() and np.isfinite(self.on_site_repulsion()):
             return False
-        if (sides := self._neel_sites) is not None:
+        sides = self._neel_sites
+        if sides is not None:
             is_bipartite = not np.triu(self.hopping(), 1)[sides[:, None] == sides].any()
             return not (is_bipartite and self.terms.is_real())
         return not (self._is_balanced() and self.on_site_repulsion() < 0 and self.terms.is_real())
@@ -128,3 +154,13 @@ class FermionModel(Summed, frozen=True, kw_only=True):
             waves = last @ np.linalg.eigh(last.conj().T @ (splitting + splitting.conj().T) @ last)[1]
             filled.append(np.hstack([levels[:, shells < shells[count - 1]], waves])[:, :count])
         return filled
+
+
+@lru_cache(maxsize=16)
+def _space_of(n_sites: int, counts: tuple[int, ...]) -> "DiscreteHilbert":
+    """Return NetKet's space with these `counts` of each spin. It is kept, since a large one is slow to build."""
+    import netket as nk
+
+    if len(counts) == 1:
+        return nk.hilbert.SpinOrbitalFermions(n_sites, n_fermions=counts[0])
+    return nk.hilbert.SpinOrbitalFermions(n_sites, s=1 / 2, n_fermions_per_spin=counts)

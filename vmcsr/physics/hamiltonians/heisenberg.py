@@ -33,13 +33,15 @@ class Heisenberg(SpinModel, frozen=True, kw_only=True):
     total_sz_is_default: bool = False
     total_sz_is_estimate: bool = False
     may_use_120: bool = False  # with sign_rule = "auto"
+    takes_rule_from_first_bonds: bool = False  # even where a rule for all terms exists
 
     @property
     def sites(self) -> Spins:
+        """A spin of the length `spin` on each site."""
         return Spins(self.spin)
 
     def couplings(self) -> Couplings:
-        """On a small periodic lattice a pair can be in several of the sums."""
+        """Return the terms of H by their keys. On a small periodic lattice a pair can be in several of the sums."""
         exchanges = {name: self._exchange(name, shell) for shell, name in enumerate(("J", "J2", "J3"), 1)}
         fields = {"hz": self.on_sites("z", -self.hz), "hx": self.on_sites("x", -self.hx)}
         return exchanges | {"D": self.on_sites("z z", self.D)} | fields
@@ -50,6 +52,11 @@ class Heisenberg(SpinModel, frozen=True, kw_only=True):
         return [term for operators, each in couplings.items() for term in self.on_bonds(operators, each, name, shell)]
 
     def completed(self, *, sampled_directly: bool = False) -> Self:
+        """Return the model with its total_sz checked, or chosen if it is unset.
+
+        It is left free if H changes it, or if the ansatz is `sampled_directly`, without Markov chains. Otherwise it is
+        0, or in a field that of classical spins.
+        """
         super().completed()
         is_conserved, most = self.terms.conserves(), self.spin * self.n_sites
         if self.total_sz is None:
@@ -71,17 +78,21 @@ class Heisenberg(SpinModel, frozen=True, kw_only=True):
         return self
 
     def near_sz(self, sz: float) -> Self:
+        """Return the model with the magnetisation nearest to `sz` that has more than one configuration."""
         most = self.spin * self.n_sites
         return self.with_same_terms(total_sz=float(np.clip(np.floor(sz + most + 0.5), 1, 2 * most - 1) - most))
 
     def _classical_sz(self) -> float:
-        """That of classical spins, which cant from their lowest spiral towards the field."""
+        """Return the magnetisation of classical spins, which cant from their lowest spiral towards the field."""
         from scipy.sparse import coo_array
         from scipy.sparse.linalg import eigsh
 
-        parts, size, spiral = {part.words: part for part in self.terms.products}, self.n_sites + 1, 0.0
+        parts = {part.words: part for part in self.terms.products}
         total = {words: part.factors.real.sum() for words, part in parts.items()}
-        if hops := parts.get(("+", "-")):
+        hops = parts.get(("+", "-"))
+        spiral = 0.0
+        if hops:
+            size = self.n_sites + 1
             upper = coo_array((hops.factors, hops.modes.T), shape=(size, size))
             (spiral,), _ = eigsh(upper + upper.conj().T, 1, which="SA", v0=np.cos(np.arange(size) ** 2.0), tol=1e-3)
         sz = np.linspace(-1, 1, round(2 * self.spin * self.n_sites) + 1) * self.spin  # of each site
@@ -89,17 +100,21 @@ class Heisenberg(SpinModel, frozen=True, kw_only=True):
         return self.n_sites * sz[np.argmin(stiffness * sz**2 + 2 * total.get(("z",), 0) * sz)]
 
     def fixed_sz(self) -> float | None:
+        """Return the total magnetisation Σ m, or None if it is free."""
         return None if self.total_sz == "any" else self.total_sz
 
     def fixed_levels(self) -> dict[str, int]:
-        return {} if (total := self.total_level()) is None else {"total_sz": total}
+        """Return the sum of the levels under the key total_sz, if that is fixed."""
+        total = self.total_level()
+        return {} if total is None else {"total_sz": total}
 
     def has_estimated_sz(self) -> bool:
+        """Return whether total_sz is only that of classical spins in the field."""
         return self.total_sz_is_estimate
 
     def marshall_sites(self) -> np.ndarray | None:
-        """Where terms frustrate each other, the first bonds decide. J2 alone has no rule, as in released folders."""
-        sites = super().marshall_sites() if self.J or not self.J2 else None
+        """Return the sites that Marshall's rule rotates. Where terms frustrate each other, the first bonds decide."""
+        sites = None if self.takes_rule_from_first_bonds else super().marshall_sites()
         return self._for_first_bonds if sites is None else sites
 
     @cached_property
@@ -107,6 +122,7 @@ class Heisenberg(SpinModel, frozen=True, kw_only=True):
         return marshall_sublattice(self.n_sites, self.graph.bonds(self.J))
 
     def sign_angles(self) -> np.ndarray:
+        """Return the angle by which Marshall's rule, or else the 120° rule, rotates each site, (n_sites,)."""
         is_wanted = self.sign_rule is True or (self.sign_rule == "auto" and self.may_use_120)
         lattice = self.lattice
         if not is_wanted or lattice is None or lattice.dimension != 2 or self.marshall_sites() is not None:
@@ -119,11 +135,13 @@ class Heisenberg(SpinModel, frozen=True, kw_only=True):
         return super().sign_angles()
 
     def allowing_120(self, allowed: bool) -> Self:
+        """Return the model in which sign_rule = "auto" is `allowed` to be the 120° rule, or is not."""
         return self if allowed == self.may_use_120 else self.with_same_terms(may_use_120=allowed)
 
     def ground_state_parity(self) -> int:
-        """Marshall's where his rule holds, and else a singlet's."""
-        if (marshall := super().ground_state_parity()) or self.fixed_sz() is None:
+        """Return the parity of the ground state under σ → −σ: Marshall's where his rule holds, and else a singlet's."""
+        marshall = super().ground_state_parity()
+        if marshall or self.fixed_sz() is None:
             return marshall
         # A frustrated ferromagnet is a singlet, or has the largest spin, whose parity is +1.
         return 0 if self.J < 0 and self._singlet_parity() == -1 else self._singlet_parity()
@@ -132,12 +150,19 @@ class Heisenberg(SpinModel, frozen=True, kw_only=True):
         return (-1) ** int(self.spin * self.n_sites)
 
     def may_break_lattice_parity(self) -> bool:
-        """With an odd number of pairs of spins and no sign rule, the lowest singlet is odd under one of them."""
+        """Return whether the ground state may be odd under a reflection or a shift by one cell, by no known rule.
+
+        With an odd number of pairs of spins and no sign rule, the lowest singlet is odd under one of them.
+        """
         if self.fixed_sz() != 0 or self._singlet_parity() == 1 or not self.has_spin_flip() or self.obeys_marshall():
             return False
         return self.marshall_sites() is None or self.J <= 0
 
     def parallel_spins(self) -> tuple[float, bool] | None:
+        """Return the energy of the state with all spins parallel, and whether it is certainly the lowest.
+
+        The result is None unless total_sz is fixed by a default.
+        """
         if not self.total_sz_is_default or self.total_sz == "any":
             return None
         levels = np.eye(round(2 * self.spin) + 1)

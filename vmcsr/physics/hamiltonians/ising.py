@@ -27,6 +27,7 @@ class Ising(SpinModel, frozen=True, kw_only=True):
     ] = None
 
     def couplings(self) -> Couplings:
+        """Return the two couplings and the two fields, under the job keys J, J2, h and hz."""
         if self.decay is None:
             first = self.on_bonds("z z", -self.J, "J")
         else:
@@ -35,7 +36,9 @@ class Ising(SpinModel, frozen=True, kw_only=True):
         return {"J": first, "J2": second, "h": self.on_sites("x", -self.h), "hz": self.on_sites("z", -self.hz)}
 
     def _all_pairs(self) -> Places:
-        if not isinstance(lattice := self.graph, Lattice) or self.n_sites > _MOST_SITES_FOR_ALL_PAIRS:
+        """Return all pairs of sites, weighted by 1 / r^decay for the distance r between their nearest images."""
+        lattice = self.graph
+        if not isinstance(lattice, Lattice) or self.n_sites > _MOST_SITES_FOR_ALL_PAIRS:
             raise InputError(
                 f"system.decay needs a lattice of at most {_MOST_SITES_FOR_ALL_PAIRS} sites, and no bond list"
             )
@@ -44,6 +47,7 @@ class Ising(SpinModel, frozen=True, kw_only=True):
         return Places(pairs, r ** -float(self.decay or 0), np.zeros(pairs.shape), "pairs of sites")
 
     def classical_energy(self) -> float | None:
+        """Return the lowest energy if H has only terms σᶻσᶻ and they are not frustrated, and else None."""
         part, *others = self.terms.products
         if others or part.words != ("z", "z"):
             return None

@@ -21,6 +21,10 @@ class Kitaev(SpinModel, frozen=True, kw_only=True):
     h: Annotated[tuple[Number, ...], key("The field.", min_length=3, max_length=3, title="[hx, hy, hz]")] = (0.0,) * 3
 
     def completed(self, *, sampled_directly: bool = False) -> Self:
+        """Check the keys and return the model. K must have one entry or three.
+
+        `sampled_directly`, which says that the ansatz needs no Markov chains, makes no difference here.
+        """
         if len(self.K) == 2:
             raise InputError(
                 f"system.K = {show(self.K)}: expected one number for all bonds, or one for each of x, y, z"
@@ -28,8 +32,10 @@ class Kitaev(SpinModel, frozen=True, kw_only=True):
         return super().completed()
 
     def couplings(self) -> Couplings:
+        """Return the Kitaev, Heisenberg and Γ terms and the field, under the job keys K, J, Gamma and h."""
         found: Couplings = {"K": [], "J": self.on_bonds("s s", self.J, "J"), "Gamma": [], "h": []}
-        for axis, K, h, bonds in zip("xyz", self.K * (3 // len(self.K)), self.h, self._bonds(), strict=True):
+        K_by_axis = self.K * 3 if len(self.K) == 1 else self.K
+        for axis, K, h, bonds in zip("xyz", K_by_axis, self.h, self._bonds(), strict=True):
             one, other = [each for each in "xyz" if each != axis]
             found["K"].append(PlacedTerm((axis, axis), K, bonds))
             found["Gamma"].append(PlacedTerm((one, other), self.Gamma, bonds))
@@ -39,7 +45,8 @@ class Kitaev(SpinModel, frozen=True, kw_only=True):
 
     def _bonds(self) -> list[Places]:
         """Return the x, y and z bonds. They are told by their angle to the first Cartesian axis, from the largest."""
-        if not isinstance(lattice := self.graph, Lattice):
+        lattice = self.graph
+        if not isinstance(lattice, Lattice):
             raise InputError("system.bonds: the kitaev model takes its three kinds of bonds from system.lattice alone")
         vectors = lattice.cell.shell(1).vectors
         directions = vectors[np.unique(vectors.round(2), axis=0, return_index=True)[1]]

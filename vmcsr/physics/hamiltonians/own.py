@@ -1,42 +1,52 @@
 """The user's own NetKet operator."""
 
 from functools import cached_property
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
 from vmcsr.errors import InputError
 from vmcsr.physics.hamiltonians.base import Hamiltonian
+from vmcsr.physics.named_symmetries import keeps_operator
 from vmcsr.physics.sites import Sites, Spins, sites_of
-from vmcsr.physics.symmetry import keeps_operator
 from vmcsr.physics.usercode import UserCode
 from vmcsr.schema import FunctionName, key
+
+if TYPE_CHECKING:
+    from netket.hilbert import DiscreteHilbert
+    from netket.operator import AbstractOperator, DiscreteOperator
 
 _NETKETS_CUTOFF = 1e-10
 
 
 class OwnHamiltonian(Hamiltonian, frozen=True, kw_only=True):
+    """A Hamiltonian that a function of the user's returns as a NetKet operator."""
+
     python: Annotated[FunctionName, key("In place of model: it returns a NetKet operator.")]
     code: UserCode
     graph: Any = None
 
     @property
     def n_sites(self) -> int:
+        """The number of sites of the operator's Hilbert space."""
         return self.hilbert().size // (self.sites or Sites()).n_blocks
 
     @property
     def sites(self) -> Sites | None:
+        """What each site of the operator's Hilbert space holds, or None if vmcsr does not know that kind."""
         return sites_of(self.hilbert())
 
     def uses_120(self) -> bool:
-        """This needs no NetKet, unlike the number of sites."""
+        """Return False, as there is no sign rule. This does not import NetKet, which counting the sites would."""
         return False
 
     def fixed_sz(self) -> float | None:
+        """Return the total magnetisation Σ m, if the space is of spins and fixes it."""
         total = self._fixed_sum()
         return total / 2 if total is not None and isinstance(self.sites, Spins) else None
 
     def total_level(self) -> int | None:
+        """Return the sum Σ ℓ of the levels of all sites, if the space fixes it."""
         return super().total_level() if isinstance(self.sites, Spins) else self._fixed_sum()
 
     def _fixed_sum(self) -> int | None:
@@ -44,23 +54,26 @@ class OwnHamiltonian(Hamiltonian, frozen=True, kw_only=True):
         return None if total is None else int(total)
 
     def has_spin_flip(self) -> bool:
+        """Return whether σ → −σ is a symmetry. It is looked for only where the job names other symmetries."""
         return self._has_spin_flip
 
     @cached_property
     def _has_spin_flip(self) -> bool:
-        """It is looked for only where the job names other symmetries."""
+        """The answer of `has_spin_flip`, which takes the elements on random configurations."""
         if not (self.lattice or self.permutations) or not isinstance(self.sites, Spins):
             return False
         return bool(keeps_operator(self._built, np.arange(self.n_sites)[None], is_fermionic=False, flip=-1)[0])
 
-    def hilbert(self) -> Any:
+    def hilbert(self) -> "DiscreteHilbert":
+        """Return the Hilbert space of the user's operator."""
         return self._built.hilbert
 
-    def operator(self, *, physical: bool = False) -> Any:
+    def operator(self, *, physical: bool = False) -> "DiscreteOperator":
+        """Return the user's operator. No site is rotated, so `physical` makes no difference."""
         return self._built
 
     @cached_property
-    def _built(self) -> Any:
+    def _built(self) -> "DiscreteOperator":
         import netket as nk
 
         operator = self.code.call("system")
@@ -84,8 +97,8 @@ class OwnHamiltonian(Hamiltonian, frozen=True, kw_only=True):
         return with_small_elements(operator)
 
 
-def with_small_elements(operator: Any) -> Any:
-    """A user's local operator, with NetKet's default cutoff taken relative to its largest element."""
+def with_small_elements(operator: "AbstractOperator") -> "AbstractOperator":
+    """Return `operator`. If it is a local one, NetKet's default cutoff is taken relative to its largest element."""
     if not _is_local(operator) or operator.mel_cutoff != _NETKETS_CUTOFF:
         return operator
     largest = max((float(abs(matrix).max()) for matrix in operator.operators), default=0.0)
@@ -96,7 +109,7 @@ def with_small_elements(operator: Any) -> Any:
     return operator
 
 
-def _is_local(operator: Any) -> bool:
+def _is_local(operator: "AbstractOperator") -> bool:
     import netket as nk
 
     return isinstance(operator, nk.operator.LocalOperatorJax | nk.operator.LocalOperatorNumba)

@@ -12,9 +12,15 @@ from vmcsr.schema import Switch, key
 
 
 class Signed(Summed, frozen=True, kw_only=True):
+    """A model of spins or bosons, whose ansatz may work in a basis that a sign rule has rotated."""
+
     sign_rule: Annotated[Switch, key("Marshall's rule or the 120° one, where the bonds allow it.")] = "auto"
 
     def completed(self, *, sampled_directly: bool = False) -> Self:
+        """Check the keys and return the model. With sign_rule = true, the bonds must allow a sign rule.
+
+        `sampled_directly`, which says that the ansatz needs no Markov chains, makes no difference here.
+        """
         super().completed()
         if self.sign_rule is True and self.marshall_sites() is None and not self.sign_angles().any():
             raise InputError(
@@ -25,15 +31,23 @@ class Signed(Summed, frozen=True, kw_only=True):
         return self
 
     def sign_angles(self) -> np.ndarray:
+        """Return the angle by which the sign rule rotates each site, (n_sites,).
+
+        It is π on the `marshall_sites` and 0 on the others. Without such sites, or with sign_rule = false, all are 0.
+        """
         sites = self.marshall_sites()
         return super().sign_angles() if self.sign_rule is False or sites is None else np.pi * sites
 
     def marshall_sites(self) -> np.ndarray | None:
+        """Return the mask of the sites that Marshall's rule rotates by π, (n_sites,), or None if H is frustrated.
+
+        The mask does not depend on whether the job uses the rule.
+        """
         return self._for_all_terms
 
     @cached_property
     def _for_all_terms(self) -> np.ndarray | None:
-        """The sites whose rotation makes the real part of each flip and exchange negative."""
+        """The mask of the sites whose rotation makes the real part of each flip and exchange negative, or None."""
         bonds: list[Bond] = []
         for part in self.spread_terms.off_diagonal():
             if len(part.words) <= 2 and np.all(abs(part.charges) == 1):
@@ -44,5 +58,9 @@ class Signed(Summed, frozen=True, kw_only=True):
         return None if sites is None else sites[1:]
 
     def obeys_marshall(self) -> bool:
+        """Return whether Marshall's rule is known to leave no positive or complex element off the diagonal.
+
+        The rule then gives the signs of the ground state.
+        """
         sites = self.marshall_sites()
         return sites is not None and self.spread_terms.rotated(np.pi * sites).has_signs() is False

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -17,10 +17,17 @@ from vmcsr.physics.sites import Sites, Spins
 from vmcsr.physics.terms import Terms
 from vmcsr.schema import Number, key, replace_keeping
 
+if TYPE_CHECKING:
+    from netket.operator import DiscreteOperator
+
+    from vmcsr.sampling.moves.move import Fitted
+
 Couplings = dict[str, list[PlacedTerm]]  # by the job key that brings them
 
 
 class Summed(Hamiltonian, frozen=True, kw_only=True):
+    """A Hamiltonian that is the sum of a model's `couplings` and of the terms that the job adds."""
+
     twist: Annotated[
         tuple[Number, ...],
         key("The phase of a hop across each boundary, in turns: 0.5 is antiperiodic.", max_length=3, examples=[[0.0]]),
@@ -38,20 +45,22 @@ class Summed(Hamiltonian, frozen=True, kw_only=True):
 
     @property
     def sites(self) -> Sites:
+        """What each site holds: a spin, bosons or fermions."""
         raise NotImplementedError
 
     def couplings(self) -> Couplings:
-        """The first key is the one to raise if there are none."""
+        """Return the model's own terms, by their keys. The first key is named in the refusal if all couplings are 0."""
         raise NotImplementedError
 
     def fixed_levels(self) -> dict[str, int]:
-        """The sum of the levels in each block of modes, by the key that fixes it; none in a free space."""
+        """Return the sum of the levels in each block of modes, by the key that fixes it. A free space has none."""
         return {}
 
     # and what it writes them with
 
     @cached_property
     def placer(self) -> Placer:
+        """The object that lays terms on the sites and bonds, with the phases of the twist."""
         return Placer(self.graph, self.twist, counts_every_way=self.short_axis == "twice")
 
     def on_sites(self, operators: str, coupling: float) -> list[PlacedTerm]:
@@ -72,7 +81,7 @@ class Summed(Hamiltonian, frozen=True, kw_only=True):
         return [PlacedTerm(tuple(operators.split()), coupling, places)]
 
     def hops(self, operators: str, t: float, key: str, shell: int = 1) -> list[PlacedTerm]:
-        """Return −t times `operators` and their conjugate, on the bonds of `on_bonds`."""
+        """Return −`t` times `operators` and their conjugate. `key` and `shell` are as for `on_bonds`."""
         return [term._replace(add_conjugate=True) for term in self.on_bonds(operators, -t, key, shell)]
 
     # The rest
@@ -97,10 +106,14 @@ class Summed(Hamiltonian, frozen=True, kw_only=True):
 
     @cached_property
     def spread_terms(self) -> Terms:
-        """With the twist spread over the bonds."""
+        """The `terms` in the basis in which the twist is spread over all bonds."""
         return self.terms.rotated(self.sites.particles_per_level * self.twist_angles())
 
     def completed(self, *, sampled_directly: bool = False) -> Self:
+        """Check the terms and return the model. H must be Hermitian, and must keep all that the space fixes.
+
+        `sampled_directly`, which says that the ansatz needs no Markov chains, makes no difference here.
+        """
         super().completed()
         for index, term in enumerate(self.term):
             (placed,) = self.placed_terms[f"term.{index}"]
@@ -128,35 +141,45 @@ class Summed(Hamiltonian, frozen=True, kw_only=True):
         for name, terms in self.placed_terms.items():
             yield f"system.{name}", self._sum_of(terms)
 
-    def operator(self, *, physical: bool = False) -> Any:
+    def operator(self, *, physical: bool = False) -> "DiscreteOperator":
+        """Return H as a NetKet operator in the basis of `gauge`, or with `physical`, before any site is rotated."""
         return self._physical_operator if physical else self._rotated_operator
 
     @cached_property
-    def _physical_operator(self) -> Any:
+    def _physical_operator(self) -> "DiscreteOperator":
         return netket_operator(self.terms, self.hilbert())
 
     @cached_property
-    def _rotated_operator(self) -> Any:
+    def _rotated_operator(self) -> "DiscreteOperator":
         return netket_operator(self.terms.rotated(self.gauge()), self.hilbert())
 
     def with_same_terms(self, **changes: object) -> Self:
-        """Return a copy with other values of fields that leave the terms as they are, so that none is built again."""
+        """Return a copy with `changes` to fields that leave the terms as they are, so that none is built again."""
         return replace_keeping(self, ("placed_terms", "terms", "spread_terms"), **changes)
 
-    def move_rule(self) -> Any:
-        """Flips or exchanges, where H has no other moves."""
-        from netket.sampler.rules import ExchangeRule, LocalRule
+    def moves(self) -> "Fitted | None":
+        """Return flips or exchanges, where H makes no other moves."""
+        from vmcsr.sampling.moves.exchange import Exchange
+        from vmcsr.sampling.moves.flip import Flip
+        from vmcsr.sampling.moves.move import Fitted
 
         changes = [sorted(part.charges[part.charges != 0]) for part in self.terms.off_diagonal()]
         if not self.fixed_levels():
-            return LocalRule() if all(len(change) == 1 for change in changes) else None
+            if any(len(change) != 1 for change in changes):
+                return None
+            hilbert = self.hilbert()
+            return Fitted(Flip(np.asarray(hilbert.local_indices_to_states(np.arange(hilbert.local_size)))))
         if len(self.sites.matrix("+")) > 2 or any(change != [-1, 1] for change in changes):
             return None
-        pairs = self.pairs_to_swap()
-        return ExchangeRule(clusters=np.vstack([pairs + block * self.n_sites for block in range(self.sites.n_blocks)]))
+        of_sites = self.pairs_to_swap()
+        pairs = np.vstack([of_sites + block * self.n_sites for block in range(self.sites.n_blocks)])
+        return Fitted(Exchange(pairs.astype(np.int32), np.ones(len(pairs))))
 
     def pairs_to_swap(self) -> np.ndarray:
-        """The first bonds, the pairs that H exchanges, and links between pieces that would keep their particles."""
+        """Return the pairs of sites whose contents a chain may swap, (pairs, 2).
+
+        They are the first bonds, the pairs that H exchanges, and links between pieces that would keep their particles.
+        """
         from vmcsr.sampling.moves.reach import components
 
         pairs = {(i, j) for i, j, _ in self.graph.bonds()}
@@ -169,20 +192,24 @@ class Summed(Hamiltonian, frozen=True, kw_only=True):
         return np.array(sorted(pairs) + [(firsts[0], first) for first in firsts[1:]])
 
     def twist_angles(self) -> np.ndarray:
-        """A twist can be spread only if H keeps the number of particles."""
+        """Return the angles that spread the twist, (n_sites,). They are 0 unless H keeps the number of particles."""
         can_spread = any(self.twist) and all(not part.charges.sum() for part in self.terms.products)
         return self.placer.spread() if can_spread else np.zeros(self.n_sites)
 
     def has_signs(self) -> bool | None:
+        """Return whether H has a positive or complex element off the diagonal, or None if its terms do not tell."""
         return self.terms.rotated(self.gauge()).has_signs()
 
     def is_kept_by(self, permutations: np.ndarray) -> np.ndarray:
+        """Return whether each of the `permutations` (G, n_sites) maps the `spread_terms` on themselves."""
         return self.spread_terms.is_kept_by(permutations)
 
     def is_real(self) -> bool:
+        """Return whether the `spread_terms` have only real elements."""
         return self.spread_terms.is_real()
 
     def hot_energy(self) -> float | None:
+        """Return the energy at infinite temperature, as VarBench defines it."""
         totals = list(self.fixed_levels().values())
         if isinstance(self.sites, Spins):  # VarBench takes 0 for a Heisenberg model, although it fixes total_sz = 0.
             return hot_energy.with_independent_sites(self.terms, totals)

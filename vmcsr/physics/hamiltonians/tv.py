@@ -18,10 +18,13 @@ class TV(FermionModel, frozen=True, kw_only=True):
 
     @property
     def sites(self) -> Fermions:
+        """Sites with one fermionic mode each."""
         return Fermions()
 
     def fixed_levels(self) -> dict[str, int]:
+        """Return the number of fermions, under the job key that fixes it."""
         return {"particles": self.particles}
 
     def couplings(self) -> Couplings:
+        """Return the hopping and the interaction of neighbours, under the job keys t and V."""
         return {"t": self.hops("c+ c", self.t, "t"), "V": self.on_bonds("n n", self.V, "V")}

@@ -5,7 +5,6 @@ JAX refuses while it traces, so each attempt here reads shapes alone, and all ra
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,32 +12,39 @@ import jax.numpy as jnp
 from vmcsr.backend.kernels import in_one_line
 from vmcsr.backend.program import shapes_of, stand_ins
 from vmcsr.errors import InputError
+from vmcsr.pytrees import ApplyFunction, PyTree, Variables
 from vmcsr.qgt.structure.layout import Layout
+from vmcsr.qgt.structure.sample_program import ArrayOrShape
 
 DIRECTIONS_AT_ONCE = 32  # in parameter space, for a model that has only a forward mode
 
 
-def map_rows(function: Callable[[Any], Any], rows: Any, at_once: int | None = None) -> Any:
-    """Apply `function` to each row, by `jax.vmap`; or in a loop, if an operation has no batching rule.
+def map_rows(function: Callable[[jax.Array], PyTree], rows: jax.Array, at_once: int | None = None) -> PyTree:
+    """Apply `function` to each of the `rows`, and stack its results along a new first axis.
 
-    That is so for most callbacks, and for the gradient of a grouped convolution. `at_once` limits a batch.
+    It is done by `jax.vmap`, or in a loop if an operation has no batching rule. That is so for most callbacks, and for
+    the gradient of a grouped convolution. `at_once` limits the rows in a batch.
     """
     with contextlib.suppress(Exception):  # Any error that is not about batching comes again below.
         return jax.vmap(function)(rows) if at_once is None else jax.lax.map(function, rows, batch_size=at_once)
     return jax.lax.map(function, rows)
 
 
-def with_reverse_mode(apply_fun: Callable, params: Any, model_state: Any, samples: Any) -> Callable:
+def with_reverse_mode(
+    apply_fun: ApplyFunction, params: PyTree, model_state: Variables | None, samples: ArrayOrShape
+) -> ApplyFunction:
     """Return `apply_fun` if JAX can differentiate it backwards; else the same function, with a rule that lets it.
 
     JAX can only go forwards through a `while` loop. The rule then takes one forward pass for each parameter.
-    Only the shapes and dtypes of the arguments count, and `samples` is a batch, (n, n_sites).
+
+    The model is tried with `params`, its other collections `model_state`, and a batch of `samples`, (n, n_sites). Only
+    their shapes and dtypes count.
 
     Raises:
         InputError: if JAX can differentiate the model in neither way.
     """
 
-    def gradient(function: Callable, params: Any, model_state: Any, x: jax.Array) -> Any:
+    def gradient(function: ApplyFunction, params: PyTree, model_state: Variables, x: jax.Array) -> PyTree:
         log_psi, pull_back = jax.vjp(lambda p: function({"params": p, **model_state}, x), params)
         return pull_back(log_psi)
 
@@ -59,16 +65,16 @@ def with_reverse_mode(apply_fun: Callable, params: Any, model_state: Any, sample
     return by_forward_mode
 
 
-def _by_forward_mode(apply_fun: Callable) -> Callable:
-    """The same function, whose derivative is a product with its whole Jacobian. JAX can transpose that."""
+def _by_forward_mode(apply_fun: ApplyFunction) -> ApplyFunction:
+    """Return `apply_fun` with a derivative that is a product with its whole Jacobian. JAX can transpose that."""
 
-    def apply(variables: Any, samples: jax.Array) -> jax.Array:
+    def apply(variables: Variables, samples: jax.Array) -> jax.Array:
         layout = Layout.of(variables["params"])
 
-        def plain(flat: jax.Array, model_state: Any, x: jax.Array) -> jax.Array:
+        def plain(flat: jax.Array, model_state: Variables, x: jax.Array) -> jax.Array:
             return apply_fun({"params": layout.unflatten(flat), **model_state}, x)
 
-        def derivative(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[jax.Array, jax.Array]:
+        def derivative(primals: tuple[PyTree, ...], tangents: tuple[PyTree, ...]) -> tuple[jax.Array, jax.Array]:
             flat, model_state, x = primals
 
             def slope(k: jax.Array) -> jax.Array:
@@ -86,17 +92,22 @@ def _by_forward_mode(apply_fun: Callable) -> Callable:
     return apply
 
 
-def taking_one_sample(apply_fun: Callable, params: Any, model_state: Any, sample: Any) -> Callable:
+def taking_one_sample(
+    apply_fun: ApplyFunction, params: PyTree, model_state: Variables, sample: ArrayOrShape
+) -> ApplyFunction:
     """Return `apply_fun` if it takes a batch of one; else a function that hands it such a sample twice.
 
     A `squeeze()` in the middle of a model drops the batch axis of a lone sample. If the model takes no batch of two
     either, its own error is raised.
+
+    The model is tried with `params`, its other collections `model_state`, and one `sample`, (n_sites,). Only their
+    shapes and dtypes count.
     """
 
-    def doubling(variables: Any, x: jax.Array) -> jax.Array:
+    def doubling(variables: Variables, x: jax.Array) -> jax.Array:
         return apply_fun(variables, x) if len(x) > 1 else apply_fun(variables, jnp.concatenate([x, x]))[:1]
 
-    def trace(function: Callable) -> Callable:
+    def trace(function: ApplyFunction) -> ApplyFunction:
         jax.eval_shape(lambda p, state, x: function({"params": p, **state}, x[None]), params, model_state, sample)
         return function
 

@@ -9,7 +9,8 @@ import numpy as np
 from vmcsr.backend.device import Device
 from vmcsr.backend.lanes.compiler import InLanes
 from vmcsr.backend.lanes.real import Bounds
-from vmcsr.backend.lanes.watch import Variables, Watch, agrees, log_psi_errors, quickly_compiled
+from vmcsr.backend.lanes.watch import Watch, agrees, log_psi_errors, quickly_compiled
+from vmcsr.pytrees import PyTree, Variables
 
 # So many samples are compared before the first use, and so many in each spot check.
 # XLA takes as long for one sample as the lanes take for dozens, and one sample already has an entry for each parameter.
@@ -19,7 +20,12 @@ _LEAST_SCALE = 1e-3
 
 
 class ReadyRows(NamedTuple):
-    """A lane program that has passed its comparisons, and its weights at the present parameters."""
+    """A lane program that has passed its comparisons, with its weights.
+
+    Attributes:
+        function: the `LaneFunction` of `backend/cpu/lanes.py` that gives the blocks and log ψ of a batch of samples.
+        weights: its weights at the present parameters.
+    """
 
     function: Any
     weights: jax.Array
@@ -32,21 +38,28 @@ class LaneRows:
         one: that function, under `jax.jit`. XLA runs it for the comparisons.
         arguments: the shapes and dtypes of its three arguments.
         bounds: the least and the largest entry that a sample may have.
+        device: what this rank computes on.
+
+    Attributes:
+        lanes: the compiled program, or the obstacle to it.
     """
 
-    def __init__(self, one: Callable, arguments: tuple[Any, Any, Any], bounds: Bounds, device: Device) -> None:
+    def __init__(
+        self, one: Callable, arguments: tuple[PyTree, Variables, jax.ShapeDtypeStruct], bounds: Bounds, device: Device
+    ) -> None:
         *fixed, sample = arguments
         self._one = quickly_compiled(one)
         self.lanes = InLanes(lambda fixed, x: one(*fixed, x), fixed, sample, bounds, device)
         self._watch = Watch(may_wander=not self.lanes.has_while_loop)
         if self.lanes.own is not None:
-            self._prepare, self._run = jax.jit(self.lanes.own.prepare), quickly_compiled(self.lanes.own.__call__)
+            self._prepare = jax.jit(self.lanes.own.prepare)
+            self._run = quickly_compiled(self.lanes.own.__call__)
         self._random = np.random.default_rng(0)
 
-    def at(self, params: Any, model_state: Any, samples: np.ndarray) -> ReadyRows | None:
-        """The program at these parameters, or None if XLA has to form the rows. This rank decides alone.
+    def at(self, params: PyTree, model_state: Variables, samples: np.ndarray) -> ReadyRows | None:
+        """Return the program at `params` and `model_state`, or None if XLA has to form the rows.
 
-        A comparison that is due draws from `samples`, (n, n_sites), anew each time.
+        This rank decides alone. A comparison that is due draws from its `samples`, (n, n_sites), anew each time.
         """
         if self.lanes.obstacle:
             return None
@@ -56,6 +69,7 @@ class LaneRows:
         return ReadyRows(self.lanes.own, self._prepare(params, model_state))
 
     def _agrees(self, variables: Variables, samples: np.ndarray) -> bool:
+        """Say whether the lanes and XLA give the same blocks and log ψ at `variables`, for a few of the `samples`."""
         x = samples[np.resize(self._random.permutation(len(samples)), _FIRST_SAMPLES)]
         count = _FIRST_SAMPLES if self._watch.is_new else _SPOT_SAMPLES
 
@@ -67,7 +81,8 @@ class LaneRows:
         found = [np.asarray(array)[:count] for array in jax.tree.leaves(found)]
         return agrees(found, by_xla, variables, self._errors, self.lanes.rounding)
 
-    def _by_xla(self, variables: Variables, sample: np.ndarray) -> Any:
+    def _by_xla(self, variables: Variables, sample: np.ndarray) -> PyTree:
+        """Return XLA's blocks and log ψ of one `sample`, on the host."""
         arguments = variables["params"], variables["state"], sample
         try:
             return jax.device_get(self._one(*arguments))
@@ -76,7 +91,7 @@ class LaneRows:
                 return jax.device_get(self._one(*arguments))
 
     def _errors(self, found: list[np.ndarray], expected: list[np.ndarray]) -> np.ndarray:
-        """The relative error of each array of each sample, (arrays, samples). The last array is log ψ."""
+        """Return the relative error of each array of each sample, (arrays, samples). The last array is log ψ."""
         errors = [log_psi_errors(found[-1], expected[-1], self.lanes.rounding)]
         for ours, theirs in zip(found[:-1], expected[:-1], strict=True):
             axes = tuple(range(1, ours.ndim))

@@ -23,11 +23,17 @@ _CASTS = {"convert_element_type", "copy", "sharding_constraint", "reshard"}
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """A layer whose gradient is Σ_t a[b, t, i] g[b, t, o], for groups b and positions t.
+    """A layer whose gradient is Σ_t a[b, t, i] g[b, t, o], for groups b and positions t, in one sample.
 
-    source, target: the program's values x (the input) and z (the output).
-    inputs, gradients: x → a, and ∂ log ψ / ∂z → g.
-    entries: (groups, in, out), where each entry of that gradient lies in the flattened leaf.
+    Attributes:
+        leaf: the number of the leaf of the parameters that holds the layer's kernel.
+        source: the number of the program's value x, the layer's input.
+        target: the number of the program's value z, the layer's output.
+        inputs: the function that turns x into a, (groups, positions, in).
+        gradients: the function that turns ∂ log ψ / ∂z into g, (groups, positions, out).
+        entries: where each entry of the layer's gradient lies in the flattened leaf, (groups, in, out).
+        positions: at how many positions the kernel is applied.
+        is_plain: whether autodiff would form the layer's rows just as fast.
     """
 
     leaf: int
@@ -37,12 +43,20 @@ class Linear:
     gradients: Callable[[jax.Array], jax.Array]
     entries: np.ndarray
     positions: int
-    is_plain: bool  # autodiff would form its rows just as fast
+    is_plain: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Lookup:
-    """A table. `find` maps the value `source` to the entry behind each output, from 1; 0 means none."""
+    """A layer that reads entries of a table, at indices that depend on the sample.
+
+    Attributes:
+        leaf: the number of the leaf of the parameters that holds the table.
+        source: the number of the program's value that holds the indices.
+        target: the number of the program's value that holds what is read.
+        find: the function that maps the indices to the entry of the flattened leaf behind each output, as a flat array.
+            Entries count from 1, and 0 means none.
+    """
 
     leaf: int
     source: int
@@ -51,7 +65,7 @@ class Lookup:
 
 
 def find_layer(program: SampleProgram, leaf: int) -> Linear | Lookup | None:
-    """The layer that `leaf` is the weight of, if that is certain."""
+    """Return the layer of `program` whose weights are leaf number `leaf`, or None unless that is certain."""
     use = _only_use(program, leaf)
     if use is None or use.op.name not in _READERS:
         return None
@@ -59,8 +73,13 @@ def find_layer(program: SampleProgram, leaf: int) -> Linear | Lookup | None:
 
 
 def find_bias(program: SampleProgram, leaf: int, layer: Linear) -> np.ndarray | None:
-    """If `leaf` is the bias of `layer`, for each output of the layer its place in the flattened leaf."""
-    users, shape = program.users[layer.target], program.types[layer.target].shape
+    """Return the place in the flattened leaf of each output's bias, (out,), or None if the leaf is no such bias.
+
+    The leaf has the number `leaf` in `program`. It is the bias of `layer` if its only use is to be added to the layer's
+    output, in the same way at every position, and if nothing else reads that output.
+    """
+    users = program.users[layer.target]
+    shape = program.types[layer.target].shape
     if layer.target == program.output or [op.name for op in users] != ["add"]:
         return None
     use = _only_use(program, leaf)
@@ -80,8 +99,9 @@ class _Use(NamedTuple):
 
 
 def _only_use(program: SampleProgram, leaf: int) -> _Use | None:
-    """Where a leaf first meets the sample, if up to there it is used once and only moved about."""
-    value, moves = leaf, list[Operation]()
+    """Return where a leaf first meets the sample, if up to there it is used once and only moved about; else None."""
+    value = leaf
+    moves: list[Operation] = []
     while value != program.output and len(program.users[value]) == 1:
         (op,) = program.users[value]
         others = [k for k in op.inputs if k != value]
@@ -92,13 +112,14 @@ def _only_use(program: SampleProgram, leaf: int) -> _Use | None:
         is_move = op.name in _MOVES | _CASTS and op.inputs[0] == value and kinds in ("ff", "fc", "cc")
         if not is_move or program.from_arguments.intersection(others):
             return None
-        moves += [op] if op.name in _MOVES else []
+        if op.name in _MOVES:
+            moves.append(op)
         value = op.outputs[0]
     return None
 
 
 def _entries(program: SampleProgram, leaf: int, moves: list[Operation]) -> np.ndarray | None:
-    """For each element of the moved leaf, its place in the flattened leaf."""
+    """Return the place in the flattened leaf of each element that the `moves` give, or None if one has none."""
     shape = program.types[leaf].shape
     labels = np.arange(1, math.prod(shape) + 1, dtype=np.int32).reshape(shape)
     for op in moves:
@@ -109,14 +130,15 @@ def _entries(program: SampleProgram, leaf: int, moves: list[Operation]) -> np.nd
 
 
 def _product(program: SampleProgram, leaf: int, op: Operation, side: int, entries: np.ndarray) -> Linear | None:
+    """Return the layer of the matrix product `op`, whose input number `side` holds these `entries` of the leaf."""
     summed, grouped = op.params["dimension_numbers"]
     source = op.inputs[1 - side]
     x_shape = program.types[source].shape
     x_free = [k for k in range(len(x_shape)) if k not in (*summed[1 - side], *grouped[1 - side])]
     w_free = [k for k in range(entries.ndim) if k not in (*summed[side], *grouped[side])]
-    n_groups, n_in, n_out = (
-        math.prod(entries.shape[k] for k in axes) for axes in (grouped[side], summed[side], w_free)
-    )
+    n_groups = math.prod(entries.shape[k] for k in grouped[side])
+    n_in = math.prod(entries.shape[k] for k in summed[side])
+    n_out = math.prod(entries.shape[k] for k in w_free)
     n_positions = math.prod(x_shape[k] for k in x_free)
     entries = entries.transpose(*grouped[side], *summed[side], *w_free).reshape(n_groups, n_in, n_out)
 
@@ -128,15 +150,17 @@ def _product(program: SampleProgram, leaf: int, op: Operation, side: int, entrie
             return z.reshape(n_groups, n_positions, n_out)
         return z.reshape(n_groups, n_out, n_positions).swapaxes(1, 2)
 
-    source, size = _before_cast(program, source), program.types[leaf].size
+    source = _before_cast(program, source)
+    size = program.types[leaf].size
     layer = Linear(leaf, source, op.outputs[0], inputs, gradients, entries, n_positions, is_plain=True)
     return layer if _each_once(entries, size) else _symmetrised(layer, size)
 
 
 def _symmetrised(layer: Linear, size: int) -> Linear | None:
-    """A kernel whose columns are permuted copies of a few filters, as in NetKet's DenseSymm.
+    """Rewrite a `layer` whose kernel's columns are permuted copies of a few filters, as in NetKet's DenseSymm.
 
-    That is the filters alone, applied at as many positions to the permuted input.
+    That is the filters alone, applied at as many positions to the permuted input. `size` is the number of entries of
+    the leaf. The result is None if the kernel has no such form.
     """
     if len(layer.entries) != 1:
         return None
@@ -158,10 +182,11 @@ def _symmetrised(layer: Linear, size: int) -> Linear | None:
     def gradients(z: jax.Array) -> jax.Array:
         return layer.gradients(z)[..., columns.T].reshape(1, positions, -1)
 
-    return Linear(layer.leaf, layer.source, layer.target, inputs, gradients, entries, positions, False)
+    return Linear(layer.leaf, layer.source, layer.target, inputs, gradients, entries, positions, is_plain=False)
 
 
 def _convolution(program: SampleProgram, leaf: int, op: Operation, side: int, entries: np.ndarray) -> Linear | None:
+    """Return the layer of the convolution `op`, or None unless its kernel holds each entry of the leaf once."""
     if side != 1 or op.params["batch_group_count"] != 1 or not _each_once(entries, program.types[leaf].size):
         return None
     x_axes, w_axes, z_axes = op.params["dimension_numbers"]
@@ -179,10 +204,11 @@ def _convolution(program: SampleProgram, leaf: int, op: Operation, side: int, en
         return z.reshape(-1, n_groups, entries.shape[2]).swapaxes(0, 1)
 
     source = _before_cast(program, op.inputs[0])
-    return Linear(leaf, source, op.outputs[0], inputs, gradients, entries, patches.shape[1], False)
+    return Linear(leaf, source, op.outputs[0], inputs, gradients, entries, patches.shape[1], is_plain=False)
 
 
 def _lookup(program: SampleProgram, leaf: int, op: Operation, side: int, entries: np.ndarray) -> Lookup | None:
+    """Return the layer of the gather `op`, or None unless the leaf is the table that it reads."""
     if side != 0:
         return None
     labels = (entries + 1).astype(np.int32)
@@ -190,11 +216,15 @@ def _lookup(program: SampleProgram, leaf: int, op: Operation, side: int, entries
 
 
 def _each_once(entries: np.ndarray, size: int) -> bool:
+    """Say whether `entries` holds each place of a leaf of this `size` exactly once."""
     return entries.size == size and bool(np.bincount(entries.ravel(), minlength=size).all())
 
 
 def _before_cast(program: SampleProgram, value: int) -> int:
-    """flax makes a real input complex for a complex kernel. Kept real, it costs half as much."""
+    """Return the value that `value` was made complex from, or `value` itself if it comes from no such cast.
+
+    flax makes a real input complex for a complex kernel. Kept real, it costs half as much.
+    """
     op = program.maker.get(value)
     if op is None or op.name != "convert_element_type" or program.types[value].dtype.kind != "c":
         return value

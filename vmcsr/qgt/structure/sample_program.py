@@ -4,17 +4,38 @@ Tracing a single sample, and mapping over samples afterwards, means that no axis
 the batch: whatever is found in it holds per sample.
 """
 
-from collections.abc import Callable
-from typing import Any
+import jax
+import numpy as np
 
-from vmcsr.backend.program import Program
+from vmcsr.backend.program import Operation, Program
 from vmcsr.errors import InputError
+from vmcsr.pytrees import ApplyFunction, PyTree, Variables
+
+# An argument that is only traced, so that its shape and dtype are enough.
+ArrayOrShape = jax.Array | np.ndarray | jax.ShapeDtypeStruct
 
 
 class SampleProgram(Program):
-    """Values 0, 1, ... are the leaves of the parameters, then those of the model state, then the sample."""
+    """The operations that give log ψ of one sample.
 
-    def __init__(self, apply_fun: Callable, params: Any, model_state: Any, sample: Any) -> None:
+    Its values 0, 1, ... are the leaves of the parameters, then those of the model state, and then the sample. Only the
+    shapes and dtypes of these arguments count.
+
+    Args:
+        apply_fun: the model, which must take a batch of one sample.
+        params: its parameters.
+        model_state: its other collections.
+        sample: one configuration, (n_sites,).
+
+    Attributes:
+        output: the number of the value that is log ψ.
+        output_dtype: the dtype of log ψ.
+        bytes_per_sample: the size of all that is computed from the sample, which is more than a backward pass keeps.
+        from_sample: the values that depend on the sample.
+        from_arguments: the values that depend on any argument.
+    """
+
+    def __init__(self, apply_fun: ApplyFunction, params: PyTree, model_state: Variables, sample: ArrayOrShape) -> None:
         super().__init__(lambda p, state, x: apply_fun({"params": p, **state}, x[None]), params, model_state, sample)
         outputs = [self.types[value] for value in self.outputs]
         if len(outputs) != 1 or outputs[0].size != 1 or outputs[0].dtype.kind not in "fc":
@@ -22,15 +43,19 @@ class SampleProgram(Program):
                 f"For a batch of one sample the model returns {outputs}. "
                 "It must return log ψ: one real or complex number per sample."
             )
-        self.output, self.output_dtype = self.outputs[0], outputs[0].dtype
-        self.bytes_per_sample = self.bytes_made(-1, every_pass=True)  # more than a backward pass keeps
+        self.output = self.outputs[0]
+        self.output_dtype = outputs[0].dtype
+        self.bytes_per_sample = self.bytes_made(-1, every_pass=True)
         self.from_sample = self.reached_from(self.arguments[-1:])
         self.from_arguments = self.reached_from(self.arguments)
 
-    def run_with_taps(self, arguments: list[Any], taps: dict[int, Any]) -> dict[int, Any]:
-        """Every value, with `taps[v]` added to value v as it is made."""
+    def run_with_taps(self, arguments: list[jax.Array], taps: dict[int, jax.Array]) -> dict[int, jax.Array]:
+        """Run the program on the leaves of its `arguments`, and return every value under its number.
 
-        def step(op: Any, *inputs: Any) -> list[Any]:
+        `taps[v]` is added to value v as it is made, so that the derivative by that tap is the one by the value.
+        """
+
+        def step(op: Operation, *inputs: jax.Array) -> list[jax.Array]:
             return [y + taps[v] if v in taps else y for v, y in zip(op.outputs, op(*inputs), strict=True)]
 
         return self.run(arguments, step)

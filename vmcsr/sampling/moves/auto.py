@@ -1,4 +1,4 @@
-"""sampling.moves = "auto"."""
+"""The choice of moves for sampling.moves = "auto"."""
 
 import itertools
 
@@ -15,16 +15,22 @@ _MAX_SITES_FOR_ALL_PAIRS = 64
 
 
 class Auto:
-    """The changes that H makes, and enough others to reach every configuration.
+    """The moves that make the changes that H makes, and enough others to reach every configuration.
 
-    Those of H still lead somewhere once ψ has settled in a sector that H conserves.
+    The changes of H still lead somewhere once ψ has settled in a sector that H conserves.
     """
 
     @classmethod
     def fit(cls, space: Space, changes: set[Change]) -> Fitted:
+        """Return flips, exchanges or a table of moves for `space`, whose Hamiltonian makes these `changes`.
+
+        Where the space has a constraint of its own, the moves may fail to join all configurations. The result has a
+        `doubt` if they do fail, or if the space is too large to tell.
+        """
         if space.is_free and all(len(change) == 1 for change in changes):
-            return Fitted(Flip(np.array(space.local_states)))
-        singles, sites = reach.single_steps(space), range(space.n_sites)
+            return Fitted(Flip(np.array(space.local_states, space.probes().dtype)))
+        singles = reach.single_steps(space)
+        sites = range(space.n_sites)
         if not space.has_own_constraint:
             return exchange_or_shift(space, changes | singles | reach.links(space, changes))
         changes = changes | reach.ever_allowed(space, singles | reach.pair_steps(itertools.pairwise(sites)))

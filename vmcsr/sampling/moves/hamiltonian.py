@@ -1,4 +1,4 @@
-"""sampling.moves = "hamiltonian"."""
+"""The choice of moves for sampling.moves = "hamiltonian"."""
 
 from vmcsr.sampling.moves import reach
 from vmcsr.sampling.moves.exchange import exchange_or_shift
@@ -7,10 +7,15 @@ from vmcsr.sampling.space import Change, Space
 
 
 class OfHamiltonian:
-    """The changes that H makes, and no others."""
+    """The moves that make the changes that H makes, and no others."""
 
     @classmethod
     def fit(cls, space: Space, changes: set[Change]) -> Fitted:
+        """Return a move that makes the Hamiltonian's `changes` in `space`.
+
+        Raises `Unsuited` if there are none, or if they are known not to join all configurations. The result has a
+        `doubt` if the space is too large to tell.
+        """
         if not changes:
             raise Unsuited("H is diagonal, so it has no moves")
         enough = not space.has_own_constraint and reach.single_steps(space) <= changes

@@ -19,6 +19,8 @@ _CHAINS, _FIRST_PROPOSALS = 64, 32
 
 
 class _LaneMove(Move):
+    """A move whose proposals come from the lane program `function`, with the `weights` that it has prepared."""
+
     weights: jax.Array
     function: Any = struct.field(pytree_node=False)
 
@@ -36,14 +38,16 @@ class _CheckedMove:
             proposal = jax.tree.map(jnp.asarray, move).propose(row[None, :-1].astype(dtype), row[-1:])
             return jax.tree.map(lambda array: array[0], proposal)
 
-        self._by_xla, self._real = jax.device_put(move), real
+        self._by_xla = jax.device_put(move)
+        self._real = real
         self._lanes = InLanes(propose, None, jax.ShapeDtypeStruct((n_sites + 1,), real), bounds, device)
         function = self._lanes.own
         self._in_lanes = self._by_xla if function is None else _LaneMove(jax.jit(function.prepare)(), function)
-        self._uses, self._random = 0, np.random.default_rng(0)
+        self._uses = 0
+        self._random = np.random.default_rng(0)
 
     def for_chains_at(self, x: np.ndarray) -> Move:
-        """The move to take from the configurations `x`, (chains, n_sites), after any comparison that is due."""
+        """Return the move to take from the configurations `x`, (chains, n_sites), after any comparison that is due."""
         is_due = not self._lanes.obstacle and self._uses % USES_BETWEEN_CHECKS == 0
         if is_due and not self._agrees_with_xla(x, 1 if self._uses else _FIRST_PROPOSALS):
             self._lanes.drop("the sampler's proposals", "those in lanes differ from XLA's")
@@ -51,7 +55,10 @@ class _CheckedMove:
         return self._by_xla if self._lanes.obstacle else self._in_lanes
 
     def _agrees_with_xla(self, x: np.ndarray, n_proposals: int) -> bool:
-        """Every possible proposal is taken, so the chains soon spread even if they all start alike."""
+        """Return whether the lane program proposes what XLA does, along `n_proposals` steps from rows of `x`.
+
+        Every possible proposal is taken, so the chains soon spread even if they all start alike.
+        """
         x = x[self._random.integers(len(x), size=_CHAINS)]
         for _ in range(n_proposals):
             uniform = self._random.random(_CHAINS, self._real)
@@ -63,7 +70,7 @@ class _CheckedMove:
 
 @quickly_compiled
 def _compare(in_lanes: Move, by_xla: Move, x: jax.Array, uniform: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The configurations after XLA's proposals, and whether those in lanes are the same."""
+    """Return the configurations after XLA's proposals, and whether the proposals in lanes are the same."""
     found, expected = in_lanes.propose(x, uniform), by_xla.propose(x, uniform)
     is_possible = expected.odds[:, None] > 0
     same_change = (found.sites == expected.sites) & (found.values == expected.values)
@@ -73,17 +80,31 @@ def _compare(in_lanes: Move, by_xla: Move, x: jax.Array, uniform: jax.Array) -> 
 
 
 def in_lanes(move: Move, x: np.ndarray, local_states: tuple[float, ...], device: Device) -> Move:
-    """The same move for chains at the rows of `x`, on the device: in lanes, if it compiles and agrees with XLA."""
+    """Return `move` on the device: as a lane program if that compiles and agrees with XLA, and else as it is.
+
+    Args:
+        move: the move, with its arrays on the host or on the device.
+        x: the configurations of the chains that will take it, (chains, n_sites). Comparisons with XLA start there.
+        local_states: the values that a site can have; empty if they differ between sites, which rules lanes out.
+        device: the device that the chains run on.
+    """
     if not local_states or not len(x):
         return jax.device_put(move)
     leaves, structure = jax.tree.flatten(jax.device_get(move))
     contents = tuple((array.tobytes(), array.dtype, array.shape) for array in map(np.asarray, leaves))
-    kind = x.shape[1], x.dtype, jnp.result_type(float), (min(0, *local_states), max(1, *local_states))
+    bounds = (min(0, *local_states), max(1, *local_states))
+    kind = (x.shape[1], x.dtype, jnp.result_type(float), bounds)
     return _compiled(structure, contents, kind, device.bare).for_chains_at(x)
 
 
 @functools.lru_cache(maxsize=16)
-def _compiled(structure: Any, contents: tuple[Any, ...], kind: tuple[Any, ...], device: Device) -> _CheckedMove:
+def _compiled(
+    structure: jax.tree_util.PyTreeDef,
+    contents: tuple[tuple[bytes, np.dtype, tuple[int, ...]], ...],
+    kind: tuple[int, np.dtype, np.dtype, Bounds],
+    device: Device,
+) -> _CheckedMove:
+    """Rebuild a move from its tree `structure` and the `contents` of its arrays, and compile it. Both can be hashed."""
     move = structure.unflatten(np.frombuffer(data, dtype).reshape(shape) for data, dtype, shape in contents)
     n_sites, dtype, real, bounds = kind
     return _CheckedMove(move, n_sites, dtype, real, bounds, device)

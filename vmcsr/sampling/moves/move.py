@@ -10,37 +10,47 @@ from vmcsr.sampling.space import Change, Space
 
 
 class Proposal(NamedTuple):
+    """One proposed move σ → σ' for each chain: it writes `values` at `sites`, and `odds` corrects its acceptance."""
+
     sites: jax.Array  # (chains, K), distinct within a chain
     values: jax.Array  # (chains, K)
     odds: jax.Array  # (chains,): T(σ' → σ) / T(σ → σ'), and 0 where the chain has no move
 
 
 class Move(struct.PyTreeNode):
-    """Its fields are arrays."""
+    """A kind of Metropolis move. It is a pytree, so the fields of a subclass are arrays."""
 
     @classmethod
     def fit(cls, space: Space, changes: set[Change]) -> "Fitted":
-        """For a job in `space`, whose Hamiltonian makes these `changes`. It may raise `Unsuited`."""
+        """Return the move for a job in `space`, whose Hamiltonian makes these `changes`.
+
+        Raises `Unsuited` if this kind of move cannot work there.
+        """
         raise NotImplementedError
 
     @property
     def n_changed(self) -> int:
-        """K, the most sites that a proposal changes."""
+        """The largest number of sites that a proposal changes, K."""
         raise NotImplementedError
 
     def propose(self, x: jax.Array, uniform: jax.Array) -> Proposal:
-        """From each chain's configuration (chains, n_sites), and one number in [0, 1) for each. It is traced."""
+        """Propose a move from each chain's configuration in `x`, (chains, n_sites).
+
+        `uniform`, (chains,), holds one random number in [0, 1) for each chain. The method is traced by JAX.
+        """
         raise NotImplementedError
 
 
 class Fitted(NamedTuple):
+    """A move that has been fitted to a Hilbert space, with the length of its sweeps and any warning about it."""
+
     move: Move
     proposals_per_site: int = 1  # in a sweep
     doubt: str | None = None  # why the chains may miss configurations, and what to try
 
 
 class Unsuited(Exception):
-    """Why a kind of move cannot work in a space."""
+    """The error that a kind of move cannot work in a space. Its message says why."""
 
 
 def moved(x: jax.Array, sites: jax.Array, values: jax.Array) -> jax.Array:

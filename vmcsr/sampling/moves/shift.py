@@ -11,7 +11,7 @@ from vmcsr.sampling.space import Change, Space
 
 
 class Shift(Move):
-    """Pick a move from a table, and take it forwards or backwards: whichever stays among the local states.
+    """A move that is picked from a table, and taken forwards or backwards: whichever stays among the local states.
 
     A site's value is ``first + spacing · level``, and move m adds ± ``steps[m]`` to the levels of ``sites[m]``.
     """
@@ -24,19 +24,30 @@ class Shift(Move):
 
     @classmethod
     def of(cls, space: Space, changes: set[Change], doubt: str | None) -> Fitted:
+        """Return the move whose table holds these `changes` in `space`. Raises InputError if there are none.
+
+        `doubt` is passed on: it says why the chains may miss configurations, or is None.
+        """
         if not changes:
             raise InputError(
                 "system.python: no move leads from one configuration of the Hilbert space to another. "
                 "Loosen its constraint, or write a script with a sampler of your own"
             )
         # A change is picked blindly, and about half of them do not fit.
-        return Fitted(cls(*reach.as_arrays(changes), space.first, space.spacing, space.top), 2, doubt)
+        move = cls(*reach.as_arrays(changes), space.first, space.spacing, space.top)
+        return Fitted(move, proposals_per_site=2, doubt=doubt)
 
     @property
     def n_changed(self) -> int:
+        """The largest number of sites that a move of the table changes, K."""
         return self.sites.shape[1]
 
     def propose(self, x: jax.Array, uniform: jax.Array) -> Proposal:
+        """Propose a move from each of the configurations `x`, (chains, n_sites).
+
+        `uniform`, (chains,), picks the move and its direction. If that direction leaves the local states, the other one
+        is taken. If both do, the odds are 0.
+        """
         pick = jnp.minimum((uniform * 2 * len(self.sites)).astype(jnp.int32), 2 * len(self.sites) - 1)
         sites = jnp.asarray(self.sites)[pick // 2]
         steps = jnp.asarray(self.steps)[pick // 2] * (1 - 2 * (pick % 2))[:, None]

@@ -24,13 +24,25 @@ _WARM_ENOUGH = 0.5
 
 
 class ConjugateGradients(Solver):
-    """Its costs count iterations without a sketch: a `plain` solve, a `sketched` one, and `making` a sketch."""
+    """The iterative solver, which needs only products with X†X. It counts costs in iterations without a sketch.
+
+    Attributes:
+        vector_bytes: The bytes of the vectors that the iteration holds.
+        has_copy: True if there is room for a copy of the Jacobian in single precision.
+        iteration_seconds: The estimated seconds of one iteration without a sketch.
+        rank: The number of eigenpairs that a sketch would have.
+        plain: The expected cost of a solve without a sketch.
+        sketched: The expected cost of a solve with a sketch, with a margin. It is infinite if `auto` may make none.
+        making: The cost of making a sketch.
+        sketched_iteration: The cost of one iteration with a sketch.
+    """
 
     takes = ("preconditioner",)
 
     def __init__(self, name: str, task: Task) -> None:
         super().__init__(name, task)
-        sizes, vector = task.sizes, task.sizes.word * task.sizes.columns
+        sizes = task.sizes
+        vector = sizes.word * sizes.columns
         self.vector_bytes = 64 * vector
         spare = sizes.device.solve_bytes - (sizes.jacobian_bytes + self.vector_bytes)
         # If there is room, products come from a copy of the Jacobian in single precision.
@@ -39,7 +51,8 @@ class ConjugateGradients(Solver):
         self.plain = min(task.experience.expected_iterations(task.shift), 3 * min(sizes.columns, sizes.rows))
         self.rank = max(0, int(min(_LARGEST_RANK, sizes.columns / 2, sizes.rows / 2, spare / (16 * vector))))
         making, applying = (seconds / self.iteration_seconds for seconds in sketch_seconds(sizes, self.rank))
-        self.making, self.sketched_iteration = making, 1 + applying
+        self.making = making
+        self.sketched_iteration = 1 + applying
         self.sketched = self._cost_with_a_sketch()
 
     def _cost_with_a_sketch(self) -> float:
@@ -55,24 +68,38 @@ class ConjugateGradients(Solver):
         return cost / 0.75  # it must promise to save a quarter
 
     def seconds(self) -> float:
+        """Estimate the seconds of the solve, with a sketch or without, whichever is cheaper."""
         return min(self.plain, self.sketched) * self.iteration_seconds
 
     def bytes(self) -> float:
-        return self.vector_bytes + self.has_copy * self.sizes.jacobian_bytes / 2
+        """Estimate the bytes on a rank of CG's vectors and of its copy of the Jacobian in single precision."""
+        copy_bytes = self.sizes.jacobian_bytes / 2 if self.has_copy else 0.0
+        return self.vector_bytes + copy_bytes
 
     def fits(self) -> bool:
-        return True  # no solver needs less
+        """Return True whatever the budget, since no solver needs less memory."""
+        return True
 
     def break_even(self) -> float:
-        """The plain iterations that take as long as the runner-up would. That takes over after twice as many."""
+        """Return how many plain iterations take as long as the runner-up would, or infinity if there is none.
+
+        The runner-up takes over after twice as many.
+        """
         return self.runner_up.seconds() / self.iteration_seconds if self.runner_up else math.inf
 
     def wants_sketch(self) -> bool:
+        """Return whether a Nyström sketch is expected to pay in this solve."""
         # Where plain CG would do, it is first seen what that takes.
         return bool(self.sketched < self.plain and (self.task.experience.iterations or self.plain >= self.break_even()))
 
     def solve(self, system: System, b: jax.Array, x0: jax.Array | None) -> Solved:
-        task, break_even, single = self.task, self.break_even(), None
+        """Solve `system` for `b` by CG, from `x0` or else from the last solution. All ranks must call it.
+
+        If `auto` has chosen CG and it does not converge in time, the runner-up solves the system in its place.
+        """
+        task = self.task
+        break_even = self.break_even()
+        single = None
         if self.has_copy and not task.fallbacks and not task.request.given:
             convert: Callable = fuse if self.sizes.is_fused else in_single_precision
             single = system.replace(jacobian=convert(system.jacobian))
@@ -96,7 +123,9 @@ class ConjugateGradients(Solver):
         return self.runner_up.solve(system, b, x0)
 
     def _preconditioner(self, system: System) -> tuple[str, Preconditioner]:
-        task, rank = self.task, max(self.rank, 1)
+        """Return the preconditioner's name for `SolveInfo`, and the preconditioner. Make a sketch if one is due."""
+        task = self.task
+        rank = max(self.rank, 1)
         if task.request.given:
             return "given", task.request.given
         if task.request.preconditioner != "nystrom" and not self.wants_sketch():

@@ -8,7 +8,6 @@ So where e is known, the answer is first refined in sample space, with half the 
 
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +28,12 @@ _MARGIN = 0.3
 
 
 class MinSR(DirectSolver):
-    """Its factor is of XX† + λ if D is a number λ, else of I + X D⁻¹ X†."""
+    """The direct solver in sample space. It factorises XX† + λ if D is a number λ, and otherwise I + X D⁻¹ X†.
+
+    Attributes:
+        widths: The number of columns of each block of X whose rows are formed.
+        layers: For each layer that stays factored, its positions, and its inputs and outputs together.
+    """
 
     def __init__(self, name: str, task: Task) -> None:
         super().__init__(name, task)
@@ -39,14 +43,16 @@ class MinSR(DirectSolver):
         self.layers = [(block.a.shape[1], block.a.shape[2] + block.g.shape[3]) for block in factored.values()]
 
     def check(self) -> None:
+        """Raise `InputError` if D is 0, which Woodbury's identity cannot take, or if the memory does not suffice."""
         if not self.task.is_regularised:
             raise InputError("solver='minsr' needs diag_shift or diag_scale above 0. Set one, or use 'pinv' or 'cg'.")
         super().check()
 
-    def factorise(self, system: System, precision: Any) -> Factor:
-        """Where the rows' products are most of the work, only they are done in a lower `precision`.
+    def factorise(self, system: System, precision: np.dtype) -> Factor:
+        """Return the Cholesky factor of the matrix of `system` in sample space. All ranks must call it.
 
-        Woodbury's identity magnifies the rounding of the factor by ‖S‖ / λ, but that of the rows far less.
+        Where the rows' products are most of the work, only they are done in a lower `precision`. Woodbury's identity
+        magnifies the rounding of the factor by ‖S‖ / λ, but that of the rows far less.
         """
         is_wide = sum(self.widths) >= _WIDE * self.sizes.rows
         cpu = gram_kernel(system.jacobian, system.is_scaled, precision)
@@ -57,26 +63,37 @@ class MinSR(DirectSolver):
 
     @staticmethod
     def apply(factor: Factor, system: System, r: jax.Array) -> jax.Array:
-        jacobian, inverse = system.jacobian, system.inverse_regulariser()
+        """Return about (X†X + D)⁻¹ r for the vector `r`, (P,), by Woodbury's identity with the `factor` of `system`.
+
+        All ranks must call it.
+        """
+        jacobian = system.jacobian
+        inverse = system.inverse_regulariser()
         projected = jacobian.times(inverse * r if system.is_scaled else r)
         y = factor.solve(from_all_ranks(jacobian, jacobian.comm.gather(projected)))
         return inverse * (r - jacobian.comm.sum(jacobian.adjoint_times(own_rows(jacobian, y))))
 
     def first_guess(self, factor: Factor, system: System, b: jax.Array, most: int) -> tuple[jax.Array | None, int]:
+        """Solve `system` for `b` by refining in sample space with `factor`, at `most` so many times.
+
+        Return x, (P,), and the number of refinements, or None and 0 if the task does not know e or no refinement is
+        allowed. All ranks must call it.
+        """
         if self.task.force is None or not most:
             return None, 0
         e, F = self.task.force
         x, y, rho = _before_refining(system, e, b, F)
-        sizes = [squared_norm(np.asarray(rho)) ** 0.5]  # ρ has been gathered, so all ranks decide alike.
-        while len(sizes) <= most:
+        norms = [squared_norm(np.asarray(rho)) ** 0.5]  # ρ has been gathered, so all ranks decide alike.
+        while len(norms) <= most:
             better, y, rho = _refine(factor, system, e, x, y, rho)
-            sizes.append(squared_norm(np.asarray(rho)) ** 0.5)
-            x = better if sizes[-1] < sizes[-2] else x
-            if not _MARGIN * self.task.tol * sizes[0] < sizes[-1] < 0.3 * sizes[-2]:
+            norms.append(squared_norm(np.asarray(rho)) ** 0.5)
+            x = better if norms[-1] < norms[-2] else x
+            if not _MARGIN * self.task.tol * norms[0] < norms[-1] < 0.3 * norms[-2]:
                 break
-        return x, len(sizes) - 1
+        return x, len(norms) - 1
 
     def bytes(self) -> float:
+        """Estimate the bytes on a rank of the matrix in sample space, and of the rows and factors that form it."""
         sizes = self.sizes
         # The rows of one wide block are formed at a time, and copied about twice.
         joined = 0 if sizes.device.is_cpu else min(sum(self.widths), group_width(sizes.own_rows, sizes.device))
@@ -86,18 +103,23 @@ class MinSR(DirectSolver):
         return sizes.word * (2.2 * sizes.rows**2 + rows + factors)
 
     def flops(self) -> float:
-        sizes, depth = self.sizes, sum(positions**2 * width for positions, width in self.layers)
+        """Estimate the floating-point operations on a rank of forming XX† and of factorising it."""
+        sizes = self.sizes
+        depth = sum(positions**2 * width for positions, width in self.layers)
         gram = sizes.rows * (sizes.rows * depth / sizes.ranks + sizes.own_rows * sum(self.widths)) / 2
         return (8 if sizes.plan.layout.holomorphic else 2) * (gram + sizes.rows**3 / 6 / sizes.ranks)
 
     def seconds(self) -> float:
-        sizes, rows = self.sizes, self.sizes.word * self.sizes.own_rows * sum(self.widths)
-        refining, small_operations = 7 * sizes.product_seconds(single=False), 0.5e-3 * sizes.word
+        """Estimate the seconds of forming XX†, factorising it and refining the answer."""
+        sizes = self.sizes
+        rows = sizes.word * sizes.own_rows * sum(self.widths)
+        refining = 7 * sizes.product_seconds(single=False)
+        small_operations = 0.5e-3 * sizes.word
         return sizes.factorisation_seconds(sizes.rows, self.flops(), rows, sent=rows) + refining + small_operations
 
 
 @partial(jax.jit, static_argnums=(1, 2))
-def _factorise(system: System, precision: Any, row_precision: Any) -> Factor:
+def _factorise(system: System, precision: np.dtype, row_precision: np.dtype) -> Factor:
     jacobian = system.jacobian
     edges = panel_edges(sum(jacobian.counts) * jacobian.plan.parts, jacobian.device)
     column_weights = system.inverse_regulariser() if system.is_scaled else None
@@ -107,7 +129,7 @@ def _factorise(system: System, precision: Any, row_precision: Any) -> Factor:
 
 
 def _residual(system: System, e: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
-    """ρ over the rows of all ranks, with b − (X†X + D) x = X†ρ."""
+    """Return the residual ρ in sample space, over the rows of all ranks, for which b − (X†X + D) x = X†ρ."""
     jacobian = system.jacobian
     rho = e - jacobian.times(x) - (y if system.is_scaled else system.regulariser * y)
     return from_all_ranks(jacobian, jacobian.comm.gather(rho))
@@ -115,7 +137,9 @@ def _residual(system: System, e: jax.Array, x: jax.Array, y: jax.Array) -> jax.A
 
 @jax.jit
 def _before_refining(system: System, e: jax.Array, b: jax.Array, F: jax.Array) -> tuple[jax.Array, ...]:
-    x, y = system.inverse_regulariser() * (b - F), jnp.zeros_like(e)
+    """Return the x, y and ρ from which `_refine` starts."""
+    x = system.inverse_regulariser() * (b - F)
+    y = jnp.zeros_like(e)
     return x, y, _residual(system, e, x, y)
 
 
@@ -123,7 +147,11 @@ def _before_refining(system: System, e: jax.Array, b: jax.Array, F: jax.Array) -
 def _refine(
     factor: Factor, system: System, e: jax.Array, x: jax.Array, y: jax.Array, rho: jax.Array
 ) -> tuple[jax.Array, ...]:
-    """x stays D⁻¹(b − F) + X†y, with D⁻¹ before X† too if D is not a number. `e` and `y` are this rank's rows."""
-    jacobian, change = system.jacobian, own_rows(system.jacobian, factor.solve(rho))
+    """Return x, y and ρ after one more refinement. `e` and `y` are this rank's rows, (n, c).
+
+    x stays D⁻¹(b − F) + X†y, with D⁻¹ before X† too if D is not a number.
+    """
+    jacobian = system.jacobian
+    change = own_rows(jacobian, factor.solve(rho))
     x += (system.inverse_regulariser() if system.is_scaled else 1) * jacobian.comm.sum(jacobian.adjoint_times(change))
     return x, y + change, _residual(system, e, x, y + change)
