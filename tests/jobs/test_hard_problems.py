@@ -55,6 +55,7 @@ def test_a_collapsed_state_shows_its_true_variance_and_is_reported(run, job_from
     assert "switched off configurations" in " ".join(capsys.readouterr().out.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exact", ["auto", "false"])
 def test_a_classical_ground_state_is_no_collapse(run, exact):
     text = 'system = { model = "ising", lattice = "chain", size = 8, h = 0 }'

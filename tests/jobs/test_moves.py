@@ -207,6 +207,7 @@ def test_chains_move_within_the_parities_that_kitaevs_model_conserves(problem):
     assert_samples_follow(state, psi**2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bosons", "ring_exchange", "projected"])
 def test_the_kernel_follows_the_paths_of_jax(problem, name):
     job, hamiltonian = problem(name.replace("projected", "free_heisenberg"))

@@ -44,6 +44,7 @@ def infidelity(first, second):
     return 1 - abs(np.vdot(first, second)) ** 2 / (np.vdot(first, first) * np.vdot(second, second)).real
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "before", "after"),
     [

@@ -28,6 +28,8 @@ from vmcsr.storage import checkpoints as store
 from vmcsr.storage.leaves import to_arrays
 from vmcsr.vmc import fingerprint
 
+pytestmark = pytest.mark.slow
+
 QUIET = {"show_progress": False}
 # Its bonds are unequal and its off-diagonal elements positive.
 FRUSTRATED = sum(
@@ -57,7 +59,6 @@ def exact_moments(state, hamiltonian):
 
 
 @pytest.mark.parametrize("power", [2, 1.3])
-@pytest.mark.slow
 def test_a_blurred_and_heated_step_is_that_of_the_free_energy(power):
     state = make_state(COMPLEX_RBM, **MANY, power=power, unique="auto")
     driver = vnk.VMC_SR(
@@ -86,7 +87,6 @@ def test_the_variance_counts_what_the_samples_cannot_see(depth):
     assert found.error == pytest.approx(65536**-0.5, rel=0.05)
 
 
-@pytest.mark.slow
 def test_a_few_lost_configurations_are_in_the_variance_and_the_error_bar():
     space, graph = nk.hilbert.Spin(0.5, 8, total_sz=0), nk.graph.Chain(8)
     ring = nk.operator.Heisenberg(space, graph, sign_rule=True)
@@ -117,7 +117,6 @@ def test_heat_and_blur_are_on_only_under_step_control_and_where_psi_needs_signs(
     assert precautions(FRUSTRATED, REAL_RBM) == precautions(ISING, COMPLEX_RBM) == (False, False)
 
 
-@pytest.mark.slow
 def test_the_heat_follows_the_unit_of_energy_ends_in_mid_run_and_is_resumed_exactly(tmp_path):
     def driver(unit=1.0):
         return vnk.VMC_SR(unit * FRUSTRATED, variational_state=make_state(COMPLEX_RBM))
@@ -136,7 +135,6 @@ def test_the_heat_follows_the_unit_of_energy_ends_in_mid_run_and_is_resumed_exac
     assert not log["info"]["heat"].values.any()
 
 
-@pytest.mark.slow
 def test_a_script_is_warned_of_a_poor_state_and_not_of_a_good_one():
     with pytest.warns(vmcsr.VmcsrWarning) as seen:
         (poor := make_driver(make_state(), optimizer=optax.sgd(1e-9))).run(20, **QUIET)
@@ -149,7 +147,6 @@ def test_a_script_is_warned_of_a_poor_state_and_not_of_a_good_one():
 
 
 @pytest.mark.parametrize("factor", [30.0, 1e306])
-@pytest.mark.slow
 def test_a_run_that_diverges_goes_back_and_on_also_after_a_restart(factor, tmp_path, caplog):
     def driver():
         return vnk.VMC_SR(ISING, variational_state=make_state(n_samples=512))
@@ -179,7 +176,6 @@ def test_parameters_that_the_user_sets_are_not_undone():
     assert not log["info"]["retries"].values.any() and driver.energy.mean > -6.5
 
 
-@pytest.mark.slow
 def test_a_given_rate_that_diverges_is_cut_down():
     control = vmcsr.StepControl(learning_rate=3.0)
     driver = vnk.VMC_SR(ISING, control, variational_state=make_state(n_samples=512), diag_shift=1e-3)
@@ -188,7 +184,6 @@ def test_a_given_rate_that_diverges_is_cut_down():
     assert exact_moments(driver.state, ISING)[0] == pytest.approx(nk.exact.lanczos_ed(ISING)[0], rel=3e-2)
 
 
-@pytest.mark.slow
 def test_step_control_does_not_stall_where_psi_is_far_from_linear_in_its_parameters():
     boson, spin, space = nk.operator.boson, nk.operator.spin, nk.hilbert.Fock(4) * nk.hilbert.Spin(0.5, 3)
     field = boson.create(space, 0) + boson.destroy(space, 0)

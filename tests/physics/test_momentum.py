@@ -66,6 +66,7 @@ def test_a_default_sector_is_named_by_its_true_momentum(job_of):  # noqa: F811
     assert job_of(keys, "ansatz.symmetry=translation").sector.wave_vector == [1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("twist", [0, 0.2])
 def test_a_run_has_its_momentum_distribution_at_its_wave_vector(run, twist):
     text = f"""

@@ -227,6 +227,7 @@ def test_a_folder_keeps_the_default_sector_that_it_was_started_in(run, tmp_path)
     np.testing.assert_allclose(vmcsr.load(same).to_array(), vmcsr.load(folder).to_array(), atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "scaled"),
     [
