@@ -1,6 +1,7 @@
 """Work shared among a rank's threads."""
 
 import threading
+import time
 
 import pytest
 
@@ -23,3 +24,18 @@ def test_an_error_on_either_thread_reaches_the_caller(in_caller):
 
     with pytest.raises(KeyError):
         map_threads(work, range(2), 2)
+
+
+def test_no_helper_is_still_at_work_when_an_error_reaches_the_caller():
+    both, caller, finished = threading.Barrier(2, timeout=30), threading.current_thread(), []
+
+    def work(item):
+        both.wait()
+        if threading.current_thread() is caller:
+            raise KeyError
+        time.sleep(0.1)
+        finished.append(item)
+
+    with pytest.raises(KeyError):
+        map_threads(work, range(2), 2)
+    assert len(finished) == 1

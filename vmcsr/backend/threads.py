@@ -4,7 +4,7 @@ import collections
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 import jax
@@ -42,7 +42,10 @@ def map_threads(function: Callable[[Item], Result], items: Sequence[Item], threa
             waiting.clear()  # After an error or an interrupt, start nothing more.
 
     helpers = [start(work) for _ in range(min(len(items), threads) - 1)]
-    work()
+    try:
+        work()
+    finally:
+        wait(helpers)  # After an error too, no helper may go on writing into the caller's arrays.
     for helper in helpers:
         helper.result()
     return [results[place] for place in range(len(items))]

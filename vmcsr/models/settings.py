@@ -32,7 +32,7 @@ def require_real(model: str, dtype: DTypeLike) -> None:
     if not jnp.issubdtype(dtype, jnp.floating):
         raise InputError(
             f"{model} has real parameters: use float64 or float32, not {jnp.dtype(dtype).name}. "
-            "Its log ψ is complex all the same, unless complex_output is false."
+            "It needs no complex ones to give ψ a sign or a phase."
         )
 
 
