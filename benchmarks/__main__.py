@@ -14,8 +14,8 @@ WORKLOADS = ["tfi", "j1j2", "mlp", "cnn", "vit", "transformer", "attention", "re
 _ON_ANY_DEVICE = ["mlp", "transformer", "resnet"]
 # Each is a module with a function main(names, rounds).
 SECTIONS = [
-    *("steps", "precision", "methods", "shortcuts", "ranks", "auto", "quantax", "memory", "start"),
-    *("projection", "results", "control", "variants", "accuracy", "suite", "ladder", "error_bars", "device"),
+    *("steps", "precision", "methods", "shortcuts", "ranks", "auto", "quantax", "memory", "start", "projection"),
+    *("results", "control", "variants", "tolerance", "accuracy", "suite", "ladder", "error_bars", "device"),
 ]
 # These only start other processes. The rest get one of their own.
 _STARTERS = ("steps", "methods", "ranks", "quantax", "memory", "start", "results", "ladder")

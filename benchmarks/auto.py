@@ -1,9 +1,8 @@
 """`auto` against the best forced method and solver, over a grid of N and P.
 
-Each contender solves the same few steps of a trained state, and the later ones are timed. Making a sketch counts
-as a share of each step that it is expected to serve. A contender is left out if its arithmetic alone, at this
-machine's peak rate, would outlast `auto`; if its first iterations show that CG would take twice as long as `auto`;
-or if it needs more than the default memory budget.
+Each contender solves the same few steps of a trained state, and the later ones are timed. A contender is left out if
+its arithmetic alone, at this machine's peak rate, would outlast `auto`; if its first iterations show that CG would take
+twice as long as `auto`; or if it needs more than the default memory budget.
 """
 
 from benchmarks.ours import driver_for, train
@@ -31,7 +30,6 @@ from vmcsr.qgt.structure.plan import trace_model
 from vmcsr.solve.options import Request
 from vmcsr.solve.sizes import Sizes
 from vmcsr.solve.solvers.base import solver_named
-from vmcsr.solve.solvers.cg import SKETCH_SERVES
 from vmcsr.solve.task import Task
 
 GRID = {
@@ -43,11 +41,11 @@ GRID = {
 }
 GRID = sized(GRID, {"tfi": (256,)})
 CONTENDERS = [
-    *itertools.product(("factored", "dense"), ("cg", "cg+nystrom", "minsr", "cholesky")),
+    *itertools.product(("factored", "dense"), ("cg", "cg+auto", "minsr", "cholesky")),
     ("matrix_free", "cg"),
 ]
 CONTENDERS = sized(CONTENDERS, CONTENDERS[:4:2])
-UNTIMED, TIMED, PROBE = 2, 3, 10
+UNTIMED, TIMED, PROBE = 3, 3, 10
 
 
 def _steps(name: str, n_samples: int) -> tuple[Any, list[tuple]]:
@@ -82,16 +80,14 @@ def _per_step(apply_fun: Any, steps: list[tuple], **options: Any) -> float:
     """Of code that is compiled already. Short runs are repeated, and the fastest counts."""
     runs, spent = [], 0.0
     while spent < sized(1.0, 1e-9):
-        seconds, infos = _solve(apply_fun, steps, **options)
-        later, sketched = mean(seconds[UNTIMED:]), [info.preconditioner == "nystrom" for info in infos[:UNTIMED]]
-        making = max(seconds[sketched.index(True)] - later, 0) if any(sketched) else 0
-        runs.append(later + making / SKETCH_SERVES)
+        seconds, _ = _solve(apply_fun, steps, **options)
+        runs.append(mean(seconds[UNTIMED:]))
         spent += sum(seconds)
     return min(runs)
 
 
 def _label(info: Any) -> str:
-    return f"{info.method}, {info.solver}" + " with Nyström" * (info.preconditioner == "nystrom")
+    return f"{info.method}, {info.solver}" + " with modes" * (info.preconditioner == "recycled")
 
 
 def _row(name: str, n_samples: int, peak: float) -> list[str]:

@@ -25,7 +25,7 @@ def _against_netket(name: str, method: str, rounds: int) -> list[str]:
             candidates = [entry for entry in best["tried"] if entry[0].get("qgt") == COUNTERPARTS[method]]
             solver, _ = min(reversed(candidates), key=lambda e: e[1] if isinstance(e[1], float) else np.inf)
             peer.call("take", step)
-            peer.call("local_energies", best["chunk_size"])
+            peer.call("local_energies", best["chunk_size"], best["packed"])
             ours.append(step["seconds"]["solve"])
             theirs.append(peer.call("solve", solver))
     times = [figure(median(side[1:])) for side in (ours, theirs)]

@@ -22,7 +22,7 @@ class WithoutRatios(nn.Module):
     inner: nn.Module
 
     def __call__(self, x):
-        return self.inner(x)
+        return self.inner(x + 0)  # Given the very same x, the inner module would keep its ratios.
 
 
 def _cnn(side: int, samples: int) -> Workload:

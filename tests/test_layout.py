@@ -66,7 +66,9 @@ def test_numba_and_llvm_stay_in_the_cpu_back_end_which_only_a_device_loads():
 
 
 def test_one_file_has_a_thread_pool_and_one_walks_jaxprs():
-    for pattern, file in (r"ThreadPoolExecutor|pthread_create|prange", "threads.py"), (r"\.eqns\b", "program.py"):
+    """The threads of a kernel that XLA calls cannot be Python's, so `handover.py` starts those."""
+    homes = {r"ThreadPoolExecutor|prange": "threads.py", "pthread_create": "handover.py", r"\.eqns\b": "program.py"}
+    for pattern, file in homes.items():
         assert {path.name for path in (ROOT / "vmcsr").rglob("*.py") if re.search(pattern, path.read_text())} == {file}
 
 

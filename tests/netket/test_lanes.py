@@ -15,7 +15,7 @@ import vmcsr.netket as vnk
 from tests.netket.adapters.cases import evaluator_of, local_energies, log_psi, random_variables, reference_energies
 from vmcsr.errors import InputError
 from vmcsr.netket.adapters.models import wave_function_for
-from vmcsr.qgt import gram
+from vmcsr.qgt import packed_gram
 from vmcsr.qgt.structure import plan
 from vmcsr.vmc.problem import harmless_error
 
@@ -200,7 +200,7 @@ def test_chains_leave_a_vanishing_determinant():
 @pytest.mark.slow
 def test_gradients_in_lanes_and_the_gram_kernel_give_netket_s_direction(monkeypatch):
     monkeypatch.setattr(plan, "_LEAST_BYTES_FOR_LANES", 0)
-    monkeypatch.setattr(gram, "_LEAST_WORK", 0)
+    monkeypatch.setattr(packed_gram, "_LEAST_WORK", 0)
     model = nk.models.GCNN(symmetries=RING, parity=1, layers=2, features=2, param_dtype=complex)
     state = state_of(model, precision="full")
     before, x = state.parameters, []

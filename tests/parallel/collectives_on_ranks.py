@@ -58,6 +58,7 @@ assert comm.traffic.collectives - before == 1 + (3 + 8 + 3) * (comm.backend == "
 mpi.LARGEST_MESSAGE = largest
 
 assert comm.host_sum(np.array([rank + 1.0])) == total
+np.testing.assert_array_equal(comm.host_max([rank, -rank, np.nan if rank == 1 else 5]), [size - 1, 0, np.nan])
 assert comm.host_broadcast(f"from {rank}", root=1) == "from 1"
 assert comm.any(rank == 1) and not comm.any(False)
 assert [i for part in comm.host_gather(comm.share(7)) for i in part] == list(range(7))

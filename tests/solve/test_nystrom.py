@@ -1,12 +1,9 @@
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import vmcsr
 from tests import reference as ref
-from vmcsr.optim.state import state_from_arrays, state_to_arrays
-from vmcsr.solve.experience import Experience
 from vmcsr.solve.nystrom import sketch
 from vmcsr.solve.tensor import system_of
 
@@ -32,24 +29,3 @@ def test_it_finds_the_largest_eigenvalues_and_cuts_the_iterations(dtype, scale):
     if not scale:
         values = sketch(system_of(S), 0, rank=P // 2).values
         np.testing.assert_allclose(values[-20:], np.linalg.eigvalsh(exact)[-20:] - 1e-3, rtol=0.02)
-
-
-def test_a_sketch_serves_later_steps_and_survives_a_checkpoint():
-    params, sr = {"w": jnp.zeros(P)}, vmcsr.NaturalGradient(linear, preconditioner="nystrom")
-    data = [(params, ref.spins(N, P, seed), ref.energies_for(N, seed)) for seed in range(2)]
-    _, state, _ = sr.update(sr.init(params), *data[0])
-    assert state.experience.sketch is not None
-    restored = state_from_arrays(sr.init(params), state_to_arrays(state), keep_caches=True)
-    jax.tree.map(np.testing.assert_array_equal, *(sr.update(s, *data[1])[:2] for s in (state, restored)))
-
-
-def test_a_sketch_is_kept_while_it_helps_and_left_out_if_it_never_paid():
-    def after(*iterations):
-        experience, costs = Experience(sketch="kept"), (100, 1, 300)
-        for count in iterations:
-            experience = experience.after_sketched_cg(count, *costs)
-        return experience.sketch, experience.skip_sketch > 0
-
-    assert after(100, 110, 110, 110) == ("kept", False)
-    assert after(100, 110, 150, 160) == (None, False)
-    assert after(290, 310) == (None, True)

@@ -42,7 +42,7 @@ def test_collectives_and_bytes_are_as_documented_and_drift_is_mended():
     panels = {"minsr": 3, "cholesky": 2}
     expected = {
         "cg": lambda k: (17 + k, 4 * P * k),
-        "cholesky": lambda k: (16 + 2 * panels["cholesky"] + k, 6 * P**2 + 8 * P * k),
+        "cholesky": lambda k: (16 + 2 * panels["cholesky"] + 2 * k, 6 * P**2 + 8 * P * k),
         "minsr": lambda k: (18 + 2 * panels["minsr"] + 2 * k, 4 * N**2 + 2 * N * factors + (8 * P + 4 * N) * k),
         "pinv": lambda _: (16, 8 * P**2),
     }

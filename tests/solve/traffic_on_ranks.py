@@ -25,7 +25,8 @@ params = ref.random_like({"w": jnp.zeros((SITES, HIDDEN))}, scale=0.1)
 samples, energies = ref.spins(N // comm.size, SITES, comm.rank), ref.energies_for(N // comm.size)
 found = {}
 for solver in ref.SOLVERS:
-    sr = vmcsr.NaturalGradient(model, solver=solver, tol=1e-2 if solver == "cg" else 1e-5)
+    options = {"tol": 1e-2, "preconditioner": "none"} if solver == "cg" else {}
+    sr = vmcsr.NaturalGradient(model, solver=solver, **options)
     before = (comm.traffic.collectives, comm.traffic.bytes)
     _, _, info = sr.update(sr.init(params), params, samples, energies)
     found[solver] = [info.iterations, comm.traffic.collectives - before[0], comm.traffic.bytes - before[1]]

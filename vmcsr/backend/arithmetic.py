@@ -43,6 +43,17 @@ def to_device(tree: PyTree) -> PyTree:
     return tree
 
 
+def placed(tree: PyTree) -> PyTree:
+    """Return the arrays of `tree` on the device, in the form that the results of compiled code have. Nothing compiles.
+
+    Under NetKet's mesh, JAX tells such results from arrays that have merely been put on the device, and would compile a
+    function once for each kind. A NumPy array that begins on a cache line is taken over without a copy.
+    """
+    mesh = jax.sharding.get_mesh()
+    sharding = None if mesh.empty else jax.NamedSharding(mesh, jax.P())
+    return jax.device_put(tree, sharding, may_alias=True)
+
+
 def round_up(size: int, multiple: int) -> int:
     """Return the smallest number that is at least `size` and is divisible by `multiple`."""
     return size + -size % multiple

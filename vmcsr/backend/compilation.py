@@ -1,4 +1,4 @@
-"""Keep compiled code on disk, so that a restarted job does not compile again."""
+"""Spend less time on compiling: keep compiled code on disk, and do not optimise code that runs only a few times."""
 
 import contextlib
 import hashlib
@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,17 @@ from vmcsr.parallel.resources import cache_folder
 MAX_BYTES = 2 * 2**30
 
 _FAILURE = r"Error (?:reading|writing) persistent compilation cache entry for '([\w.<>-]+)'"
+
+
+def quickly_compiled(function: Callable, static_argnums: tuple[int, ...] = ()) -> jax.stages.Wrapped:
+    """Compile `function` like `jax.jit` with these `static_argnums`, but without optimisation, in a third of the time.
+
+    It is for code that runs too seldom for optimisation to pay. The result cannot be called inside another `jit`.
+    """
+    options = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+    if jax.__version_info__ < (0, 11):  # Later versions no longer have the older code generator, which is quicker.
+        options["xla_cpu_use_fusion_emitters"] = False
+    return jax.jit(function, static_argnums=static_argnums, compiler_options=options)
 
 
 def keep_compiled_code(*, prune: bool) -> None:

@@ -1,6 +1,7 @@
 """What a rank computes on, and how much of it vmcsr may use."""
 
 import functools
+import importlib
 import os
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 
 from vmcsr.backend.kernels import Kernel
+from vmcsr.backend.threads import start
 from vmcsr.errors import InputError
 from vmcsr.parallel.resources import usable_threads
 from vmcsr.schema import Count, NotNegative, checked
@@ -26,6 +28,7 @@ class Rates(NamedTuple):
     fused_product: float = 0.5  # the kernel's time over XLA's
     pair_sums: float = 0.3  # likewise
     streaming: float = 0.05e-9  # seconds for a byte of rows that a product reads twice
+    modes: float = 0.05e-9  # for a byte of the vectors that CG projects its residual on
     elementwise: float = 0.2e-9  # for a byte of a layer's gradients in a product
     copying: float = 1.5e-9  # for a byte of a matrix that is formed and rearranged
     network: float = 0.5e-9  # for a byte of a collective
@@ -35,7 +38,9 @@ class Rates(NamedTuple):
 
 
 # Estimated from an H100's data sheet, and taken for any device that is not a CPU.
-_GPU_RATES = Rates(45e12, streaming=0.8e-12, elementwise=2e-12, copying=4e-12, iteration=150e-6, pivot=1e-6)
+_GPU_RATES = Rates(
+    45e12, streaming=0.8e-12, modes=0.8e-12, elementwise=2e-12, copying=4e-12, iteration=150e-6, pivot=1e-6
+)
 
 
 @dataclass(frozen=True)
@@ -115,6 +120,11 @@ class Device:
     def offers(self, kernel: Kernel) -> bool:
         """Return whether `kernel` is meant to run here. Choices that all ranks share rest on this, not on `load`."""
         return self.kernels and (self.is_cpu or kernel.beside_any_device)
+
+    def expect_kernels(self) -> None:
+        """Begin to get the kernels ready on another thread, if they are on, while this one waits for XLA's compiler."""
+        if self.kernels and self.threads > 1:
+            start(importlib.import_module("vmcsr.backend.cpu.cache").prepare_numba)
 
     def load(self, kernel: Kernel, *variant: Hashable) -> Any:
         """Return the module of `kernel`, if it may run and its `variant` has passed its trial on this host.

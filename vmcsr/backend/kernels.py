@@ -12,7 +12,7 @@ import importlib
 import threading
 import time
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -66,12 +66,14 @@ class Kernel:
         tolerance: How far these results may differ, relative to the largest entry of each of the twin's arrays.
         beside_any_device: Whether the kernel works on NumPy arrays that are on the host in any case, so that it also
             serves a rank that computes on a GPU.
+        usual_variants: The variants that most jobs need, which `vmcsr compile` compiles ahead.
     """
 
     name: str
     trial: Callable[..., tuple[PyTree, PyTree]]
     tolerance: float = 0.0
     beside_any_device: bool = False
+    usual_variants: Sequence[tuple[Hashable, ...]] = ((),)
     _modules: dict[tuple[Hashable, ...], ModuleType | None] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:

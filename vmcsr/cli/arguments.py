@@ -73,6 +73,7 @@ def build_parser() -> argparse.ArgumentParser:
     against = "the key to plot against; default: the one that varies most. core_minutes draws each run in time"
     report.add_argument("--against", metavar="KEY", help=against)
 
+    commands.add_parser("compile", help="compile the CPU kernels now, so that no job has to")
     commands.add_parser("doctor", help="examine the installation and, under a launcher, the ranks")
     return parser
 

@@ -68,7 +68,7 @@ def forecast(
     method, plan = builder.choose_method(model, modes, max(counts), has_own_rows=own_rows is not None)
     solver = choose_solver(Task(request, Sizes(plan, counts, method, scaled, device), shift))
     per_sample = model.program.bytes_per_sample
-    if method == "matrix_free":
+    if not solver.sizes.stored:
         held, solving = min(max(counts), pass_chunk_size(plan, device)) * per_sample, solver.bytes()
     else:
         forming = min(max(counts), row_chunk_size(plan, device)) * (per_sample + plan.bytes_per_sample)

@@ -81,6 +81,7 @@ def run_plan(
     with comm.together():
         stored = run_to_go_on_with(RunFolder(out)) if root and out else None
         setups = set_up_all(plan, comm)
+        setups[0].problem.device.expect_kernels()
         doubts = [*plan.doubts, *doubts_about_setup(setups)]
         if root:
             announce(describe_hamiltonian(plan.hamiltonian))

@@ -88,7 +88,10 @@ class OptimizerKeys(Keys, frozen=True):
     mode: Annotated[Mode, key("How ψ is differentiated.")] = "auto"
     solver: Annotated[str, name_from(SOLVERS, "auto"), key("The solver of the linear system.")] = "auto"
     preconditioner: Annotated[Preconditioning, key("The preconditioner of conjugate gradients.")] = "auto"
-    tol: Annotated[Fraction, key("The relative residual at which a solve ends.")] = 1e-5
+    tol: Annotated[
+        Fraction | Automatic,
+        key("The relative residual at which a solve ends. With auto, it follows the sampling noise."),
+    ] = "auto"
     maxiter: Annotated[FromOne | None, key("The most iterations of a solve.")] = None
     chunk_size: Annotated[FromOne | None, key("Samples evaluated at once. Unset, it follows from the memory.")] = None
 

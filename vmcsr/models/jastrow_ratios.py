@@ -7,8 +7,12 @@ import abc
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from vmcsr.backend.device import Device
+from vmcsr.models.slater_jastrow import slater_jastrow
 from vmcsr.pytrees import Variables
+from vmcsr.sampling.ratios import NativeRatios
 
 
 class JastrowRatios(abc.ABC):
@@ -19,6 +23,12 @@ class JastrowRatios(abc.ABC):
     @abc.abstractmethod
     def prepare(self, variables: Variables) -> jax.Array:
         """Return J, (n_sites, n_sites), from the model's `variables`. The other methods take it as their `tables`."""
+
+    def native(
+        self, tables: jax.Array, states: tuple[float, ...], dtype: np.dtype, device: Device
+    ) -> NativeRatios | None:
+        """Return the CPU kernel for J, `tables`, on `device`, if one can run. It takes any `states` and `dtype`."""
+        return slater_jastrow([], tables, len(states), device)
 
     def cache(self, tables: jax.Array, x: jax.Array) -> jax.Array:
         """Return the field h = Jσ, (B, n_sites), of the configurations `x`, (B, n_sites). `tables` is J."""

@@ -11,8 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vmcsr.backend.device import Device
+from vmcsr.models.slater_jastrow import slater_jastrow
 from vmcsr.pytrees import Variables
+from vmcsr.sampling.chunking import padded_rows, power_of_two
 from vmcsr.sampling.moves.move import moved
+from vmcsr.sampling.ratios import NativeRatios
 
 
 class _Cache(NamedTuple):
@@ -42,6 +46,21 @@ class SlaterRatios(abc.ABC):
     def prepare(self, variables: Variables) -> Variables:
         """Return the tables that the other methods take, which are the model's `variables` themselves."""
         return variables
+
+    def native(
+        self, tables: Variables, states: tuple[float, ...], dtype: np.dtype, device: Device
+    ) -> NativeRatios | None:
+        """Return the CPU kernel for the variables `tables` on `device`, if one can run.
+
+        The occupations, whose values are `states`, have this `dtype`.
+        """
+
+        def log_psi(x: np.ndarray) -> np.ndarray:
+            padded = padded_rows(x.astype(dtype), 2 * power_of_two(len(x)))  # so that few shapes are compiled
+            return np.asarray(_log_psi(self, tables, padded))[: len(x)]
+
+        kernel = slater_jastrow(self.orbitals(tables), None, len(states), device)
+        return None if kernel is None else kernel._replace(log_determinants=log_psi)
 
     def cache(self, tables: Variables, x: jax.Array) -> _Cache:
         """Compute G = M A⁻¹ afresh for each row of the occupations `x`, (B, modes), with the M that `tables` give."""
@@ -121,3 +140,8 @@ class SlaterRatios(abc.ABC):
     def _blocks(self, tables: Variables, x: jax.Array) -> jax.Array:
         """Return the block of each mode, (modes,)."""
         return jnp.asarray(np.arange(x.shape[1]) * len(self.orbitals(tables)) // x.shape[1])
+
+
+@jax.jit(static_argnums=0)
+def _log_psi(ratios: SlaterRatios, variables: Variables, x: jax.Array) -> jax.Array:
+    return ratios.log_psi(variables, x)

@@ -10,9 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vmcsr.backend.compilation import quickly_compiled
 from vmcsr.backend.program import shapes_of, stand_ins
 from vmcsr.models.gcnn import GCNN
 from vmcsr.models.images import SECTOR, coefficients_as
+from vmcsr.models.parts import ratios_of_parts
 from vmcsr.models.projected import Projected
 from vmcsr.models.ratios import Ratios, declared, declared_ratios
 from vmcsr.models.rbm.symmetric import SymmetricRBM
@@ -39,10 +41,10 @@ def wave_function_of(
     states = space.local_states
     kernel = declared(model, "cpu_kernel", space.n_sites, states) if states else None
     if type(model) is Projected:
-        inner = _ratios_of(model.model, space, known)
+        inner = _for_images(_with_parts(model.model, space, known))
         ratios = model.ratios_from(inner, states, for_any_sector=True) if states else None
     else:
-        ratios = _ratios_of(model, space, known)
+        ratios = _with_parts(model, space, known)
     if type(model) is not Projected and type(model) is not GCNN:
         return WaveFunction(_Apply(model), space, ratios, kernel)
     apply = model.for_any_sector()
@@ -60,8 +62,8 @@ def first_variables(model: nn.Module, seed: int, n_sites: int) -> Variables:
 
 @functools.lru_cache(maxsize=4)
 def _first_variables(model: nn.Module, seed: int, n_sites: int) -> Variables:
-    """Trace the model without evaluating it, so that nothing is compiled but the drawing."""
-    return model.lazy_init({"params": jax.random.key(seed)}, _one_configuration(n_sites))
+    """Draw the variables in one program, from which the compiler drops the model's own forward pass."""
+    return _drawn(model, jax.random.key(seed), np.zeros((1, n_sites), np.int8))
 
 
 def shapes_of_variables(model: nn.Module, n_sites: int) -> Variables:
@@ -80,17 +82,33 @@ def _without_sector(model: nn.Module) -> nn.Module:
     return model.without_characters() if type(model) is GCNN else model
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _init(model: nn.Module, key: jax.Array, x: jax.Array) -> Variables:
+def _initialised(model: nn.Module, key: jax.Array, x: jax.Array) -> Variables:
     return model.init({"params": key}, x)
+
+
+_init = jax.jit(_initialised, static_argnums=0)
+_drawn = quickly_compiled(_initialised, static_argnums=(0,))
 
 
 def _ratios_of(model: nn.Module, space: Domain, known: KnownRatios) -> Ratios | None:
     states = space.local_states
     if type(model) is Projected and states:
-        return model.ratios_from(_ratios_of(model.model, space, known), states)
+        return model.ratios_from(_for_images(_ratios_of(model.model, space, known)), states)
     ratios = known(model, space.n_sites)
     return declared_ratios(model, space.n_sites, states) if ratios is None and states else ratios
+
+
+def _with_parts(model: nn.Module, space: Domain, known: KnownRatios) -> Ratios | None:
+    """Return the fast ratios of `model`: its own, or else those of the parts that it adds up."""
+    ratios = _ratios_of(model, space, known)
+    if ratios is not None or not space.local_states or type(model).__module__.startswith("vmcsr."):
+        return ratios  # Our own modules declare all the ratios that they have.
+    return ratios_of_parts(model, space.n_sites, lambda part: _ratios_of(part, space, known))
+
+
+def _for_images(ratios: Ratios | None) -> Ratios | None:
+    """Return the `ratios` of a model if they also pay for each of its images, which JAX has to evaluate; else None."""
+    return ratios if ratios is not None and ratios.max_sites and getattr(ratios, "rest", None) is None else None
 
 
 @dataclasses.dataclass(frozen=True)

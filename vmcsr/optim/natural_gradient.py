@@ -13,7 +13,7 @@ from vmcsr.parallel import Ranks, get_communicator
 from vmcsr.pytrees import PyTree, Variables
 from vmcsr.solve import SolveInfo
 from vmcsr.solve.build import TensorBuilder
-from vmcsr.solve.options import Request
+from vmcsr.solve.options import TOL, Request, Tolerance
 
 
 class _Unset(float):
@@ -51,6 +51,7 @@ class NaturalGradient:
             mean. None turns this option off, as it does `march`, `snr` and `freeze`.
         method, mode: how the Jacobian is held and how log ψ is differentiated, as for `geometric_tensor`.
         solver, tol, maxiter, preconditioner: how the linear system is solved, as for `GeometricTensor.solve`.
+            `tol` may also be "auto", which ends each solve once its error is far below the sampling noise.
         chunk_size: the most samples that go through the model at a time.
         memory_gb: the memory that the solve may use on each rank, as for `geometric_tensor`.
         comm: an mpi4py communicator. None means all ranks under a launcher, and otherwise this process alone.
@@ -71,7 +72,7 @@ class NaturalGradient:
         method: str = "auto",
         mode: str = "auto",
         solver: str = "auto",
-        tol: float = 1e-5,
+        tol: Tolerance = TOL,
         maxiter: int | None = None,
         preconditioner: str = "auto",
         chunk_size: int | None = None,

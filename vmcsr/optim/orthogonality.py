@@ -48,16 +48,16 @@ def overlap(logs: np.ndarray, shares: np.ndarray, odds: float, comm: Communicato
     is_common = np.isfinite(logs) & (shares != 0)
     logs, shares = logs[is_common], shares[is_common]
     sizes, sides = logs.real.copy(), np.sign(shares)
-    ends = np.array(comm.host_gather((sizes.min(initial=np.inf), sizes.max(initial=-np.inf))))
+    minus_least, largest = comm.host_max([-sizes.min(initial=np.inf), sizes.max(initial=-np.inf)])
     if not (comm.any(np.any(sides > 0)) and comm.any(np.any(sides < 0))):
         return Overlap(0.0, 0.0)
 
     def imbalance(middle: float) -> float:
-        return sum(comm.host_gather(shares @ expit(2 * sides * (middle - sizes))))
+        return float(comm.host_sum(np.array(shares @ expit(2 * sides * (middle - sizes)), float)))
 
-    middle = brentq(imbalance, ends[:, 0].min() - _FAR, ends[:, 1].max() + _FAR, xtol=1e-8, disp=False)
+    middle = brentq(imbalance, -minus_least - _FAR, largest + _FAR, xtol=1e-8, disp=False)
     smaller = np.exp(-abs(sizes - middle))
-    total = sum(comm.host_gather(abs(shares) @ (_phases(logs) * smaller / (1 + smaller**2))))
+    total = comm.host_sum(np.array(abs(shares) @ (_phases(logs) * smaller / (1 + smaller**2)), complex))
     return Overlap(complex(total) / math.sqrt(odds), middle - math.log(odds) / 2)
 
 

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vmcsr.backend.arithmetic import placed
 from vmcsr.errors import InputError
 from vmcsr.optim.control import Control
 from vmcsr.pytrees import PyTree
 from vmcsr.solve.experience import Experience
-from vmcsr.solve.nystrom import Nystrom
+from vmcsr.solve.modes import LargeModes
 
 
 class StepState(NamedTuple):
@@ -39,9 +40,9 @@ def state_to_arrays(state: StepState) -> dict[str, np.ndarray]:
         arrays |= {f"{name}/{k}": leaf for k, leaf in enumerate(jax.tree.leaves(tree))}
     arrays |= {f"control/{name}": value for name, value in state.control._asdict().items()}
     counters = state.experience._asdict()
-    sketch = counters.pop("sketch")
-    if sketch is not None:
-        counters |= {"basis": sketch.basis, "values": sketch.values}
+    modes = counters.pop("modes")
+    if modes is not None:
+        counters |= {"basis": modes.basis, "values": modes.values}
     arrays |= {f"cache/{name}": value for name, value in counters.items()}
     return {name: np.asarray(value) for name, value in arrays.items()}
 
@@ -64,8 +65,8 @@ def state_from_arrays(template: StepState, arrays: Mapping[str, np.ndarray], kee
 
     experience = Experience(**numbers("cache", Experience._fields)) if keep_caches else Experience()
     if keep_caches and "cache/basis" in arrays:
-        sketch = Nystrom(jnp.asarray(arrays["cache/basis"]), jnp.asarray(arrays["cache/values"]))
-        experience = experience._replace(sketch=sketch)
+        modes = LargeModes(*placed((arrays["cache/basis"], arrays["cache/values"])))
+        experience = experience._replace(modes=modes)
     spread = tree("spread", template.spread) if "spread/0" in arrays else template.spread
     control = Control(**numbers("control", Control._fields))
     return StepState(np.int32(arrays["step"]), tree("previous", template.previous), spread, control, experience)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from vmcsr.backend.arithmetic import placed
 from vmcsr.errors import NonFiniteError
 from vmcsr.optim import terms
 from vmcsr.optim.control import MOMENTUM, Control, StepControl, adapt
@@ -24,7 +25,7 @@ from vmcsr.solve.auto import solve
 from vmcsr.solve.build import TensorBuilder
 from vmcsr.solve.experience import Experience
 from vmcsr.solve.iteration import scaled, squared_norm
-from vmcsr.solve.options import Request
+from vmcsr.solve.options import TOL, Request
 from vmcsr.solve.sizes import sizes_of
 from vmcsr.solve.task import SolveInfo, Task, warn_about
 from vmcsr.solve.tensor import deviations_of, system_of
@@ -99,8 +100,9 @@ class Step:
 
     def init(self, params: PyTree) -> StepState:
         """Return the state before the first step, for parameters like `params`."""
-        spread = jax.tree.map(lambda leaf: jnp.ones_like(jnp.real(leaf)), params) if self.march else None
-        return StepState(np.int32(0), jax.tree.map(jnp.zeros_like, params), spread, Control(), Experience())
+        zeros = jax.tree.map(lambda leaf: np.zeros(jnp.shape(leaf), jnp.result_type(leaf)), params)
+        spread = placed(jax.tree.map(lambda leaf: np.ones_like(leaf.real), zeros)) if self.march else None
+        return StepState(np.int32(0), placed(zeros), spread, Control(), Experience())
 
     def take(
         self, state: StepState, data: Sampled, now: Coefficients, progress: float
@@ -124,7 +126,10 @@ class Step:
         damping = terms.signal_filter(X, e, data.n_samples, self.request.snr)
 
         sizes = sizes_of(system, tensor.method)
-        task = Task(self.request, sizes, now.shift, state.experience, step, d_previous, damping, force=(e, F))
+        # Weights alone do not say how many samples they stand for: they may be exact.
+        count = data.n_samples or (sum(X.counts) if data.weights is None else np.inf)
+        tol = terms.noise_tolerance(system, e, b, count) if self.request.tol == "auto" else TOL
+        task = Task(self.request, sizes, now.shift, state.experience, step, d_previous, damping, (e, F), tol)
         d, info = solve(task, system, b)  # (X†X + D) d = b
         d = d if frozen is None else jnp.where(frozen, 0, d)
         if not np.isfinite(d).all():
@@ -133,8 +138,6 @@ class Step:
 
         control, square = Control(*map(float, state.control)), squared_norm(np.asarray(d))
         if now.shift_adapts or self.rate_adapts:
-            # Weights alone do not say how many samples they stand for: they may be exact.
-            count = data.n_samples or (sum(X.counts) if data.weights is None else np.inf)
             control = adapt(control, terms.observe(X, d, square, d_previous, F, e, count, self.rate_adapts), progress)
             control = X.comm.host_broadcast(control)  # Unlike hosts round exp and log differently.
             control = control if now.shift_adapts else control._replace(shift=state.control.shift)

@@ -17,10 +17,14 @@ from vmcsr.pytrees import PyTree
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.structure.plan import Plan
 from vmcsr.schema import NotNegative, checked
+from vmcsr.solve.iteration import squared_norm
+from vmcsr.solve.options import TOL
 from vmcsr.solve.system import System
 
 # So large a D holds a parameter still, to well below rounding.
 _STIFF = 1e24
+# These were set by the argument in `noise_tolerance`, and not tuned. `benchmarks/tolerance.py` tests them.
+_NOISY_MODES, _LOOSEST_TOL = 4.0, 1e-2
 
 
 @jax.jit
@@ -93,10 +97,10 @@ def clip(deviations: np.ndarray, X: Jacobian, width: float | None) -> np.ndarray
         return deviations
     p = np.asarray(X.weights, float)
     parts = np.stack([deviations.real, deviations.imag])
-    bounds = width * X.comm.host_sum(abs(parts) @ p)[:, None]
+    bounds = width * X.comm.host_sum(np.sum(p * abs(parts), axis=1))[:, None]
     real, imaginary = np.clip(parts, -bounds, bounds)
     clipped = real + 1j * imaginary
-    return clipped - X.comm.host_sum(p @ clipped)
+    return clipped - X.comm.host_sum(np.sum(p * clipped))
 
 
 def signal_filter(X: Jacobian, e: np.ndarray, n_samples: float | None, threshold: float | None) -> Callable | None:
@@ -129,6 +133,26 @@ def _damping(e: jax.Array, n_samples: float, threshold: float, X: Jacobian, V: j
     signal = abs(force) ** 2
     noise = jnp.maximum(square - signal, 0) / n_samples
     return jnp.where(noise > 0, 1 / (1 + (threshold**2 * noise / signal) ** 3), 1)
+
+
+def noise_tolerance(system: System, e: np.ndarray, b: jax.Array, n_samples: float) -> float:
+    """Return the relative residual at which the error of a solve is hidden by the sampling noise of its right side.
+
+    A residual r leaves an error of at most ‖r‖² / λ in the squared length d†(S + λ)d, where λ is the least entry of D.
+    Sampling adds about 4 Var(E) / N to that for each eigenmode of S above λ, and there are usually hundreds of those.
+    The tolerance allows the solve as much error as `_NOISY_MODES` of them have. All ranks must call it.
+
+    Args:
+        system: The matrix X†X + D.
+        e: This rank's 2 √p (E − ⟨E⟩), (n, c).
+        b: The right-hand side.
+        n_samples: The number N of samples over all ranks. It is infinite for exact sums, which get the usual tolerance.
+    """
+    noise_of_a_mode = float(system.jacobian.comm.host_sum(np.array(squared_norm(e)))) / n_samples
+    regulariser = np.asarray(system.regulariser)
+    shift = float(regulariser[regulariser > 0].min()) if regulariser.any() else 0.0
+    allowed = _NOISY_MODES * shift * noise_of_a_mode / (squared_norm(np.asarray(b)) or 1)
+    return min(math.sqrt(allowed), _LOOSEST_TOL) if allowed > TOL**2 else TOL
 
 
 def observe(

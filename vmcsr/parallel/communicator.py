@@ -31,6 +31,10 @@ class Traffic:
     bytes: int = 0
 
 
+class Unanimous(list[T]):
+    """The result of `host_gather` if all ranks have given the same item. Its first entry then stands for all."""
+
+
 class Communicator:
     """Collectives over all ranks. This base class is one rank alone; it is hashed by identity.
 
@@ -76,18 +80,21 @@ class Communicator:
         return self.from_rank_zero(self.sum(tree))
 
     def host_gather(self, item: T) -> list[T]:
-        """Return every rank's picklable `item`, in rank order. Equal ones may be one object. Unequal ones are slow."""
+        """Return every rank's picklable `item`, in rank order. Equal ones may be one object.
+
+        Unequal items take a time that grows with the number of ranks. Within a step, use `host_sum` or `host_max`.
+        """
         return [item]
-
-    def host_stack(self, x: "ArrayLike") -> "np.ndarray":
-        """Return every rank's numbers `x`, which all have one shape, as one NumPy array with a new first axis."""
-        import numpy as np
-
-        return np.asarray(x)[None]
 
     def host_sum(self, x: "np.ndarray") -> "np.ndarray":
         """Return the sum of the NumPy array `x` over all ranks, with the same bits on each."""
         return x
+
+    def host_max(self, x: "ArrayLike") -> "np.ndarray":
+        """Return the largest value that each of the real numbers `x` has on any rank, as floats. NaN is the largest."""
+        import numpy as np
+
+        return np.asarray(x, float)
 
     def host_broadcast(self, item: T | None, root: int = 0) -> T:
         """Return the picklable `item` of the rank `root`. That of any other rank is ignored, and may be None."""
@@ -95,7 +102,8 @@ class Communicator:
 
     def any(self, flag: object) -> bool:
         """Return whether `flag` is true on some rank."""
-        return any(self.host_gather(bool(flag)))
+        flags = self.host_gather(bool(flag))
+        return flags[0] if isinstance(flags, Unanimous) else any(flags)
 
     def barrier(self) -> None:
         """Wait until all ranks have called this."""
@@ -151,7 +159,7 @@ SERIAL = Communicator()
 
 
 def _raise_first(per_rank: list[T]) -> list[T]:
-    for rank, item in enumerate(per_rank):
+    for rank, item in enumerate(per_rank[:1] if isinstance(per_rank, Unanimous) else per_rank):
         if isinstance(item, Exception):
             item.add_note(f"Raised on rank {rank}.")
             raise item

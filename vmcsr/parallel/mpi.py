@@ -16,7 +16,7 @@ from mpi4py import MPI
 from numpy.typing import ArrayLike
 
 from vmcsr.errors import LaunchError
-from vmcsr.parallel.communicator import Communicator
+from vmcsr.parallel.communicator import Communicator, Unanimous
 
 if TYPE_CHECKING:
     import jax
@@ -117,6 +117,8 @@ class Mpi4pyCommunicator(Communicator):
         message = pickle.dumps(item)
         self._count(len(message))
         messages = self._gather_bytes(message)
+        if messages is None:
+            return Unanimous([pickle.loads(message)] * self.size)
         if _EXITED in messages:
             atexit.unregister(self._leave)
             raise LaunchError(
@@ -126,23 +128,25 @@ class Mpi4pyCommunicator(Communicator):
         items = {message: pickle.loads(message) for message in set(messages)}
         return list(map(items.__getitem__, messages))
 
-    def _gather_bytes(self, message: bytes) -> list[bytes]:
-        """Return every rank's `message`.
+    def _gather_bytes(self, message: bytes) -> list[bytes] | None:
+        """Return every rank's `message`, or None if they are all the same.
 
-        Mostly all ranks say the same. A hash shows that, in a time that hardly grows with their number.
+        Mostly they are. A hash shows that, in a time that hardly grows with the number of ranks.
         """
         own = np.frombuffer(hashlib.blake2b(message, digest_size=16).digest(), np.int64)
         largest = np.empty(4, np.int64)
         self._host.Allreduce(np.append(own, ~own), largest, MPI.MAX)
-        return [message] * self.size if np.array_equal(largest[:2], ~largest[2:]) else self._host.allgather(message)
+        return None if np.array_equal(largest[:2], ~largest[2:]) else self._host.allgather(message)
 
-    def host_stack(self, x: ArrayLike) -> np.ndarray:
-        """Return every rank's numbers `x`, which all have one shape, as one NumPy array with a new first axis."""
-        operand = np.array(x, np.result_type(*set(self.host_gather(np.asarray(x).dtype.str))), order="C")
+    def host_max(self, x: ArrayLike) -> np.ndarray:
+        """Return the largest value that each of the real numbers `x` has on any rank, as floats. NaN is the largest."""
+        self.barrier()  # notices a rank that has exited
+        numbers = np.asarray(x, float)
+        is_nan = np.isnan(numbers)  # MPI leaves open what the largest of NaN and a number is.
+        operand = np.stack([np.where(is_nan, -np.inf, numbers), is_nan])
         self._count(operand.nbytes)
-        stacked = np.empty((self.size, *operand.shape), operand.dtype)
-        self._host.Allgather(operand, stacked)
-        return stacked
+        self._host.Allreduce(MPI.IN_PLACE, operand, MPI.MAX)
+        return np.where(operand[1], np.nan, operand[0])
 
     def host_broadcast(self, item: T | None, root: int = 0) -> T:
         """Return the picklable `item` of the rank `root`. That of any other rank is ignored, and may be None."""
@@ -197,7 +201,7 @@ class Mpi4pyCommunicator(Communicator):
         """Answer the next host collective, so that ranks that go on fail instead of waiting for ever."""
         if not MPI.Is_finalized():
             _finish_compiled_collectives()
-            if set(self._gather_bytes(_EXITED)) == {_EXITED}:
+            if self._gather_bytes(_EXITED) is None:
                 self._close_meetings()
 
     def _close_meetings(self) -> None:

@@ -96,7 +96,8 @@ def energy_deviations(
                 f"{np.count_nonzero(~np.isfinite(energies))} local energies are NaN or infinite, so no "
                 "update was made. Look for overflow in the model, and lower the learning rate."
             )
-    total, weight = comm.host_sum(np.array([p @ energies, p.sum()]))
+    # A dot product would wake the threads of BLAS, which then spin for longer than a solve takes.
+    total, weight = comm.host_sum(np.array([np.sum(p * energies), p.sum()]))
     return energies - total / weight
 
 

@@ -36,6 +36,17 @@ class DenseBlock(struct.PyTreeNode):
         return self.values
 
 
+class Bits(struct.PyTreeNode):
+    """The inputs of a dense layer that are all 1 or `low`, in the codes that `backend/cpu/bit_products.py` describes.
+
+    `by_sample` has a row for each sample, and `by_input` one for each input.
+    """
+
+    by_sample: jax.Array
+    by_input: jax.Array
+    low: int = struct.field(pytree_node=False)
+
+
 class OuterBlock(struct.PyTreeNode):
     """The columns of O for one linear layer, held as factors: a row is Σ_t a[t] ⊗ g[t] over the T positions t.
 
@@ -43,11 +54,13 @@ class OuterBlock(struct.PyTreeNode):
         a: the layer's inputs, (n, T, in).
         g: the gradients of log ψ by the layer's outputs, (n, c, T, out).
         adjoint: a† as (in, n·T), if it is worth keeping, since XLA is slow to multiply by a transpose; else None.
+        bits: a once more, for the CPU kernel, if it has only two values and many products are to be made; else None.
     """
 
     a: jax.Array
     g: jax.Array
     adjoint: jax.Array | None = None
+    bits: Bits | None = None
 
     @property
     def width(self) -> int:

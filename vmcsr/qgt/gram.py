@@ -2,12 +2,12 @@
 
 A layer with rows a ⊗ g adds (A A†) ∘ (G G†), which costs N² (in + out) instead of N² in·out. Its factors
 are gathered, and each rank computes some rows of the panel. Other blocks add R R† from their rows R; for
-those the ranks swap samples for columns, so that none holds all rows of the Jacobian.
+those the ranks swap samples for columns, so that none holds all rows of the Jacobian. On a CPU, `packed_gram.py`
+usually supplies that second term.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise, product
-from types import ModuleType
 from typing import TypeGuard
 
 import jax
@@ -17,18 +17,12 @@ from numpy.typing import DTypeLike
 
 from vmcsr.backend.arithmetic import matmul, real_matmul, to_precision
 from vmcsr.backend.device import Device
-from vmcsr.backend.kernels import Kernel
-from vmcsr.pytrees import PyTree
 from vmcsr.qgt.blocks import Block, OuterBlock
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.matrix_free import MatrixFreeJacobian
 from vmcsr.qgt.stored import StoredJacobian
 
 _GROUP_BYTES = 2**25  # in double precision
-_LEAST_WORK = 1e9  # multiplications that are worth compiling a kernel for
-
-# A block whose rows are formed, with its columns of ⟨O⟩, (c, width), and of √W, (width,).
-_Formed = tuple[Block, jax.Array, jax.Array]
 
 
 def split_blocks(blocks: Sequence[Block], *, weighted: bool) -> tuple[dict[int, OuterBlock], dict[int, Block]]:
@@ -65,20 +59,6 @@ def own_rows(jacobian: Jacobian, y: jax.Array) -> jax.Array:
     return jnp.pad(mine, ((0, len(jacobian.weights) - counts[rank]), (0, 0)))
 
 
-def gram_kernel(jacobian: Jacobian, weighted: bool, row_precision: DTypeLike) -> ModuleType | None:
-    """Return the CPU kernel that forms and multiplies the rows of `jacobian`, or None if XLA is to do that.
-
-    The kernel is for rows that are real, many enough, and have a `row_precision` of float32. `weighted` says that W is
-    not the identity, so that the rows of all blocks are formed.
-    """
-    plan = jacobian.plan
-    _, formed = split_blocks(plan.shapes, weighted=weighted)
-    width = sum(block.width for block in formed.values())
-    work = max(jacobian.counts) * sum(jacobian.counts) * plan.parts**2 * width
-    suits = row_precision == np.float32 and not plan.layout.holomorphic and work >= _LEAST_WORK
-    return jacobian.device.load(_KERNEL) if suits else None
-
-
 class Gram:
     """The Gram matrix K = X W X† over the rows of all ranks, ready to give its panels. All ranks must make it together.
 
@@ -88,6 +68,7 @@ class Gram:
         precision: the real dtype in which K, or each of its two parts, is held.
         row_precision: the real dtype in which rows are formed and multiplied.
         edges: the edges of the panels that will be asked for, from 0 to the size of K.
+        of_rows: this rank's share of the term from the blocks whose rows are formed, if it has been computed already.
 
     Attributes:
         size: the number of rows of X over all ranks, without padding.
@@ -103,36 +84,21 @@ class Gram:
         precision: DTypeLike,
         row_precision: DTypeLike,
         edges: tuple[int, ...],
+        of_rows: jax.Array | None = None,
     ) -> None:
         jacobian = jacobian.stored() if isinstance(jacobian, MatrixFreeJacobian) else jacobian
         assert isinstance(jacobian, StoredJacobian)
         self.comm = jacobian.comm
         self.size = edges[-1]
         root_p = jnp.sqrt(jacobian.weights)[:, None, None]
-        scales = jacobian.by_block(
-            jnp.ones(jacobian.mean.shape[1]) if column_weights is None else jnp.sqrt(column_weights)
-        )
         means = jacobian.by_block(jacobian.mean)
-        as_factors, as_rows = split_blocks(jacobian.blocks, weighted=column_weights is not None)
+        as_factors, _ = split_blocks(jacobian.blocks, weighted=column_weights is not None)
         factored = [means[k] for k in as_factors]
-        formed = [(*means[k], scales[k][1]) for k in as_rows]
-
-        cpu = gram_kernel(jacobian, column_weights is not None, row_precision)
-        threads = jacobian.device.threads
-        row_dtype = np.dtype(row_precision)
-        self.from_rows: dict[int, jax.Array] = {}
-        for group in _groups(formed, group_width(max(jacobian.counts) * jacobian.plan.parts, jacobian.device)):
-            # XLA would form all rows at once. Made to wait for the last group, this one takes over its memory.
-            after = 1 + 0 * sum(panel[0, 0].real for panel in self.from_rows.values())
-            rows = [
-                _rows(block, mean, after * root_p, row_precision, cpu, threads) * scale.astype(row_dtype)
-                for block, mean, scale in group
-            ]
-            r = _some_columns_of_all_rows(jacobian, jnp.concatenate(rows, axis=2))
-            lower = None if cpu is None else cpu.lower_product(r, threads)
-            for start, stop in pairwise(edges):
-                term = matmul(r[start:], r[start:stop].conj().T) if lower is None else lower[start:, start:stop]
-                self.from_rows[start] = self.from_rows.get(start, 0) + to_precision(term, precision)
+        if of_rows is None:
+            self.from_rows = _panels_from_rows(jacobian, column_weights, precision, row_precision, edges)
+        else:
+            panels = {start: of_rows[start : self.size, start:stop] for start, stop in pairwise(edges)}
+            self.from_rows = {start: to_precision(panel, precision) for start, panel in panels.items()}
 
         def gathered(x: jax.Array) -> jax.Array:
             return from_all_ranks(jacobian, self.comm.gather(to_precision(x, precision)))
@@ -180,27 +146,48 @@ def group_width(n_rows: int, device: Device) -> int:
     return int(device.chunk_bytes(_GROUP_BYTES) / 8 / n_rows)
 
 
-def _groups(formed: list[_Formed], width: int) -> list[list[_Formed]]:
-    """Join neighbours in `formed` into groups of at most `width` columns. A wider block is a group of its own."""
-    groups: list[list[_Formed]] = []
-    for entry in formed:
-        if not groups or sum(block.width for block, *_ in (*groups[-1], entry)) > width:
+def in_groups(blocks: Mapping[int, Block], width: int) -> list[list[int]]:
+    """Return the keys of `blocks` in groups of neighbours with at most `width` columns. A wider block stays alone."""
+    groups: list[list[int]] = []
+    for key in blocks:
+        if not groups or sum(blocks[member].width for member in (*groups[-1], key)) > width:
             groups.append([])
-        groups[-1].append(entry)
+        groups[-1].append(key)
     return groups
 
 
-def _rows(
-    block: Block, mean: jax.Array, root_p: jax.Array, precision: DTypeLike, cpu: ModuleType | None, threads: int
-) -> jax.Array:
+def _panels_from_rows(
+    jacobian: StoredJacobian,
+    column_weights: jax.Array | None,
+    precision: DTypeLike,
+    row_precision: DTypeLike,
+    edges: tuple[int, ...],
+) -> dict[int, jax.Array]:
+    """Return `Gram.from_rows` by XLA's products. The arguments are those of `Gram`, and all ranks must call it."""
+    root_p = jnp.sqrt(jacobian.weights)[:, None, None]
+    root_weights = jnp.ones(jacobian.mean.shape[1]) if column_weights is None else jnp.sqrt(column_weights)
+    means = jacobian.by_block(jacobian.mean)
+    factors = [part.astype(np.dtype(row_precision)) for _, part in jacobian.by_block(root_weights)]
+    _, formed = split_blocks(jacobian.blocks, weighted=column_weights is not None)
+    panels: dict[int, jax.Array] = {}
+    for group in in_groups(formed, group_width(max(jacobian.counts) * jacobian.plan.parts, jacobian.device)):
+        # XLA would form all rows at once. Made to wait for the last group, this one takes over its memory.
+        after = 1 + 0 * sum(panel[0, 0].real for panel in panels.values())
+        rows = [_rows(*means[k], after * root_p, row_precision) * factors[k] for k in group]
+        r = _some_columns_of_all_rows(jacobian, jnp.concatenate(rows, axis=2))
+        for start, stop in pairwise(edges):
+            term = matmul(r[start:], r[start:stop].conj().T)
+            panels[start] = panels.get(start, 0) + to_precision(term, precision)
+    return panels
+
+
+def _rows(block: Block, mean: jax.Array, root_p: jax.Array, precision: DTypeLike) -> jax.Array:
     """Return this rank's rows of X for `block`, (n, c, width), from its `mean`, (c, width), and √p, (n, 1, 1).
 
-    Rows that have to be multiplied out are multiplied in `precision`, by the kernel `cpu` if there is one.
+    Rows that have to be multiplied out are multiplied in `precision`.
     """
     if not isinstance(block, OuterBlock):
         return to_precision(root_p * (block.rows() - mean), precision)
-    if cpu:
-        return cpu.centred_rows(block.a, block.g, mean, root_p.ravel(), threads)
     a, g, root_p, mean = (to_precision(x, precision) for x in (block.a, root_p[..., None] * block.g, root_p, mean))
     return OuterBlock(a, g).rows() - root_p * mean
 
@@ -214,21 +201,3 @@ def _some_columns_of_all_rows(jacobian: Jacobian, rows: jax.Array) -> jax.Array:
     padded = jnp.pad(rows, ((0, 0), (0, 0), (0, -rows.shape[2] % ranks)))
     by_rank = jnp.moveaxis(padded.reshape(*rows.shape[:2], ranks, -1), 2, 0)
     return from_all_ranks(jacobian, jacobian.comm.exchange(by_rank))
-
-
-def _trial(cpu: ModuleType) -> tuple[PyTree, PyTree]:
-    """Return the rows R of a small layer and the lower triangle of R Rᵀ, from the kernel and from XLA."""
-    random = np.random.default_rng(0)
-    operands = [random.normal(size=shape) for shape in ((37, 3, 11), (37, 2, 3, 45), (2, 11 * 45), (37, 1, 1))]
-
-    @jax.jit
-    def both(a: jax.Array, g: jax.Array, mean: jax.Array, root_p: jax.Array) -> tuple[PyTree, PyTree]:
-        r = _rows(OuterBlock(a, g), mean, root_p, np.float64, cpu, 2).reshape(74, -1)
-        exact = _rows(OuterBlock(a, g), mean, root_p, np.float64, None, 2).reshape(74, -1)
-        return (r, cpu.lower_product(r, 2)), (exact, jnp.tril(exact @ exact.T))
-
-    with cpu.helpers(2):
-        return jax.block_until_ready(both(*operands))
-
-
-_KERNEL = Kernel("gram", _trial, 1e-5)

@@ -4,7 +4,6 @@ O = ∂ log ψ / ∂θ has a column for each parameter, p are the weights of the
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 
 import jax
@@ -81,9 +80,13 @@ class Jacobian(struct.PyTreeNode):
         """Return F = X†e over all ranks, (P,), from this rank's `e`, (n, c). All ranks must call it."""
         return self.comm.agreed_sum(self.adjoint_times(e))
 
-    def in_a_loop(self) -> AbstractContextManager:
-        """Return the context to enter while compiled code makes many products, so that a kernel has its threads."""
-        return nullcontext()
+    def in_plain_jax(self) -> "Jacobian":
+        """Return the same X without a CPU kernel, so that JAX can transpose and differentiate its products."""
+        return self
+
+    def in_single_precision(self) -> "Jacobian":
+        """Return a copy of X whose `normal_times` is about twice as fast. The copy is not fit for anything else."""
+        raise NotImplementedError
 
     def with_adjoints(self) -> "Jacobian":
         """Return the same X, prepared for several products in a row and for nothing else.

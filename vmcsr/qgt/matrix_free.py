@@ -1,17 +1,24 @@
-"""The method `matrix_free`: products with O by differentiating the model, without forming a row."""
+"""The method `matrix_free`: products with O by differentiating the model, without forming a row.
+
+Where the inputs and gradients of a model's layers take no more memory than its linearisation would, the method keeps
+those instead, as a `StoredJacobian`. This file serves all other models, and samples that are taken in chunks.
+"""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
-from vmcsr.backend.arithmetic import real_matmul
+from vmcsr.backend.arithmetic import real_matmul, to_precision
 from vmcsr.backend.chunks import map_chunks, sum_chunks
 from vmcsr.backend.device import Device
+from vmcsr.backend.program import shapes_of, stand_ins
+from vmcsr.backend.single import in_single, narrowed
 from vmcsr.parallel import Communicator
 from vmcsr.pytrees import PyTree, Variables
 from vmcsr.qgt.blocks import Block
@@ -95,6 +102,44 @@ def _linearise(
     return Linearisation(linear, is_forward, v_type, w_type), log_psi
 
 
+def _there_and_back(
+    plan: Plan, held: tuple[PyTree, Variables, Linearisation | Block | None], x: jax.Array, *vectors: jax.Array
+) -> jax.Array:
+    """Return O†w followed by Σw, (P + c,), for w = p (O v − centre) on the samples `x`. `vectors` are p, v and centre.
+
+    `held` has the parameters, the model's other collections, and O of these samples if that is kept.
+    """
+    params, model_state, whole = held
+    p, v, centre = vectors
+    linearisation = whole or _linearise(plan, params, model_state, x)[0]
+    w = p[:, None] * (linearisation.times(v) - centre)
+    return jnp.concatenate([linearisation.adjoint_times(w), w.sum(axis=0)])
+
+
+def _there_and_back_in_single(
+    plan: Plan, shapes: Hashable, held: PyTree, x: jax.Array, *vectors: jax.Array
+) -> jax.Array:
+    """Return `_there_and_back` in single precision. `shapes` describes what was `held` before it was rounded."""
+    layout = plan.layout
+    dtypes = layout.real_dtype, layout.dtype, layout.dtype
+    types = [jax.ShapeDtypeStruct(vector.shape, dtype) for vector, dtype in zip(vectors, dtypes, strict=True)]
+    found = in_single(partial(_there_and_back, plan), (stand_ins(shapes), x, *types), held, x, *vectors)
+    return to_precision(found, np.float32)
+
+
+@lru_cache(maxsize=64)
+def runs_in_single(plan: Plan) -> bool:
+    """Say whether the products of the model of `plan` can be rounded to single precision, from shapes alone."""
+    params, model_state, sample = plan.model.arguments
+    held = params, model_state, None
+    vectors = (jax.ShapeDtypeStruct((size,), np.float32) for size in (2, plan.layout.size, plan.parts))
+    samples = jax.ShapeDtypeStruct((2, *sample.shape), sample.dtype)
+    with contextlib.suppress(Exception):  # An operation of the user's own may insist on its types.
+        jax.eval_shape(partial(_there_and_back_in_single, plan, shapes_of(held)), held, samples, *vectors)
+        return way_of_products(plan) != "rows"
+    return False
+
+
 class MatrixFreeJacobian(Jacobian):
     """X that holds no rows, and differentiates the model for each product.
 
@@ -106,6 +151,8 @@ class MatrixFreeJacobian(Jacobian):
             product then repeats that pass.
         chunk_size: how many samples are differentiated at a time in a product.
         row_chunk_size: for how many samples rows are formed at a time, for the solvers that need them.
+        full_shapes: in a copy in single precision, the shapes and dtypes of the original's `params`, `model_state` and
+            `whole`. Otherwise it is None.
     """
 
     params: PyTree
@@ -114,6 +161,7 @@ class MatrixFreeJacobian(Jacobian):
     whole: Linearisation | Block | None
     chunk_size: int = struct.field(pytree_node=False)
     row_chunk_size: int = struct.field(pytree_node=False)
+    full_shapes: Hashable = struct.field(pytree_node=False, default=None)
 
     def _at(self, samples: jax.Array) -> Linearisation | Block:
         """Return O for one chunk of `samples`. If `whole` is kept, the only chunk is all of this rank's samples."""
@@ -136,14 +184,20 @@ class MatrixFreeJacobian(Jacobian):
         """Return this rank's share of X†X v, (P,), from `v`, (P,), in a single loop over the chunks."""
         # ⟨O⟩ is known, so each chunk can go forward and back at once, on one linearisation.
         centre = real_matmul(self.mean, v)
+        held = self.params, self.model_state, self.whole
 
-        def of_chunk(x: jax.Array, p: jax.Array) -> tuple[jax.Array, jax.Array]:
-            linearisation = self._at(x)
-            w = p[:, None] * (linearisation.times(v) - centre)
-            return linearisation.adjoint_times(w), w.sum(axis=0)
+        def of_chunk(x: jax.Array, p: jax.Array) -> jax.Array:
+            if self.full_shapes is None:
+                return _there_and_back(self.plan, held, x, p, v, centre)
+            return _there_and_back_in_single(self.plan, self.full_shapes, held, x, p, v, centre)
 
-        product, total = sum_chunks(of_chunk, self.samples, self.weights, self.chunk_size)
+        product, total = jnp.split(sum_chunks(of_chunk, self.samples, self.weights, self.chunk_size), [len(v)])
         return product - real_matmul(total, self.mean.conj())
+
+    def in_single_precision(self) -> Jacobian:
+        """Return a copy of X whose `normal_times` is about twice as fast, for a model that `runs_in_single`."""
+        single = _narrowed(self.replace(samples=None))
+        return single.replace(samples=self.samples, full_shapes=shapes_of((self.params, self.model_state, self.whole)))
 
     def sum_over_rows(self, function: Callable[[jax.Array], PyTree], at_least: int) -> PyTree:
         """Return this rank's share of the sum of `function(rows)` over chunks of rows of X, each (rows, P).
@@ -167,6 +221,9 @@ class MatrixFreeJacobian(Jacobian):
         """Form the rows of O for `samples`. The plan is not factored, so they make one dense block."""
         evaluate = partial(self.plan.evaluate, self.params, self.model_state)
         return map_chunks(lambda x: evaluate(x)[0], samples, self.row_chunk_size)
+
+
+_narrowed = jax.jit(narrowed)
 
 
 @partial(jax.jit, static_argnames=("plan", "comm", "device", "counts", "center", "chunk_size", "row_chunk_size"))

@@ -2,7 +2,7 @@
 
 The ways, from the fastest:
 
-1. a CPU kernel, for RBMs and pair products;
+1. a CPU kernel, for RBMs, pair products, determinants and Jastrow factors;
 2. the model's fast ratios in JAX;
 3. a full pass for each configuration, in SIMD lanes or else by XLA. `passes.py` chooses between those two.
 
@@ -10,6 +10,7 @@ A move that changes too many sites for one way takes the next.
 """
 
 import copy
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable
@@ -35,9 +36,11 @@ from vmcsr.sampling.full_pass import FullPass
 from vmcsr.sampling.metropolis import Advance, Metropolis, Sweeps
 from vmcsr.sampling.passes import Passes, ReadyPass, build_cache, passes_of, prepare, usual_error
 from vmcsr.sampling.ratios import NativeModel, NativeRatios, Ratios
+from vmcsr.sampling.summed_ratios import SummedRatios
 from vmcsr.sampling.wave_function import WaveFunction
 
 _ROWS_AT_ONCE = 256  # of `log_psi`, which pads its rows to so many, so that one shape is compiled
+_FEW_PROBES, _MARGIN_OF_FEW = 8, 4
 
 T = TypeVar("T")
 
@@ -156,7 +159,9 @@ class Evaluator:
         if used is not None:
             own = self.rounded(0.0)._native_model()
             return np.zeros(len(x)) if own is None or used is own else abs(np.expm1(used.log_psi(x) - own.log_psi(x)))
-        return self.full_pass().errors(x) if "single pass" in self._made else np.zeros(len(x))
+        errors = self.full_pass().errors(x) if "single pass" in self._made else np.zeros(len(x))
+        rest = self._made.get("rest")
+        return errors + rest.rounded(self.may_round).rounding_errors(x) if isinstance(rest, Evaluator) else errors
 
     # The choice of a way
 
@@ -178,7 +183,9 @@ class Evaluator:
     @property
     def takes_any_block(self) -> bool:
         """True if `ratios` compiles nothing for the number of rows in a block."""
-        return self.native is not None or self.wave_function.ratios is None
+        ratios = self.wave_function.ratios
+        by_kernel = 0 if self.native is None else self.native.max_sites
+        return ratios is None or ratios.max_sites <= by_kernel
 
     def native_for(self, n_changed: int) -> NativeRatios | None:
         """Return the CPU kernel for moves that change `n_changed` sites, if there is one."""
@@ -189,9 +196,20 @@ class Evaluator:
     def ratios_for(self, n_changed: int) -> tuple[Ratios, PyTree]:
         """Return the cheapest way in JAX to price moves that change `n_changed` sites, and its tables."""
         ratios = self.wave_function.ratios
-        if ratios is not None and n_changed <= ratios.max_sites:
+        if ratios is None or n_changed > ratios.max_sites:
+            return self.full_pass()[:2]
+        if not isinstance(ratios, SummedRatios) or ratios.rest is None:
             return ratios, self._tables(ratios)
-        return self.full_pass()[:2]
+        full_pass, tables, _ = self._of_the_rest(ratios.rest).full_pass()
+        return dataclasses.replace(ratios, rest=full_pass), (*self._tables(ratios)[:-1], tables)
+
+    def _of_the_rest(self, rest: FullPass) -> "Evaluator":
+        """Return the evaluator that chooses the pass for the `rest` of a sum without its fast parts."""
+        wave_function = WaveFunction(rest.apply, self.space)
+        evaluator = self._once("rest", lambda: Evaluator(wave_function, self.arguments, self.dtype, self.device))
+        if isinstance(visited := self._made.get("visited"), np.ndarray):
+            evaluator.expect_rows(visited)
+        return evaluator.rounded(self.may_round)
 
     @property
     def passes(self) -> Passes:
@@ -231,11 +249,14 @@ class Evaluator:
         if not self.may_round:
             return own
 
-        def in_single() -> tuple[NativeModel | None, float]:
-            single, probes = own.in_single(), self.space.probes()
-            return single, np.inf if single is None else usual_error(single.log_psi(probes), own.log_psi(probes))
+        def error_on(probes: np.ndarray) -> float:
+            return np.inf if single is None else usual_error(single.log_psi(probes), own.log_psi(probes))
 
-        single, error = self._once("single kernel", in_single)
+        single = self._once("single kernel", own.in_single)
+        # Every rank repeats this test in each step. So a few probes decide, if they leave a wide margin.
+        error = _MARGIN_OF_FEW * self._once("error on few", lambda: error_on(self.space.probes()[:_FEW_PROBES]))
+        if error > self.may_round:
+            error = self._once("error on all", lambda: error_on(self.space.probes()))
         return single if error <= self.may_round else own
 
     def _make_passes(self) -> Passes:
@@ -255,7 +276,7 @@ class Evaluator:
         if native is not None:
             parts = [x[rows] for rows in shares(len(x), self.device.threads)]
             return np.concatenate(map_threads(native.log_psi, parts, self.device.threads))
-        if self.wave_function.ratios is None:
+        if not self.wave_function.has_ratios_in_jax:
             full_pass, tables, _ = self.full_pass()
         else:  # The model has needed no lane program so far, and these few rows are not worth one.
             full_pass, tables = FullPass(self.wave_function.apply), self.arguments

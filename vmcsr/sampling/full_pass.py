@@ -27,6 +27,10 @@ class FullPass:
     apply: ApplyFunction
     max_sites: int = 2
 
+    def on_threads(self, threads: int) -> "FullPass":
+        """Return this pass for a caller that has one batch for all its `threads`. XLA divides that by itself."""
+        return self
+
     def prepare(self, variables: Variables) -> PyTree:
         """Return the tables that the other methods take, which here are the model's `variables` themselves."""
         return variables
@@ -73,10 +77,16 @@ class LanePass(FullPass):
     Attributes:
         function: the model as a lane program.
         precise: the same program in double precision if `function` has been rounded to single, and else None.
+        threads: the most threads that share one batch.
     """
 
     function: Any
     precise: Any = None
+    threads: int = 1
+
+    def on_threads(self, threads: int) -> FullPass:
+        """Return this pass with each batch divided among up to so many `threads`."""
+        return dataclasses.replace(self, threads=threads)
 
     @property
     def rows_at_once(self) -> int:
@@ -94,7 +104,8 @@ class LanePass(FullPass):
 
         If there is a `precise` program, it replaces the values that are not finite in single precision.
         """
-        return self.function(tables[0], x) if self.precise is None else _single_where_finite(self, tables, x)
+        log_psi = self.function(tables[0], x, self.threads)
+        return log_psi if self.precise is None else _single_where_finite(self, log_psi, tables, x)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -123,12 +134,13 @@ class SinglePass(FullPass):
 
         Values that are not finite in single precision are computed again in the model's own.
         """
-        return _single_where_finite(self, tables, x)
+        return _single_where_finite(self, self.function(tables[0], x), tables, x)
 
 
-def _single_where_finite(full_pass: LanePass | SinglePass, tables: PyTree, x: jax.Array) -> jax.Array:
-    """Return log ψ of the rows of `x` in single precision where that is finite, and in double precision elsewhere."""
-    log_psi = full_pass.function(tables[0], x)
+def _single_where_finite(
+    full_pass: LanePass | SinglePass, log_psi: jax.Array, tables: PyTree, x: jax.Array
+) -> jax.Array:
+    """Return the rounded `log_psi` of the rows of `x` where it is finite, and that in double precision elsewhere."""
     is_finite = jnp.isfinite(log_psi)  # Single precision overflows, and rounds to 0, far sooner.
     return jax.lax.cond(
         is_finite.all(), lambda: log_psi, lambda: jnp.where(is_finite, log_psi, full_pass.precise(tables[1], x))

@@ -103,7 +103,7 @@ def diagonal(operator: Operator, x: np.ndarray) -> np.ndarray:
 
 def _rows_of_a_block(operator: Operator, evaluator: Evaluator, x: np.ndarray) -> int:
     device, ratios = evaluator.device, evaluator.wave_function.ratios
-    cache_bytes = 0 if ratios is None else evaluator.footprint(ratios).work_bytes
+    cache_bytes = evaluator.footprint(ratios).work_bytes if ratios is not None and ratios.max_sites else 0
     limit = 2 * -(-len(x) // device.threads) - 1  # so that each thread has a block
     if not evaluator.takes_any_block:
         limit = min(limit, device.chunk_size or limit)

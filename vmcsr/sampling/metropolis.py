@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from vmcsr.backend.arithmetic import round_up
+from vmcsr.backend.arithmetic import placed, round_up
 from vmcsr.backend.device import Device
 from vmcsr.backend.threads import map_threads, shares
 from vmcsr.pytrees import PyTree
@@ -152,7 +152,7 @@ def _sweeps(
     numbers_by_sweep: Iterable[ArrayLike],
 ) -> tuple[np.ndarray, np.ndarray]:
     """Make one compiled call a sweep, so that a new length of the chains compiles nothing. No call is waited for."""
-    x, samples, accepted = jax.device_put(start), [], []
+    x, samples, accepted = placed(start), [], []
     for sweep, numbers in enumerate(numbers_by_sweep):
         is_stale = not isinstance(ratios, FullPass) and sweep % max(1, start.shape[1] // np.shape(numbers)[1]) == 0
         if sweep == 0 or is_stale:

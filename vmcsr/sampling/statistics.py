@@ -2,7 +2,7 @@
 
 Every figure follows from the spread of four groups of numbers: the values themselves, and the means of
 whole chains, of blocks and of half chains. A rank reduces each group to (count, mean, squared deviation),
-so twelve numbers per rank travel, however many samples there are. The estimators are NetKet's, so that
+and two short sums over the ranks combine those. The estimators are NetKet's, so that
 error bars can be compared between the two.
 """
 
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vmcsr.parallel import Communicator
+from vmcsr.parallel import SERIAL, Communicator
 
 # An error bar needs this many chains or blocks; a chain is cut into about as many blocks.
 MIN_GROUPS = 32
@@ -43,7 +43,7 @@ def statistics(values: ArrayLike, comm: Communicator) -> Statistics:
 
     `values` are this rank's, (chains, chain_length).
     """
-    return combine(comm.host_stack(summarise(values)))
+    return combine([summarise(values)], comm)
 
 
 def summarise(values: ArrayLike) -> np.ndarray:
@@ -61,14 +61,19 @@ def summarise(values: ArrayLike) -> np.ndarray:
         return np.array([_moments(group) for group in groups], dtype=chains.dtype)
 
 
-def combine(summaries: ArrayLike) -> Statistics:
-    """Return the statistics of all chains from `summaries`, (ranks, 4, 3), the results of `summarise` on all ranks."""
-    counts, means, squares = np.asarray(summaries).T  # each is (group, rank)
+def combine(summaries: ArrayLike, comm: Communicator = SERIAL) -> Statistics:
+    """Return the statistics of the chains of all ranks of `comm`, which must all call it.
+
+    `summaries`, (parts, 4, 3), are the results of `summarise` for this rank's chains, in one part or several.
+    """
+    counts, means, squares = np.asarray(summaries).T  # each is (group, part)
     counts, squares = counts.real, squares.real
     with np.errstate(all="ignore"):
-        total = counts.sum(axis=1)
-        mean = (counts * means).sum(axis=1) / total
-        spread = (squares + counts * abs(means - mean[:, None]) ** 2).sum(axis=1) / total
+        weighted = (counts * means).sum(axis=1)
+        own = [counts.sum(axis=1), weighted.real, weighted.imag, np.full(4, np.iscomplexobj(means))]
+        total, real, imaginary, is_complex = comm.host_sum(np.array(own, float))
+        mean = (real + 1j * imaginary if is_complex.any() else real) / total
+        spread = comm.host_sum((squares + counts * abs(means - mean[:, None]) ** 2).sum(axis=1)) / total
         n_values, n_chains, n_blocks, _ = total
         variance, of_chains, of_blocks, of_halves = spread
         length = int(n_values // n_chains)

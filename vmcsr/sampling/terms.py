@@ -169,4 +169,5 @@ def _trial(cpu: ModuleType, wide: np.dtype, dtype: np.dtype) -> tuple[tuple[np.n
     return cpu.list_moves(*arguments), _in_numpy(*arguments)
 
 
-_KERNEL = Kernel("terms", _trial, 1e-12, beside_any_device=True)
+_USUAL = [(np.dtype(wide), np.dtype(np.int8)) for wide in (np.float64, np.complex128)]
+_KERNEL = Kernel("terms", _trial, 1e-12, beside_any_device=True, usual_variants=_USUAL)

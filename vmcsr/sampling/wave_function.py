@@ -44,6 +44,11 @@ class WaveFunction:
         """True if the model offers something faster than a full pass for each move."""
         return self.ratios is not None or self.kernel is not None
 
+    @property
+    def has_ratios_in_jax(self) -> bool:
+        """True if JAX can price some moves faster than by a full pass, without any CPU kernel."""
+        return self.ratios is not None and self.ratios.max_sites > 0
+
     def arguments(self, variables: Variables) -> Variables:
         """Return what `apply` takes: the model's `variables` together with the constants."""
         return {**variables, **self.constants(variables)}

@@ -1,10 +1,9 @@
 """Choose the solver for a task, and run it. Every choice is the same on all ranks."""
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from vmcsr.errors import NonFiniteError
-from vmcsr.pytrees import PyTree
 from vmcsr.solve.solvers import SOLVERS
 from vmcsr.solve.solvers.base import Solved, Solver, solver_named
 from vmcsr.solve.system import System
@@ -40,15 +39,10 @@ def solve(task: Task, system: System, b: jax.Array, x0: jax.Array | None = None)
         The solution x, (P,), and a record of how the solve went.
     """
     solver = choose_solver(task)
-    if not _all_finite((b, x0, system.jacobian.mean)):
+    if not all(np.isfinite(array).all() for array in (b, x0, system.jacobian.mean) if array is not None):
         raise NonFiniteError(
             "The right-hand side, the starting point or the model's gradient is NaN or infinite, so "
             "nothing was solved. Look for overflow in the model, and for samples where ψ = 0."
         )
     task.experience = task.experience.next_step()
     return solver.solve(system, b, x0)
-
-
-@jax.jit
-def _all_finite(tree: PyTree) -> jax.Array:
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()

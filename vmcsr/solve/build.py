@@ -1,7 +1,6 @@
 """From a model and samples to the quantum geometric tensor: choose mode, method and chunks, and build X."""
 
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import jax
@@ -16,11 +15,12 @@ from vmcsr.parallel.communicator import require_equal
 from vmcsr.parallel.leaves import checksum
 from vmcsr.pytrees import PyTree, Variables
 from vmcsr.qgt.batch import Batch, make_batch, on_host
+from vmcsr.qgt.blocks import DenseBlock
 from vmcsr.qgt.jacobian import Jacobian
 from vmcsr.qgt.matrix_free import linearise_jacobian, way_of_products
 from vmcsr.qgt.modes import choose_mode, fitting_modes
 from vmcsr.qgt.own_rows import OwnRows
-from vmcsr.qgt.stored import from_block, store_jacobian
+from vmcsr.qgt.stored import from_blocks, store_jacobian
 from vmcsr.qgt.structure.layout import Layout
 from vmcsr.qgt.structure.plan import Plan, TracedModel, trace_model
 from vmcsr.schema import NotNegative, checked
@@ -142,20 +142,17 @@ class TensorBuilder:
         rows_at_once = min(n, row_chunk_size(plan, device))
         can_use_kernel = own_rows is not None and method != "matrix_free" and not self.keep_log_psi
         rows = own_rows.block(batch.samples, plan, device) if own_rows and can_use_kernel else None
-        if method == "matrix_free":
+        if method == "matrix_free" and not plan.layers:
             at_once = min(n, pass_chunk_size(plan, device))
             jacobian, log_psi = linearise_jacobian(*data, **common, chunk_size=at_once, row_chunk_size=rows_at_once)
         elif rows is not None:
-            jacobian, log_psi = from_block(rows, data[3], **common), None
+            jacobian, log_psi = from_blocks((rows,), data[3], **common), None
+        elif (lanes := plan.in_lanes(params, model_state, batch.samples, device)) is not None:
+            # A rank may give its lanes up alone: `from_blocks` and `store_jacobian` make the same collectives.
+            blocks, log_psi = lanes.evaluate(batch.samples, device.threads)
+            jacobian = from_blocks(blocks, data[3], **common)
         else:
-            # A rank may give its lanes up alone: `store_jacobian` makes the same collectives with and without them.
-            lanes, lane_weights = plan.in_lanes(params, model_state, batch.samples, device) or (None, None)
-            rows_at_once = min(n, device.chunk_size or 2 * lanes.lanes * device.threads) if lanes else rows_at_once
-            options = {"chunk_size": rows_at_once, "keep_log_psi": self.keep_log_psi, "lanes": lanes}
-            with lanes.helpers(device.threads) if lanes else nullcontext():
-                jacobian, log_psi = jax.block_until_ready(
-                    store_jacobian(*data, **common, **options, lane_weights=lane_weights)
-                )
+            jacobian, log_psi = store_jacobian(*data, **common, chunk_size=rows_at_once, keep_log_psi=self.keep_log_psi)
         scaled_diagonal = _scaled_diagonal(jacobian, scale) if scale else None
         return GeometricTensor(shift, jacobian, scaled_diagonal, log_psi, method, batch.shape)
 
@@ -186,7 +183,7 @@ class TensorBuilder:
         mode, asked, device = choose_mode(self.mode, modes, model.layout), self.method, self.device
         plan = model.plan(mode, factored=asked in ("auto", "factored") and not has_own_rows)
         if asked == "matrix_free":
-            return asked, plan
+            return asked, _plan_without_rows(model, mode, n, device)
         needed = n * plan.bytes_per_sample / 1e9
         if asked == "auto":
             if 1e9 * needed > 0.75 * device.solve_bytes:
@@ -198,6 +195,21 @@ class TensorBuilder:
                 "Raise memory_gb, add ranks, or use method='auto'."
             )
         return asked, plan
+
+
+def _plan_without_rows(model: TracedModel, mode: str, n: int, device: Device) -> Plan:
+    """Return the plan of the method `matrix_free` for `model` in this `mode`, with `n` samples on a rank's `device`.
+
+    The method keeps the linearised model unless the samples go in chunks. If the inputs and gradients of the layers are
+    no larger than that, and cover most parameters, they are kept in its place, since their products are much faster.
+    """
+    plain = model.plan(mode, factored=False)
+    if pass_chunk_size(plain, device) < n:
+        return plain
+    factored = model.plan(mode, factored=True, avoids_rows=True)
+    in_rows = sum(block.width for block in factored.shapes if isinstance(block, DenseBlock))
+    is_small = factored.bytes_per_sample <= factored.parts * model.program.bytes_per_sample
+    return factored if is_small and in_rows < factored.layout.size / 2 else plain
 
 
 def _traced(apply_fun: Callable, params: PyTree, model_state: Variables, sample: np.ndarray) -> TracedModel:

@@ -7,6 +7,7 @@ the true residual takes the place of the updated one, and the loop goes on if th
 Two measures save about a third of the iterations. The loop ends on the best combination of its iterates
 (minimal residual smoothing), whose residual is smaller than the last one's. And rounding would make CG find
 the few largest eigenmodes again and again, which is prevented by keeping each residual orthogonal to the first.
+In a series of solves, the preconditioner of `modes.py` does that and more, and the loop records what it learns from.
 """
 
 import math
@@ -19,9 +20,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from vmcsr.backend.arithmetic import real_matmul, with_precision
+from vmcsr.backend.arithmetic import placed, with_precision
 from vmcsr.parallel import Communicator
 from vmcsr.pytrees import PyTree
+from vmcsr.qgt.fused import weighted_projection
+from vmcsr.solve.modes import Lesson
 from vmcsr.solve.system import System
 
 # (system, r) → about (X†X + D)⁻¹ r. It is a pytree, so that its arrays are arguments of the compiled loop.
@@ -29,8 +32,6 @@ Preconditioner = Callable[[System, jax.Array], jax.Array]
 
 # Products in single precision are trusted for a fall of the residual by this factor at a time.
 _SINGLE_FALL = 1e-6
-# How many residuals are kept. They cost two passes an iteration, in single precision.
-_KEPT_RESIDUALS = 32
 
 
 class Solution(NamedTuple):
@@ -42,6 +43,7 @@ class Solution(NamedTuple):
         residual: The true relative residual ‖b − Sx‖ / ‖b‖.
         stalled: True if more iterations would not lower the residual.
         warm: True if the starting point x0 was used.
+        lesson: The first residuals and their coefficients, if any were to be recorded.
     """
 
     x: jax.Array
@@ -49,6 +51,7 @@ class Solution(NamedTuple):
     residual: float
     stalled: bool
     warm: bool = False
+    lesson: Lesson | None = None
 
 
 class _Iterate(NamedTuple):
@@ -62,7 +65,7 @@ class _Carry(NamedTuple):
     best: _Iterate
     p: jax.Array  # the last direction
     q: jax.Array  # S p
-    basis: jax.Array  # the first residuals, normalised
+    lesson: Lesson
     done: jax.Array  # on all ranks
     drifted: jax.Array  # on all ranks
     differs: jax.Array  # this rank has drifted
@@ -86,6 +89,10 @@ def conjugate_gradients(
     maxiter: int,
     single: System | None = None,
     start_below: float = np.inf,
+    *,
+    recorded: int = 0,
+    orthogonalise: bool = False,
+    votes_at_once: bool = False,
 ) -> Solution:
     """Solve S x = b until the true residual is small enough or stops falling, or the iterations run out.
 
@@ -100,6 +107,11 @@ def conjugate_gradients(
         maxiter: The largest number of iterations.
         single: A copy of `system` in single precision, or None. The loop uses it for as long as it makes progress.
         start_below: `x0` is used only if it leaves a relative residual below this.
+        recorded: How many of the first residuals are kept, in single precision.
+        orthogonalise: Whether later residuals are kept orthogonal to those, for as long as `single` is in use. That is
+            right only without a preconditioner.
+        votes_at_once: Whether the ranks agree on the end by a collective of its own in each iteration. Otherwise they
+            make one iteration more than is needed, which is cheaper unless the iterations are few.
     """
     b, scale, iterate = _start(system.jacobian.comm, b, None if x0 is None else (system, x0, start_below))
     # A parameter that ψ does not depend on stays at 0, so its part of the residual cannot fall.
@@ -107,14 +119,16 @@ def conjugate_gradients(
     residual = _norm(free * np.asarray(iterate.r))
     warm = bool(np.any(np.asarray(iterate.x)))
     stalled = False
+    lesson = None
     while residual > tol and int(iterate.k) < maxiter and not stalled:
         target = tol if single is None else max(0.97 * tol, _SINGLE_FALL * residual)
-        is_plain = getattr(precondition, "func", None) is by_regulariser and not system.is_scaled
-        kept = _KEPT_RESIDUALS if single is not None and is_plain and len(b) > 4 * _KEPT_RESIDUALS else 0
-        with (single or system).jacobian.in_a_loop():
-            iterate, drifted = jax.block_until_ready(
-                _iterate(single or system, precondition, iterate, target, maxiter, kept=kept)
-            )
+        options = {
+            "recorded": recorded,
+            "orthogonalise": orthogonalise and single is not None,
+            "votes_at_once": votes_at_once,
+        }
+        iterate, drifted, latest = _iterate(single or system, precondition, iterate, target, maxiter, **options)
+        lesson = lesson or latest
         iterate = _with_true_residual(system, b, iterate)
         before = residual
         residual = _norm(free * np.asarray(iterate.r))
@@ -122,7 +136,7 @@ def conjugate_gradients(
             # Without progress in single precision, go on in full precision. Without progress there, give up.
             stalled = single is None
             single = None
-    return Solution(scaled(scale, iterate.x), int(iterate.k), _norm(np.asarray(iterate.r)), stalled, warm)
+    return Solution(scaled(scale, iterate.x), int(iterate.k), _norm(np.asarray(iterate.r)), stalled, warm, lesson)
 
 
 def squared_norm(r: np.ndarray) -> float:
@@ -143,10 +157,10 @@ def _norm(r: np.ndarray) -> float:
     return math.sqrt(squared_norm(r))
 
 
-@jax.jit
 def scaled(factor: ArrayLike, tree: PyTree) -> PyTree:
-    """Return `tree` with each leaf multiplied by the number `factor`."""
-    return jax.tree.map(lambda leaf: factor * leaf, tree)
+    """Return `tree` with each leaf multiplied by the real number `factor`. NumPy does it, so that nothing compiles."""
+    with np.errstate(all="ignore"):  # in a run that diverges
+        return placed(jax.tree.map(lambda leaf: float(np.asarray(factor)) * np.asarray(leaf), tree))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -172,10 +186,18 @@ def _start(
     return r if warm is None else b, scale, _Iterate(zero if x is None else x, r, jnp.int32(0))
 
 
-@partial(jax.jit, static_argnames="kept")
+@partial(jax.jit, static_argnames=("recorded", "orthogonalise", "votes_at_once"))
 def _iterate(
-    system: System, precondition: Preconditioner, start: _Iterate, target: float, maxiter: int, *, kept: int
-) -> tuple[_Iterate, jax.Array]:
+    system: System,
+    precondition: Preconditioner,
+    start: _Iterate,
+    target: float,
+    maxiter: int,
+    *,
+    recorded: int,
+    orthogonalise: bool,
+    votes_at_once: bool,
+) -> tuple[_Iterate, jax.Array, Lesson]:
     """Iterate until the updated residual is small, or until the ranks' copies of it drift apart.
 
     Like processors stay bit-identical. Unlike ones round differently, which CG amplifies without bound.
@@ -203,27 +225,39 @@ def _iterate(
         step = _ratio(slope, curvature)
         x_next = jnp.where(broke, x, x + step * p)
         r_next = jnp.where(broke, r, r - step * q)
-        basis = carry.basis
-        if kept:
-            row = jnp.minimum(k - start.k, kept - 1)
-            unit = jnp.where(k - start.k < kept, _ratio(r, jnp.linalg.norm(r)).astype(dtype), basis[row])
-            basis = jax.lax.dynamic_update_index_in_dim(basis, unit, row, 0)
-            r_next -= real_matmul(real_matmul(basis, r_next.conj().astype(dtype)).conj(), basis)
+        lesson = _with_entry(carry.lesson, k - start.k, r, step.real, slope.real) if recorded else carry.lesson
+        if orthogonalise:
+            is_kept = jnp.arange(recorded) < recorded - 1
+            r_next -= weighted_projection(lesson.residuals, is_kept, r_next.conj(), jacobian.device).conj()
         # Minimal residual smoothing: move the best iterate towards the new one, as far as that lowers its residual.
         change = _free(system, r_next - carry.best.r)
         share = _ratio(-jnp.vdot(change, carry.best.r), jnp.vdot(change, change).real)
         best = _Iterate(carry.best.x + share * (x_next - carry.best.x), carry.best.r + share * change, k + 1)
         differs = abs(votes[2] / comm.size - mine[2]) > (eps**0.7 + comm.size * eps) * abs(mine[2])
-        done = votes[0] > 0 if comm.size > 1 else is_small(best.r) | (k + 1 >= maxiter) | broke
-        return _Carry(_Iterate(x_next, r_next, k + 1), best, p, q, basis, done, votes[1] > 0, differs, broke)
+        done = votes[0] > 0
+        if comm.size == 1 or votes_at_once:
+            done = comm.sum((is_small(best.r) | (k + 1 >= maxiter) | broke).astype(np.float32)) > 0
+        return _Carry(_Iterate(x_next, r_next, k + 1), best, p, q, lesson, done, votes[1] > 0, differs, broke)
 
     no = jnp.bool_(False)
     zero = jnp.zeros_like(start.x)
-    first = _Carry(start, start, zero, zero, jnp.zeros((kept, len(zero)), dtype), no, no, no, no)
+    residuals = jnp.zeros((recorded, len(zero)), with_precision(dtype, np.float32))
+    blank = Lesson(residuals, jnp.zeros(recorded, zero.real.dtype), jnp.zeros(recorded, zero.real.dtype))
+    first = _Carry(start, start, zero, zero, blank, no, no, no, no)
     last = jax.lax.while_loop(lambda carry: ~(carry.done | carry.drifted), iterate, first)
     # Cut short, CG gives its own iterate: people limit its iterations in order to regularise.
     x = jnp.where(is_small(last.best.r), last.best.x, last.now.x)
-    return last.now._replace(x=x), last.drifted & ~last.done
+    return last.now._replace(x=x), last.drifted & ~last.done, last.lesson
+
+
+def _with_entry(lesson: Lesson, k: jax.Array, r: jax.Array, step: jax.Array, slope: jax.Array) -> Lesson:
+    """Return `lesson` with the residual `r`, the `step` and the `slope` of iteration `k`.
+
+    The last row of `lesson` takes those of all iterations for which it has no room.
+    """
+    row = jnp.minimum(k, len(lesson.steps) - 1)
+    entry = Lesson(r * _ratio(jnp.ones_like(slope), jnp.sqrt(abs(slope))), step, slope)
+    return jax.tree.map(lambda array, new: array.at[row].set(new.astype(array.dtype)), lesson, entry)
 
 
 @jax.jit

@@ -1,51 +1,16 @@
-"""A randomized Nyström preconditioner for CG.
+"""A randomized Nyström sketch, which estimates the largest eigenpairs of the tensor in one pass over the rows of X.
 
-A sketch Y = AΩ gives the largest eigenpairs A ≈ U†ΛU, and with the shift λ
-
-    M⁻¹ = I + U† [(Λ_last + λ) / (Λ + λ) − 1] U
-
-brings them all down to the smallest of them. A is X†X; with diag_scale it is D^−½ X†X D^−½, and λ is 1.
+The sketch is Y = AΩ for a random matrix Ω. A is X†X, or with diag_scale D^−½ X†X D^−½.
 """
 
 from functools import partial
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 
 from vmcsr.backend.arithmetic import matmul, real_matmul, to_precision, with_precision
-from vmcsr.solve.sizes import EIGENSOLVER, Sizes
+from vmcsr.solve.modes import LargeModes, root_of_inverse
 from vmcsr.solve.system import System
-
-# U is orthonormal to single precision only, so a larger cut could leave M⁻¹ indefinite.
-_DEEPEST_CUT = 1e-5
-
-
-class Nystrom(struct.PyTreeNode):
-    """The preconditioner M⁻¹ that a sketch gives. It also serves for nearby tensors, such as those of the next steps.
-
-    Attributes:
-        basis: The eigenvectors U, (rank, P), in single precision. Here `rank` is the number of eigenpairs.
-        values: The eigenvalues Λ, (rank,), in rising order.
-    """
-
-    basis: jax.Array
-    values: jax.Array
-
-    def __call__(self, system: System, r: jax.Array) -> jax.Array:
-        """Return the preconditioned residual for `r`, (P,), with the shift that `system` has now."""
-        shift = 1 if system.is_scaled else system.regulariser
-        cut = jnp.maximum((self.values[0] + shift) / (self.values + shift), _DEEPEST_CUT)
-        r = _scale(system) * r
-        size = jnp.maximum(abs(r).max(), jnp.finfo(r.dtype).tiny)
-        along = real_matmul(self.basis, (r / size).astype(self.basis.dtype))
-        change = real_matmul(((cut - 1) * along).conj().astype(self.basis.dtype), self.basis).conj()
-        return _scale(system) * (r + size * change)
-
-
-def _scale(system: System) -> jax.Array | int:
-    """Return D^−½ if D is a vector, and otherwise 1."""
-    return jnp.sqrt(system.inverse_regulariser()) if system.is_scaled else 1
 
 
 def _orthonormal(seed: int, size: int, rank: int) -> jax.Array:
@@ -59,7 +24,7 @@ def _orthonormal(seed: int, size: int, rank: int) -> jax.Array:
 
 
 @partial(jax.jit, static_argnames="rank")
-def sketch(system: System, seed: int, *, rank: int) -> Nystrom:
+def sketch(system: System, seed: int, *, rank: int) -> LargeModes:
     """Build the preconditioner for `system` from its `rank` largest eigenpairs, with a random Ω drawn from `seed`.
 
     It takes one pass over the rows of X, and two collectives. All ranks must call it, and all get the same result.
@@ -68,7 +33,7 @@ def sketch(system: System, seed: int, *, rank: int) -> Nystrom:
     omega = _orthonormal(seed, jacobian.plan.layout.size, rank)
 
     def of_rows(x: jax.Array) -> jax.Array:
-        x = to_precision(x, jnp.float32) * jnp.asarray(_scale(system), jnp.float32)
+        x = to_precision(x, jnp.float32) * jnp.asarray(root_of_inverse(system), jnp.float32)
         return matmul(matmul(x, omega).conj().T, x)
 
     y = jacobian.comm.sum(jacobian.sum_over_rows(of_rows, 512))  # Y†
@@ -78,20 +43,10 @@ def sketch(system: System, seed: int, *, rank: int) -> Nystrom:
     b = matmul(_inverse_root(matmul(y, omega.astype(y.real.dtype))).conj().T, y)  # A ≈ B†B
     values, vectors = jnp.linalg.eigh(matmul(b, b.conj().T))
     basis = matmul((vectors / jnp.sqrt(values)).conj().T, b)
-    found = Nystrom(to_precision(basis, jnp.float32), jnp.maximum(values - nudge, 0))
+    found = LargeModes(to_precision(basis, jnp.float32), jnp.maximum(values - nudge, 0).astype(jnp.float32))
     # If rounding has defeated the sketch, this is the identity.
     is_sound = jnp.isfinite(basis).all()
     return jacobian.comm.from_rank_zero(jax.tree.map(lambda x: jnp.where(is_sound, x, 0), found))
-
-
-def sketch_seconds(sizes: Sizes, rank: int) -> tuple[float, float]:
-    """Estimate the seconds to make a sketch of `rank` eigenpairs for these `sizes`, and those to apply it once."""
-    rates = sizes.device.rates
-    basis = sizes.word * rank * sizes.columns  # the bytes of U
-    rows = sizes.word * sizes.rows * sizes.columns / sizes.ranks  # the bytes of a rank's rows of X
-    flops = (rows * rank + 3 * basis * rank + EIGENSOLVER * rank**3) * sizes.word / 4
-    making = flops / rates.flops + rates.copying * (rows + 10 * basis) + sizes.network_seconds(2 * basis, 2)
-    return making, 2 * rates.streaming * basis
 
 
 def _inverse_root(a: jax.Array) -> jax.Array:

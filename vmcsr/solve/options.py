@@ -13,6 +13,9 @@ from vmcsr.solve.solvers import SOLVERS
 Method = Literal["auto", "matrix_free", "dense", "factored"]
 Mode = Literal["auto", "real", "complex", "holomorphic"]
 Preconditioning = Literal["auto", "none", "nystrom"]
+Tolerance = float | Literal["auto"]
+
+TOL = 1e-5  # the relative residual of a solve, unless it is told another
 
 
 @dataclass
@@ -23,7 +26,7 @@ class Request:
 
     Attributes:
         solver: A name in `SOLVERS`, or "auto".
-        tol: The relative residual ‖b − Sx‖ / ‖b‖ to reach.
+        tol: The relative residual ‖b − Sx‖ / ‖b‖ to reach, or "auto" for one that follows the sampling noise.
         maxiter: The most iterations of CG or of a refinement, or None for the default.
         preconditioner: The preconditioner of CG by name: "auto", "none" or "nystrom".
         snr: The signal-to-noise ratio below which an eigenmode is damped, or None for no damping.
@@ -31,7 +34,7 @@ class Request:
     """
 
     solver: str
-    tol: float
+    tol: Tolerance
     maxiter: int | None
     preconditioner: str = "auto"
     snr: float | None = None
@@ -40,7 +43,7 @@ class Request:
     def __post_init__(self) -> None:
         checked("solver", self.solver, Literal[("auto", *SOLVERS)])
         checked("preconditioner", self.preconditioner, Preconditioning)
-        self.tol = checked("tol", self.tol, Share)
+        self.tol = checked("tol", self.tol, Share | Literal["auto"])
         self.maxiter = checked("maxiter", self.maxiter, Annotated[int, Meta(ge=0)] | None)
         if checked("snr", self.snr, Positive | None):
             self._require("snr")

@@ -11,6 +11,7 @@ import jax
 from vmcsr.backend.device import Device
 from vmcsr.qgt.blocks import OuterBlock
 from vmcsr.qgt.fused import can_fuse
+from vmcsr.qgt.matrix_free import runs_in_single
 from vmcsr.qgt.structure.plan import Plan
 from vmcsr.solve.panels import panel_edges
 from vmcsr.solve.system import System
@@ -32,9 +33,10 @@ class Sizes:
         rows: The number of rows of X over all ranks.
         own_rows: The number of rows of X on the rank with the most samples.
         word: The bytes of an entry of X in single precision.
-        stored: True if X is held in memory, as rows or as factors.
+        stored: True if X is held in memory, as rows or as factors. The method `matrix_free` may keep factors too.
+        has_single_copy: True if products with X can be made in single precision.
         jacobian_bytes: The bytes that X takes on a rank.
-        is_fused: True if products in single precision come from the CPU kernel.
+        is_fused: True if products come from the CPU kernel.
         row_chunk_bytes: The working memory for the rows that are formed at once.
         product_flops: The floating-point operations of one product X†X v on a rank.
     """
@@ -50,7 +52,8 @@ class Sizes:
         self.rows = sum(counts) * plan.parts
         self.own_rows = max(counts) * plan.parts
         self.word = 8 if plan.layout.holomorphic else 4
-        self.stored = method != "matrix_free"
+        self.stored = method != "matrix_free" or bool(plan.layers)
+        self.has_single_copy = self.stored or runs_in_single(plan)
         self.jacobian_bytes = max(counts) * plan.bytes_per_sample if self.stored else 0
         self.is_fused = self.stored and can_fuse(plan, max(counts), device)
         # The rows that `Jacobian.covariance` forms at once, with their copies.
@@ -66,7 +69,7 @@ class Sizes:
         rates = self.device.rates
         precision = 1 if single else self.plan.layout.real_dtype.itemsize / 4
         seconds = precision * (self.product_flops / rates.flops + self._moving_seconds)
-        if single and self.is_fused:
+        if self.is_fused:
             seconds *= rates.fused_product
         vector = self.word * self.columns
         return rates.iteration + seconds + 20 * rates.streaming * vector + self.network_seconds(precision * vector)

@@ -11,7 +11,7 @@ from vmcsr.errors import VmcsrWarning
 from vmcsr.parallel import Communicator
 from vmcsr.solve.experience import Experience
 from vmcsr.solve.iteration import Solution
-from vmcsr.solve.options import Request
+from vmcsr.solve.options import TOL, Request
 from vmcsr.solve.sizes import Sizes
 
 
@@ -32,7 +32,7 @@ class SolveInfo:
         mode: The mode that was used: "real", "complex" or "holomorphic".
         diag_shift: The shift on the diagonal of S.
         fallbacks: What was tried after a factorisation failed: "float64", then "pinv" or "cg".
-        preconditioner: The preconditioner of CG: "none", "nystrom" or "given".
+        preconditioner: The preconditioner of CG: "none", "recycled", "nystrom" or "given".
         learning_rate: The factor that step control gave the direction, or None without step control.
     """
 
@@ -64,6 +64,8 @@ class Task:
         damping: The filter of the option `snr`, or None. From X and the eigenvectors of X†X + D, it gives a factor for
             each eigenmode.
         force: This rank's e, (n, c), and F = X†e, (P,), if the right-hand side is F or not far from it.
+        noise_tol: The tolerance that the sampling noise allows, which is taken if the request's is "auto".
+        is_in_a_series: True if the next solve will be given this one's `experience`.
         is_regularised: True if the shift is positive or D is a vector.
         eps: The machine epsilon of the parameters' precision.
         tol: The requested tolerance, but at least 10 `eps`.
@@ -79,11 +81,13 @@ class Task:
     warm_start: jax.Array | None = None
     damping: Callable | None = None
     force: tuple[np.ndarray, jax.Array] | None = None
+    noise_tol: float = TOL
 
     def __post_init__(self) -> None:
+        self.is_in_a_series = self.warm_start is not None
         self.is_regularised = self.shift > 0 or self.sizes.scaled
         self.eps = float(np.finfo(self.sizes.plan.layout.real_dtype).eps)
-        self.tol = max(self.request.tol, 10 * self.eps)
+        self.tol = max(self.noise_tol if self.request.tol == "auto" else self.request.tol, 10 * self.eps)
         self.maxiter = max(1000, 10 * self.sizes.columns) if self.request.maxiter is None else self.request.maxiter
         self.fallbacks: list[str] = []
 

@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
 from vmcsr.backend import lapack
+from vmcsr.errors import InputError
 from vmcsr.parallel.communicator import require_equal
 from vmcsr.parallel.leaves import checksum
 from vmcsr.pytrees import PyTree
@@ -66,7 +67,9 @@ class GeometricTensor(struct.PyTreeNode):
 
     def __matmul__(self, v: PyTree) -> PyTree:
         """Return S v for a pytree `v` like the parameters."""
-        return _times(self, v)
+        is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(v))
+        # A caller's compiled code may transpose the product, as JAX's iterative solvers do.
+        return _times(self.replace(_jacobian=self._jacobian.in_plain_jax()) if is_traced else self, v)
 
     def to_dense(self) -> jax.Array:
         """Return S as a (P, P) matrix.
@@ -118,6 +121,11 @@ class GeometricTensor(struct.PyTreeNode):
 
         def prepare() -> tuple[tuple, tuple]:
             request = Request(solver, tol, maxiter, named, given=given)
+            if request.tol == "auto":
+                raise InputError(
+                    'tol="auto" follows the noise of the local energies, which this solve is not given. Give tol a '
+                    "number, or take the step with vmcsr.netket.VMC_SR or vmcsr.NaturalGradient."
+                )
             vectors = [None if v is None else plan.to_columns(v) for v in (b, x0)]
             on_host(vectors[0], "b")
             shift = checked("diag_shift", self.diag_shift, NotNegative)

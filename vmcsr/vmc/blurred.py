@@ -28,17 +28,14 @@ def blurred(samples: Samples, hamiltonian: Operator, share: float, step: int) ->
     each chain among all ranks.
     """
     x, comm = samples.flat, samples.comm
-
-    def draw() -> tuple[tuple[np.ndarray, np.ndarray, blur.Neighbours], float]:
+    with comm.together():
         numbers = uniforms(_SEED, np.asarray(samples.chains.mine), step, 1, samples.chain_length).reshape(-1, 2)
         # No sample is likelier to move than `share`, so the moves of the others need not be listed.
         (rows,) = np.nonzero(numbers[:, 0] < share)
-        found = blur.draw_neighbours(hamiltonian, x[rows], numbers[rows, 1], samples.evaluator.device)
-        return (rows, numbers[rows, 0], found), found.couplings.max(initial=0)
-
-    (rows, numbers, neighbours), largest = comm.gather_or_raise(draw)
-    c = share / max(largest) if max(largest) > 0 else 0.0
-    moves = numbers < c * neighbours.couplings
+        neighbours = blur.draw_neighbours(hamiltonian, x[rows], numbers[rows, 1], samples.evaluator.device)
+    largest = float(comm.host_max(neighbours.couplings.max(initial=0)))
+    c = share / largest if largest > 0 else 0.0
+    moves = numbers[rows, 0] < c * neighbours.couplings
     moved = x.copy()
     moved[rows[moves]] = neighbours.targets[moves]
     with comm.together():

@@ -69,7 +69,7 @@ class Penalty:
         """
         with self._comm.together():
             logs = self._log_ratios(evaluator, rows.samples, [pool for pool, _ in self._distinct])
-        weights = rows.weights / sum(self._comm.host_gather(rows.weights.sum()))
+        weights = rows.weights / self._comm.host_sum(np.array(rows.weights.sum(), float))
         terms, sizes = [], np.zeros(len(logs))
         for k, (on_psi, on_phi) in enumerate(logs):
             counts = self._distinct[k][1]

@@ -12,9 +12,9 @@ def normalised(logarithms: np.ndarray, comm: Communicator) -> np.ndarray:
 
     All ranks of `comm` must call it.
     """
-    top = logarithms.max()
-    tops, sums, counts = comm.host_stack((top, np.exp(logarithms - top).sum(), logarithms.size)).T
-    return np.exp(logarithms - tops.max()) * counts.sum() / (sums @ np.exp(tops - tops.max()))
+    weights = np.exp(logarithms - comm.host_max(logarithms.max()))
+    total, count = comm.host_sum(np.array([weights.sum(), weights.size], float))
+    return weights * count / total
 
 
 def linearised(values: ArrayLike, weights: np.ndarray, comm: Communicator) -> tuple[np.ndarray, float]:
@@ -24,10 +24,13 @@ def linearised(values: ArrayLike, weights: np.ndarray, comm: Communicator) -> tu
     """
     own = np.asarray(values)
     with np.errstate(invalid="ignore", over="ignore"):  # The step reports a result that is not finite by itself.
-        total, count = comm.host_stack(((weights * own).sum(), own.size)).sum(axis=0)
-        deviations = own - total / count
-        variance = comm.host_stack((weights * abs(deviations) ** 2).sum()).sum() / count.real
-        return total / count + weights * deviations, variance
+        weighted = (weights * own).sum()
+        sums = np.array([weighted.real, weighted.imag, np.iscomplexobj(own), own.size], float)
+        real, imaginary, is_complex, count = comm.host_sum(sums)
+        mean = (real + 1j * imaginary if is_complex else real) / count
+        deviations = own - mean
+        variance = float(comm.host_sum(np.array((weights * abs(deviations) ** 2).sum(), float))) / count
+        return mean + weights * deviations, variance
 
 
 def weighted_statistics(

@@ -29,7 +29,7 @@ class Rows(NamedTuple):
         Code is compiled for the numbers of rows of all ranks, so these must not vary rank by rank. All must call it.
         """
         rows = len(self.places)
-        extra = min(max(comm.host_gather(rows)), self.unmerged) - rows
+        extra = min(int(comm.host_max(rows)), self.unmerged) - rows
         own = self.weights if weights is None else self.weights * weights.ravel()[self.places]
         if not extra:
             return self._replace(weights=own)

@@ -17,10 +17,9 @@ from vmcsr.sampling import blur as blurring
 from vmcsr.sampling.elements import has_signs as has_positive_elements
 from vmcsr.schema import Count, NotNegative, Share, checked
 from vmcsr.solve.build import TensorBuilder
-from vmcsr.solve.options import Request
+from vmcsr.solve.options import TOL, Request, Tolerance
 from vmcsr.vmc.problem import Problem
 
-TOL = 1e-5
 SUBTRACT = optax.sgd(1.0)  # Step control gives finished steps.
 
 
@@ -158,7 +157,7 @@ def step_for(
     method: str = "auto",
     mode: str = "auto",
     solver: str = "auto",
-    tol: float = TOL,
+    tol: Tolerance = TOL,
     maxiter: int | None = None,
     preconditioner: str = "auto",
     march: float | None = None,

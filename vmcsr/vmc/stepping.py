@@ -274,7 +274,7 @@ def _heat(problem: Problem, settings: Settings, state: RunState, seen: _Seen, en
     if isinstance(first, str):
         with problem.comm.together():
             sums = diagonal(problem.elements, rows.samples) @ rows.weights, rows.weights.sum()
-        on_diagonal, weight = problem.comm.host_stack(sums).sum(axis=0)
+        on_diagonal, weight = problem.comm.host_sum(np.array(sums, float))
         first = first_temperature(reading.spread, reading.energy - on_diagonal / weight, problem.space.n_sites)
     return Heat(float(first), state.step, end)
 

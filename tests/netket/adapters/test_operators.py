@@ -117,7 +117,7 @@ def test_every_operator_on_every_path(kind):
     assert operators.can_estimate(operator)
     assert (operators.tabulated(operator) is not None) == (kind in TABULATED)
     x = samples_of(operator.hilbert)
-    for name in ("rbm", "jastrow complex", "network"):  # Kernels, ratios in JAX, and full passes.
+    for name in ("rbm", "jastrow complex", "network"):  # Two kernels or their twins, and full passes.
         model, variables = MODELS[name], random_variables(MODELS[name])
         expected = reference_energies(operator, model, variables, x)
         got = local_energies(operator, model, variables, x)
@@ -177,7 +177,7 @@ def test_varying_counts_compile_nothing(kind, name):
     x, variables = samples_of(operator.hilbert), [random_variables(model, seed=seed) for seed in range(2)]
     with compilations() as compiled:
         local_energies(operator, model, variables[0], x, Device.here(chunk_size=12))
-        assert compiled or kind != "heisenberg"  # The counter works.
+        assert compiled or (kind, name) != ("heisenberg", "network")  # The counter works.
         compiled.clear()
         for distinct in (31, 17, 9, 2):
             local_energies(operator, model, variables[1], x[np.arange(40) % distinct], Device.here(chunk_size=12))

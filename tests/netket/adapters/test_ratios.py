@@ -61,20 +61,22 @@ def check(model, variables, hilbert=SPINS, *, on_kernels, tolerance=1e-10):
     native = evaluator.native
     assert (native is not None) == on_kernels
     if on_kernels:
+        x, moves = random_moves(hilbert, n_changed=min(3, native.max_sites))
+        before, after = log_psi(model, variables, np.stack([x, moves.targets(x)]))
         with np.errstate(all="ignore"):
             assert_ratio(np.log(native.of_moves(x, moves) + 0j), after - before, sound)
 
 
 @pytest.mark.parametrize("name", WITH_RATIOS)
 def test_ratios_equal_full_passes(name):
-    check(MODELS[name], random_variables(MODELS[name]), on_kernels="jastrow" not in name)
+    check(MODELS[name], random_variables(MODELS[name]), on_kernels=True)
 
 
 @pytest.mark.parametrize("hilbert", [nk.hilbert.Spin(1, N), nk.hilbert.Fock(3, N)], ids=str)
 @pytest.mark.parametrize("name", ["rbm", "jastrow complex", "projected momentum"])
 def test_other_local_states(name, hilbert):
     variables = random_variables(MODELS[name], scale=0.1)
-    check(MODELS[name], variables, hilbert, on_kernels="jastrow" not in name)
+    check(MODELS[name], variables, hilbert, on_kernels=True)
 
 
 @pytest.mark.parametrize("name", ["rbm", "rbm complex", "projected"])

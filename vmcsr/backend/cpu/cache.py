@@ -19,7 +19,8 @@ import llvmlite
 import numba
 import numpy as np
 from llvmlite import binding
-from numba.core import caching, ccallback, compiler, serialize
+from numba.core import caching, ccallback, compiler, registry, serialize
+from numba.core.compiler_lock import global_compiler_lock
 
 if TYPE_CHECKING:
     from numba.core.codegen import CPUCodegen
@@ -112,6 +113,12 @@ def _cache_for(function: Callable[..., Any]) -> _Cache | caching.NullCache:
         return _Cache(function)
     except (OSError, RuntimeError):  # no folder is writable, as in a read-only container
         return caching.NullCache()
+
+
+def prepare_numba() -> None:
+    """Let numba import its tables of functions, which takes half a second before it can load any kernel."""
+    with global_compiler_lock:
+        registry.cpu_target.target_context.refresh()
 
 
 def cached_njit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:

@@ -78,6 +78,25 @@ def pointer(_: object, address: types.Type, dtype: types.NumberClass) -> Lowerin
     return kind(types.int64, dtype), generate
 
 
+def emit_prefetch(builder: ir.IRBuilder, place: ir.Value) -> None:
+    """Emit, with `builder`, the hint that the memory at the pointer `place` is about to be used."""
+    word, address = ir.IntType(32), ir.IntType(8).as_pointer()
+    signature = ir.FunctionType(ir.VoidType(), [address, word, word, word])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    builder.call(function, [builder.bitcast(place, address), word(0), word(3), word(1)])
+
+
+@intrinsic
+def prefetch(_: object, memory: types.CPointer, index: types.Type) -> Lowering:
+    """Ask the processor to bring the entry `index` of the pointer `memory` into its cache. Any index is harmless."""
+
+    def generate(context: "BaseContext", builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]) -> ir.Value:
+        emit_prefetch(builder, builder.gep(values[0], [values[1]]))
+        return context.get_dummy_value()
+
+    return types.void(memory, types.int64), generate
+
+
 @piece
 def words(address: int) -> Pointer:
     """Return a pointer to the 64-bit integers at `address`."""

@@ -1,141 +1,302 @@
-"""The CPU kernel behind `vmcsr.qgt.fused`, whose docstring has the formula and the layout.
+"""The CPU kernel behind `vmcsr.qgt.fused`, whose docstring has the formulas.
 
-A tile of samples goes forward and back while it is in the cache. Each thread takes a fixed range of tiles and
-has its own sums, so the result does not depend on timing.
+A tile of samples goes forward and back while it is in the cache. Each thread takes a fixed range of tiles and has its
+own sums, so the result does not depend on timing. A complex array is read as a real one with twice the columns.
 """
 
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
+from typing import Any
 
 import jax
-import numba
+import jax.numpy as jnp
 import numpy as np
 
-from vmcsr.backend.cpu import xla
-from vmcsr.backend.cpu.compiling import inlined, kernel, piece
-from vmcsr.backend.cpu.handover import FUSED, MOST_THREADS, run_shares, serve, standing_by
-from vmcsr.backend.cpu.products import LANES, ROWS, product
+from vmcsr.backend.arithmetic import round_up
+from vmcsr.backend.cpu import bit_products, xla
+from vmcsr.backend.cpu.bit_products import BITS, WIDTH, product_of_bits
+from vmcsr.backend.cpu.compiling import Pointer, inlined, pointer, prefetch, shared, uncounted, words
+from vmcsr.backend.cpu.handover import FRAME, MOST_THREADS, SHARE, run_shares, share_function
+from vmcsr.backend.cpu.products import ROWS, product
+from vmcsr.backend.cpu.simd import negate_odd, store, sum_of_lanes, swap_pairs, vectors_of
 from vmcsr.backend.cpu.xla import data, operand, result, size
 
-__all__ = ["LANES", "MOST_THREADS", "ROWS", "TILE", "fused_product", "helpers"]
+__all__ = ["BITS", "WIDTH", "products"]
 
-TILE = 128  # samples
+# The operands of a call. Each block then has three more: its g or its rows, and two that describe its inputs.
+_HEAD, _LAYOUT, _V, _WEIGHTS, _CENTRE, _FIRST_BLOCK = range(6)
+# The results of a call.
+_PRODUCT, _W, _SUMS, _WORK = range(4)
+# The entries of the operand _HEAD.
+_GOES_FORWARD, _GOES_BACK, _FORM, _TILE = range(4)
+# The forms of g: one real part for each sample, two real parts, or one complex part.
+_REAL, _TWO_PARTS, _COMPLEX = range(3)
+# The kinds of block.
+_GIVEN_ROWS, _LAYER, _LAYER_OF_SPINS, _LAYER_OF_OCCUPATIONS = range(4)
+_SPARE_ROWS = max(ROWS, 4)  # Products are made in whole blocks, which reach beyond the last row and the last column.
 
-
-@piece
-def _share(frame: int, thread: int) -> None:
-    """Sum over the tiles that belong to `thread`, into its own row of the first result of the call `frame`."""
-    a, v = data(operand(frame, 0), np.float32), data(operand(frame, 3), np.float32)
-    n, inputs = size(operand(frame, 0), 0), size(operand(frame, 0), 1)
-    parts, outputs = size(operand(frame, 1), 1), size(operand(frame, 1), 2)
-    g = numba.carray(data(operand(frame, 1), np.float32), (n, parts, outputs))
-    p, centre = data(operand(frame, 2), np.float32), data(operand(frame, 4), np.float32)
-    layers = numba.carray(data(operand(frame, 5), np.int32), (size(operand(frame, 5), 0), 5))
-    sums, threads, length = (
-        data(result(frame, 0), np.float32),
-        size(result(frame, 0), 0),
-        size(result(frame, 0), 1),
-    )
-    z, z_start = data(result(frame, 1), np.float32), thread * TILE * outputs
-    rows = numba.carray(z, (threads, TILE, outputs))[thread]
-    for k in range(thread * length, (thread + 1) * length):
-        sums[k] = 0
-    totals = np.zeros(2, np.float32)
-
-    for tile in range(n // TILE * thread // threads, n // TILE * (thread + 1) // threads):
-        first = tile * TILE
-        # Forward: z = a V in each layer.
-        for layer in range(len(layers)):
-            a_at, n_in, z_at, n_out, v_at = _as_integers(layers[layer])
-            product(
-                (z, z_start + z_at, outputs),
-                (a, first * inputs + a_at, inputs, 1),
-                (v, v_at, n_out),
-                TILE,
-                n_in,
-                n_out,
-                False,
-            )
-        # For each sample, w = p (g·z − centre), and g w takes the place of z.
-        for row in range(TILE):
-            # With one part, the second is the first again, and gets no weight.
-            line, real, imaginary = rows[row], g[first + row, 0], g[first + row, parts - 1]
-            y0, y1 = np.float32(0), np.float32(0)
-            for j in range(outputs):
-                y0 += real[j] * line[j]
-                y1 += imaginary[j] * line[j]
-            w0 = p[first + row] * (y0 - centre[0])
-            w1 = p[first + row] * (y1 - centre[parts - 1]) * np.float32(parts - 1)
-            totals[0] += w0
-            totals[1] += w1
-            for j in range(outputs):
-                line[j] = w0 * real[j] + w1 * imaginary[j]
-        # Back: a ⊗ (g w) is added to each layer's sums.
-        for layer in range(len(layers)):
-            a_at, n_in, z_at, n_out, v_at = _as_integers(layers[layer])
-            into = (sums, thread * length + v_at, n_out)
-            if n_in == 1:  # and that input is 1
-                total = numba.carray(sums, threads * length)[into[1] : into[1] + n_out]
-                for row in range(TILE):
-                    line = rows[row, z_at : z_at + n_out]
-                    for j in range(n_out):
-                        total[j] += line[j]
-                continue
-            product(
-                into,
-                (a, first * inputs + a_at, 1, inputs),
-                (z, z_start + z_at, outputs),
-                n_in,
-                TILE,
-                n_out,
-                True,
-            )
-    for part in range(parts):
-        sums[(thread + 1) * length - LANES + part] = totals[part]
+_load, _full = vectors_of(WIDTH)
+_SHARE_FUNCTION = np.zeros(1, np.int64)
+_share_function = shared("vmcsr_fused_share", _SHARE_FUNCTION)
 
 
 @inlined
-def _as_integers(row: np.ndarray) -> tuple[np.int64, ...]:
-    return np.int64(row[0]), np.int64(row[1]), np.int64(row[2]), np.int64(row[3]), np.int64(row[4])
+def _dots(g: tuple[Pointer, int], z: tuple[Pointer, int], length: int, form: int) -> tuple[float, float]:
+    """Return g·z for one sample as two numbers: its two parts, or Re and Im. For the `form` _REAL, the first counts.
+
+    Both arrays are (pointer, start). z has this `length`, and so has each part of g.
+    """
+    (gs, g_at), (zs, z_at) = g, z
+    first = second = _full(zs, 0.0)
+    whole = length - length % WIDTH
+    for k in range(0, whole, WIDTH):
+        g_k, z_k = _load(gs, g_at + k), _load(zs, z_at + k)
+        first = first + g_k * z_k
+        if form == _COMPLEX:
+            second = second + g_k * swap_pairs(z_k)
+        elif form == _TWO_PARTS:
+            second = second + _load(gs, g_at + length + k) * z_k
+    one = sum_of_lanes(negate_odd(first) if form == _COMPLEX else first)
+    other = one if form == _REAL else sum_of_lanes(second)
+    for k in range(whole, length):
+        term = gs[g_at + k] * zs[z_at + k]
+        one += -term if form == _COMPLEX and k % 2 else term
+        if form != _REAL:
+            other += gs[g_at + k] * zs[z_at + (k ^ 1)] if form == _COMPLEX else gs[g_at + length + k] * zs[z_at + k]
+    return one, other
 
 
-@kernel
-def _helper(number: int) -> None:
-    serve(_share, FUSED, number)
+@inlined
+def _weigh(
+    g: tuple[Pointer, int], w: tuple[float, float], h: tuple[Pointer, int], length: int, form: int, adds: bool
+) -> None:
+    """Write Σ w conj(g) over the parts of one sample into `h`, or add it to `h` if this `adds`.
+
+    The arrays are (pointer, start), and `w` is two numbers, as for `_dots`.
+    """
+    (gs, g_at), (hs, h_at) = g, h
+    first = negate_odd(_full(gs, w[0])) if form == _COMPLEX else _full(gs, w[0])
+    whole = length - length % WIDTH
+    for k in range(0, whole, WIDTH):
+        g_k = _load(gs, g_at + k)
+        terms = first * g_k
+        if form != _REAL:
+            terms = terms + w[1] * (swap_pairs(g_k) if form == _COMPLEX else _load(gs, g_at + length + k))
+        store(hs, h_at + k, terms + _load(hs, h_at + k) if adds else terms)
+    for k in range(whole, length):
+        term = (-w[0] if form == _COMPLEX and k % 2 else w[0]) * gs[g_at + k]
+        if form != _REAL:
+            term += w[1] * gs[g_at + (k ^ 1 if form == _COMPLEX else length + k)]
+        hs[h_at + k] = hs[h_at + k] + term if adds else term
 
 
-def _handler(frame: int) -> int:
-    """Handle XLA's call for `fused_product`. Its results are each thread's sums, and its work space for z."""
-    if xla.is_call(frame):
-        run_shares(_share, FUSED, frame, size(result(frame, 0), 0))
+@inlined
+def _layout_of(frame: int, block: int) -> tuple[Any, ...]:
+    """Return a block's kind, its positions, inputs and real outputs, and where it starts in v and in the sums."""
+    row = pointer(xla.address(operand(frame, _LAYOUT)) + 4 * 6 * block, np.int32)
+    return np.int64(row[0]), np.int64(row[1]), np.int64(row[2]), np.int64(row[3]), np.int64(row[4]), np.int64(row[5])
+
+
+@uncounted
+def _forward(frame: int, block: int, first: int, count: int, work: int, w: Pointer, dtype: type[np.floating]) -> None:
+    """Add one block's part of O v to `w`, for `count` samples from `first` on. `work` is the thread's work space."""
+    kind, positions, n_in, n_out, in_v, _ = _layout_of(frame, block)
+    form = data(operand(frame, _HEAD), np.int32)[_FORM]
+    v, g = data(operand(frame, _V), dtype), data(operand(frame, _FIRST_BLOCK + 3 * block), dtype)
+    inputs = operand(frame, _FIRST_BLOCK + 3 * block + 1)
+    z_address = work + 4 * bit_products.WORK_SPACE
+    z = v if kind == _GIVEN_ROWS else pointer(z_address, dtype)
+    if kind == _LAYER:
+        a = (data(inputs, dtype), first * positions * n_in, n_in, 1)
+        product((z, 0, n_out), a, (v, in_v, n_out), count * positions, n_in, n_out, False)
+    elif kind != _GIVEN_ROWS:
+        into, right = (pointer(z_address, np.float32), 0, n_out), (data(operand(frame, _V), np.float32), in_v, n_out)
+        codes = (data(inputs, np.uint8), first * size(inputs, 1), size(inputs, 1))
+        low = -1.0 if kind == _LAYER_OF_SPINS else 0.0
+        product_of_bits(into, codes, right, (count, n_in, n_out), low, pointer(work, np.float32), False)
+    length = positions * n_out
+    stride = length * (2 if form == _TWO_PARTS else 1)
+    for k in range(count):
+        sample = first + k
+        one, other = _dots((g, sample * stride), (z, in_v if kind == _GIVEN_ROWS else k * length), length, form)
+        if form == _REAL:
+            w[sample] += one
+        else:
+            w[2 * sample] += one
+            w[2 * sample + 1] += other
+
+
+@uncounted
+def _back(
+    frame: int, block: int, first: int, count: int, work: int, w: Pointer, sums: int, dtype: type[np.floating]
+) -> None:
+    """Add one block's part of O† w to the thread's `sums`, an address, for `count` samples from `first` on."""
+    kind, positions, n_in, n_out, _, in_sums = _layout_of(frame, block)
+    form = data(operand(frame, _HEAD), np.int32)[_FORM]
+    g, inputs = data(operand(frame, _FIRST_BLOCK + 3 * block), dtype), operand(frame, _FIRST_BLOCK + 3 * block + 2)
+    h_address = work + 4 * bit_products.WORK_SPACE
+    h = pointer(sums if kind == _GIVEN_ROWS else h_address, dtype)
+    length = positions * n_out
+    stride = length * (2 if form == _TWO_PARTS else 1)
+    for k in range(count):
+        sample = first + k
+        weights = (w[sample], w[sample]) if form == _REAL else (w[2 * sample], w[2 * sample + 1])
+        h_at = in_sums if kind == _GIVEN_ROWS else k * length
+        _weigh((g, sample * stride), weights, (h, h_at), length, form, kind == _GIVEN_ROWS)
+    if kind == _LAYER:
+        a, a_at = data(inputs, dtype), first * positions * n_in
+        for k in range(
+            0, count * positions * n_in, 8
+        ):  # The product jumps about in a, which the processor cannot foresee.
+            prefetch(a, a_at + k)
+        into = (pointer(sums, dtype), in_sums, _padded(n_out))
+        product(into, (a, a_at, 1, n_in), (h, 0, n_out), n_in, count * positions, n_out, True)
+    elif kind != _GIVEN_ROWS:
+        total, right = (pointer(sums, np.float32), in_sums, _padded(n_out)), (pointer(h_address, np.float32), 0, n_out)
+        codes = (data(inputs, np.uint8), first // BITS, size(inputs, 1))
+        low = -1.0 if kind == _LAYER_OF_SPINS else 0.0
+        product_of_bits(total, codes, right, (n_in, count, n_out), low, pointer(work, np.float32), True)
+
+
+@inlined
+def _padded(n_out: int) -> int:
+    """Return the distance from one row of a block's sums to the next."""
+    return -(-n_out // WIDTH) * WIDTH
+
+
+@inlined
+def _own_row(buffer: int, share: int, dtype: type[np.floating]) -> int:
+    """Return the address of the first whole cache line in the row of `buffer`, (shares, length), of one `share`."""
+    start = xla.address(buffer) + share * size(buffer, 1) * (8 if xla.has_doubles(buffer) else 4)
+    return -(-start // 64) * 64
+
+
+@uncounted
+def _tiles(frame: int, share: int, dtype: type[np.floating]) -> None:
+    """Go through the tiles of samples that belong to one `share` of the call `frame`."""
+    head, n_blocks = data(operand(frame, _HEAD), np.int32), size(operand(frame, _LAYOUT), 0)
+    n, per_sample = size(result(frame, _W), 0), 1 if head[_FORM] == _REAL else 2
+    w, given, centre = (
+        data(result(frame, _W), dtype),
+        data(operand(frame, _WEIGHTS), dtype),
+        data(operand(frame, _CENTRE), dtype),
+    )
+    sums, work = _own_row(result(frame, _SUMS), share, dtype), _own_row(result(frame, _WORK), share, dtype)
+    for k in range(size(result(frame, _SUMS), 1) - WIDTH if head[_GOES_BACK] else 0):
+        pointer(sums, dtype)[k] = 0
+    shares, units = size(result(frame, _SUMS), 0), -(-n // BITS)
+    end = min(n, units * (share + 1) // shares * BITS)
+    for first in range(units * share // shares * BITS, end, head[_TILE]):
+        count = min(head[_TILE], end - first)
+        for k in range(first * per_sample, (first + count) * per_sample):
+            w[k] = 0 if head[_GOES_FORWARD] else given[k]
+        for block in range(n_blocks if head[_GOES_FORWARD] else 0):
+            _forward(frame, block, first, count, work, w, dtype)
+        if head[_GOES_FORWARD] and head[_GOES_BACK]:
+            for part in range(per_sample):
+                for sample in range(first, first + count):
+                    w[sample * per_sample + part] = given[sample] * (w[sample * per_sample + part] - centre[part])
+        for block in range(n_blocks if head[_GOES_BACK] else 0):
+            _back(frame, block, first, count, work, w, sums, dtype)
+
+
+@uncounted
+def _add_up(frame: int, dtype: type[np.floating]) -> None:
+    """Write the sums of all shares into the product, without their padding."""
+    total = data(result(frame, _PRODUCT), dtype)
+    for share in range(size(result(frame, _SUMS), 0)):
+        sums = pointer(_own_row(result(frame, _SUMS), share, dtype), dtype)
+        for block in range(size(operand(frame, _LAYOUT), 0)):
+            _, _, n_in, n_out, in_v, in_sums = _layout_of(frame, block)
+            for row in range(n_in):
+                at, source = in_v + row * n_out, in_sums + row * _padded(n_out)
+                for k in range(n_out):
+                    total[at + k] = total[at + k] + sums[source + k] if share else sums[source + k]
+
+
+def _share(task: int) -> int:
+    frame, share = words(task)[FRAME], words(task)[SHARE]
+    if xla.has_doubles(result(frame, _SUMS)):
+        _tiles(frame, share, np.float64)
+    else:
+        _tiles(frame, share, np.float32)
     return 0
 
 
-def helpers(threads: int) -> AbstractContextManager:
-    """Return a context within which `fused_product` runs on up to `threads` threads.
+def _handler(frame: int) -> int:
+    if xla.is_call(frame):
+        run_shares(words(_share_function())[0], frame, size(result(frame, _SUMS), 0))
+        if data(operand(frame, _HEAD), np.int32)[_GOES_BACK]:
+            if xla.has_doubles(result(frame, _SUMS)):
+                _add_up(frame, np.float64)
+            else:
+                _add_up(frame, np.float32)
+    return 0
 
-    Outside it, one thread does all the shares, and gives the same sums.
-    """
-    return standing_by(_helper, threads)
+
+# One block of O. For a layer it is g, (n, c, T, out), and the real a, (n, T, in). Otherwise it is the rows,
+# (n, c, width) or (n, width), and None. The third entry is None unless a has only two values. It then holds the codes
+# of a and of its transpose, as `bit_products.py` describes them, and the lower value, which is −1 or 0.
+Operands = tuple[jax.Array, jax.Array | None, tuple[jax.Array, jax.Array, int] | None]
 
 
-def fused_product(*operands: jax.Array | np.ndarray, threads: int) -> jax.Array:
-    """Return Σ a ⊗ (g w) over this rank's samples, where w = p (g·z − centre) and z = a V in each layer.
+def products(
+    blocks: Sequence[Operands],
+    v: jax.Array | None,
+    weights: jax.Array | None,
+    centre: jax.Array | None,
+    *,
+    tile: int,
+    threads: int,
+) -> tuple[jax.Array, jax.Array]:
+    """Return w, (n, c), and O† w, (P,), for this rank's n samples. All blocks have the same precision.
+
+    With `v` alone, w is O v and the second result means nothing. With `weights` alone, w is those weights. With all
+    three, w is weights · (O v − centre).
 
     Args:
-        *operands: Six arrays, all float32 but the last, for n samples of c parts each. n is a multiple of TILE.
-            a: The inputs of all layers, side by side, (n, inputs).
-            g: The derivatives of log ψ by their outputs, (n, c, outputs).
-            p: The weights of the samples, (n,).
-            v: The padded matrices V of all layers, packed into one flat array.
-            centre: ⟨O⟩v, (c,).
-            layers: An int32 table (layers, 5). A row holds where the layer starts in a, its number of inputs, where it
-                starts in g, its padded number of outputs, and where it starts in v.
+        blocks: The blocks of O.
+        v: A vector over the columns of these blocks, (P,).
+        weights: Either w itself, (n, c), or with `v` the real weights of the samples, (n,).
+        centre: ⟨O⟩v, (c,).
+        tile: The number of samples that go forward and back together. With codes it is a multiple of BITS.
         threads: The number of shares that the samples are divided into.
-
-    Returns:
-        A flat array with the product, packed as v is, and then LANES more entries, whose first c are Σ w.
     """
-    g, v = operands[1], operands[3]
-    shapes = (threads, len(v) + LANES), (threads, TILE, g.shape[2])  # of the sums, and of the work space
-    sums, _ = xla.call(_handler, [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes], *operands)
-    return sums.sum(axis=0)
+    n, dtype = len(blocks[0][0]), blocks[0][0].dtype
+    parts = blocks[0][0].shape[1] if blocks[0][0].ndim > 2 else 1
+    real = np.finfo(dtype).dtype
+    numbers = 2 if dtype.kind == "c" else 1  # real ones in an entry of g
+    nothing = jnp.zeros(1, real)
+    layout, arrays = [], []
+    in_v = in_sums = most_work = 0
+    for g, a, codes in blocks:
+        positions, n_in = (1, 1) if a is None else a.shape[1:]
+        n_out = numbers * g.shape[-1]
+        if a is None:
+            kind, inputs, spare = _GIVEN_ROWS, (nothing, nothing), 0
+        elif codes is None:
+            kind, inputs, spare = _LAYER, (a, a), _SPARE_ROWS
+        else:
+            kind, inputs, spare = _LAYER_OF_SPINS if codes[2] else _LAYER_OF_OCCUPATIONS, codes[:2], _SPARE_ROWS
+        layout.append((kind, positions, n_in, n_out, in_v, in_sums))
+        arrays += [g, *inputs]
+        in_v += n_in * n_out
+        in_sums += (n_in + spare) * round_up(n_out, WIDTH)
+        most_work = max(most_work, 0 if a is None else (tile * positions + spare) * n_out)
+
+    threads = min(threads, MOST_THREADS)
+    results = [
+        jax.ShapeDtypeStruct((in_v // numbers,), dtype),
+        jax.ShapeDtypeStruct((n, parts), dtype),
+        jax.ShapeDtypeStruct((threads, in_sums + WIDTH), real),
+        jax.ShapeDtypeStruct((threads, bit_products.WORK_SPACE + most_work + 2 * WIDTH), real),
+    ]
+    form = _COMPLEX if dtype.kind == "c" else _TWO_PARTS if parts == 2 else _REAL
+    head = np.array([v is not None, weights is not None, form, tile], np.int32)
+    vectors = [
+        nothing if v is None else jnp.pad(v.astype(dtype), (0, WIDTH)),
+        nothing if weights is None else weights.astype(dtype if v is None else real),
+        nothing if centre is None else centre.astype(dtype),
+    ]
+    _SHARE_FUNCTION[0] = share_function(_share)
+    found = xla.call(_handler, results, head, np.array(layout, np.int32), *vectors, *arrays, vmap_method="sequential")
+    return found[_W], found[_PRODUCT]

@@ -350,6 +350,20 @@ product_of_lanes, sum_of_lanes = _across_lanes(_multiply), _across_lanes(_add)
 
 
 @intrinsic
+def swap_pairs(_: object, vector: Vector) -> Lowering:
+    """Return `vector` with its lanes 2k and 2k + 1 swapped, for each k."""
+    order = [number ^ 1 for number in range(vector.width)]
+    return vector(vector), _lanewise(lambda builder, a: [_shuffle(builder, part, order) for part in a])
+
+
+@intrinsic
+def negate_odd(_: object, vector: Vector) -> Lowering:
+    """Return `vector` with its odd lanes negated. If it holds complex numbers as pairs, that is their conjugate."""
+    signs = vector.part([(-1.0) ** number for number in range(vector.width)])
+    return vector(vector), _lanewise(lambda builder, a: [builder.fmul(part, signs) for part in a])
+
+
+@intrinsic
 def with_lane(_: object, vector: Vector, other: types.Type, index: types.Type) -> Lowering:
     """Return `vector` with its lane `index` taken from the vector `other`."""
 

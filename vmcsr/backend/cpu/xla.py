@@ -72,9 +72,9 @@ def has_refused() -> bool:
 
 
 @piece
-def count_operands(frame: int) -> int:
-    """Return the number of arguments of the call whose frame is at the address `frame`."""
-    return words(frame)[_FRAME_OPERANDS + _LIST_LENGTH]
+def count_results(frame: int) -> int:
+    """Return the number of results of the call whose frame is at the address `frame`."""
+    return words(frame)[_FRAME_RESULTS + _LIST_LENGTH]
 
 
 @piece

@@ -6,7 +6,7 @@ lane sees another. A traced function then has only four kinds of operation:
 
 - those on the parameters alone are done once a step, in JAX, and give the program's weights;
 - those that move numbers about become tables of indices, and no work;
-- matrix products, convolutions and small Fourier transforms become one contraction over such tables;
+- matrix products and convolutions become one contraction over such tables;
 - all others are made of elementwise operations, which are fused into loops, and of reductions.
 
 `translate.py` reads the function into the graph of `graph.py`, `layout.py` places that graph in memory, and

@@ -105,12 +105,14 @@ def _trial(cpu: ModuleType) -> tuple[PyTree, PyTree]:
     x = random.choice([-1.0, 1.0], (19, 12))
     programs = [cpu.LaneFunction(unrolled(function, weights, x[0]), (-1, 1), dtype) for dtype in (np.float32, float)]
 
-    def both(weights: jax.Array, x: jax.Array) -> tuple[list[jax.Array], list[jax.Array]]:
+    def both(weights: jax.Array, x: jax.Array) -> tuple[list[jax.Array], jax.Array]:
         in_lanes = [program(program.prepare(weights), x) for program in programs]
         by_xla = jax.vmap(function, (None, 0))(weights, x)
-        return in_lanes, [by_xla, by_xla]
+        return in_lanes, by_xla
 
-    return jax.jit(both)(weights, x)
+    in_lanes, by_xla = jax.jit(both)(weights, x)
+    on_host = programs[1].on_host(jax.jit(programs[1].prepare)(weights), x, threads=2)
+    return [*in_lanes, on_host], [by_xla] * 3
 
 
 KERNEL = Kernel("lanes", _trial, 1e-5)

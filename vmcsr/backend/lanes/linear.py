@@ -1,4 +1,4 @@
-"""Matrix products, convolutions, Fourier transforms and LU factorisations, from contractions."""
+"""Matrix products, convolutions and LU factorisations, from contractions."""
 
 import math
 from collections.abc import Sequence
@@ -7,14 +7,13 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from vmcsr.backend.lanes.complexes import Array, Complex, SameKind, as_complex, concatenated, constant, entries, where
+from vmcsr.backend.lanes.complexes import Array, Complex, SameKind, concatenated, entries, where
 from vmcsr.backend.lanes.graph import Unsupported
 from vmcsr.backend.lanes.real import Real
 from vmcsr.backend.lanes.sorting import first_extreme
 from vmcsr.backend.lanes.sums import contract, reduce
 from vmcsr.backend.windows import convolution_patches, windows
 
-_LONGEST_FFT = 64
 _LARGEST_LU = 64
 
 
@@ -79,45 +78,6 @@ def reduce_window(op: str, neutral: float, x: Array, window_dimensions: Sequence
     seen = windows(np.arange(1, math.prod(x.shape) + 1).reshape(x.shape), window_dimensions, *geometry)
     places = seen.reshape(*seen.shape[: len(x.shape)], math.prod(window_dimensions)) - 1
     return reduce(op, entries(x, places, neutral))
-
-
-def fft(x: Array, fft_type: jax.lax.FftType, fft_lengths: tuple[int, ...], **_: object) -> Array:
-    """Return the Fourier transform of `x` like `jax.lax.fft`, as a product with its matrix along each axis in turn.
-
-    `fft_type` is FFT, IFFT, RFFT or IRFFT, and `fft_lengths` are the lengths of the transform along the last axes.
-    """
-    kind = jax.lax.FftType(fft_type).name
-    axes = list(range(len(x.shape) - len(fft_lengths), len(x.shape)))
-    if max(fft_lengths) > _LONGEST_FFT:
-        raise Unsupported(f"an fft of length {max(fft_lengths)}")
-    passes = list(zip(axes, fft_lengths, strict=True))
-    if kind == "RFFT":  # The last axis goes first, while the numbers are still real.
-        passes.reverse()
-    for axis, length in passes:
-        if kind == "IRFFT" and axis == axes[-1]:  # which is linear only in real and imaginary parts
-            unit = np.eye(x.shape[-1])
-            z = as_complex(x)
-            x = concatenated(-1, z.re, z.im)
-            matrix: np.ndarray = np.fft.irfft(np.concatenate([unit, 1j * unit]), length)
-        elif kind == "RFFT" and axis == axes[-1]:
-            matrix = np.fft.rfft(np.eye(length))
-        elif kind in ("IFFT", "IRFFT"):
-            matrix = np.fft.ifft(np.eye(length))
-        else:
-            matrix = np.fft.fft(np.eye(length))
-        others = [k for k in range(len(x.shape)) if k != axis]
-        shape = [x.shape[k] for k in others] + [matrix.shape[1]]
-        key = ("fft", matrix.shape, matrix.tobytes())
-        if key not in x.graph.known:
-            x.graph.known[key] = constant(x.graph, matrix[None])
-        product = contract(merged(x, [], others, [axis]), x.graph.known[key])
-        x = _with_axis_back(product, shape, axis)
-    return x
-
-
-def _with_axis_back(product: Array, shape: list[int], axis: int) -> Array:
-    """Return `product` in this `shape`, with its last axis then moved to `axis`."""
-    return product.moved(lambda ids: np.moveaxis(ids.reshape(shape), -1, axis))
 
 
 def lu(a: Array) -> list[Array]:

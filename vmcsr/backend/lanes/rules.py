@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from vmcsr.backend.lanes import complexes, functions, indexing, linear, sorting
+from vmcsr.backend.lanes import complexes, fourier, functions, indexing, linear, sorting
 from vmcsr.backend.lanes.complexes import Array, Complex, as_complex, concatenated, integer_power, parts, where
 from vmcsr.backend.lanes.graph import Unsupported
 from vmcsr.backend.lanes.real import ANY, Real, apply, bounds_of, computed
@@ -254,7 +254,7 @@ RULES: dict[str, Rule] = {
     "top_k": functools.partial(_top_k, is_float=True),
     "dot_general": linear.dot_general,
     "conv_general_dilated": linear.convolution,
-    "fft": linear.fft,
+    "fft": fourier.fft,
     "lu": linear.lu,
 }
 # These rules take the place of those above where the first input is a whole number.

@@ -11,6 +11,7 @@ from vmcsr.backend.lanes import rules
 from vmcsr.backend.lanes.complexes import Array, Complex, as_complex, constant, joined
 from vmcsr.backend.lanes.graph import Graph, Unsupported
 from vmcsr.backend.lanes.known import require_known_parameters, require_known_types
+from vmcsr.backend.lanes.pooling import Pooling
 from vmcsr.backend.lanes.real import ANY, TRUTH, Bounds, Real
 from vmcsr.backend.lanes.ties import require_no_rounded_ties
 from vmcsr.backend.program import Operation, Program
@@ -53,6 +54,7 @@ class Translation:
         shape = program.types[sample].shape
         self.input = graph.add("input", math.prod(shape), [])
         self._arrays: dict[int, Array] = {sample: Real.of_node(graph, self.input, shape, bounds)}
+        self._pooling = Pooling(program, self._varying, self._array)
         for op in program.operations:
             if op.equation.effects:
                 raise Unsupported(op.name)
@@ -104,6 +106,9 @@ class Translation:
         """Apply the rule of `op` to its inputs, and keep its results."""
         types = [self.program.types[value] for value in op.outputs]
         rule = self._rule_for(op)
+        if self._pooling.saves_work(op):
+            self._arrays[op.outputs[0]] = self._checked(op, types[0], self._pooling.result(op))
+            return
         indices = range(len(op.inputs))[rules.INDICES.get(op.name, slice(0))]
         # Fixed indices stay NumPy arrays. Which inputs and results a rule has is known only from its operation.
         inputs: list[Any] = [

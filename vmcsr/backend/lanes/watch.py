@@ -97,14 +97,6 @@ class Watch:
             yield random_point(variables, 3.0)
 
 
-def quickly_compiled(function: Callable) -> Callable:
-    """Compile `function` like `jax.jit`, but without optimisation. Comparisons run it too seldom for that to pay."""
-    options = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
-    if jax.__version_info__ < (0, 11):  # Later versions no longer have the older code generator, which is quicker.
-        options["xla_cpu_use_fusion_emitters"] = False
-    return jax.jit(function, compiler_options=options)
-
-
 def random_point(variables: Variables, scale: float) -> Variables:
     """Return `variables` with random parameters of the same shapes, `scale` times as large as ordinary ones."""
     random = np.random.default_rng(int(scale))

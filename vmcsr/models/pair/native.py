@@ -164,4 +164,5 @@ def _try(cpu: ModuleType, dtype: np.dtype) -> tuple[PyTree, PyTree]:
     return found, (np.exp(np.diff(log_psi)), slopes[0], paths)
 
 
-_KERNEL = Kernel("pair_product", _try, 1e-3)
+_DTYPES = map(np.dtype, (np.float64, np.float32, np.complex128, np.complex64))
+_KERNEL = Kernel("pair_product", _try, 1e-3, usual_variants=[(dtype,) for dtype in _DTYPES])

@@ -104,4 +104,6 @@ def _try_sweeps(cpu: ModuleType, kind: type, wide: np.dtype, dtype: np.dtype, n_
     return _sweep(cpu, factors, move, 2.0, x, numbers), sweep_in_jax(ratios, tables, move, 2.0, x, numbers)
 
 
-_RATIOS, _SWEEPS = Kernel("rbm", _try_ratios, 1e-10), Kernel("rbm_sweeps", _try_sweeps)
+_USUAL = [(np.dtype(wide), np.dtype(np.int8), 2) for wide in (np.float64, np.complex128)]  # for spins ½ and fermions
+_RATIOS = Kernel("rbm", _try_ratios, 1e-10, usual_variants=_USUAL)
+_SWEEPS = Kernel("rbm_sweeps", _try_sweeps, usual_variants=[(kind, *v) for kind in (Flip, Exchange) for v in _USUAL])

@@ -21,7 +21,8 @@ from vmcsr.pytrees import Variables
 from vmcsr.sampling.gauge import Gauge
 from vmcsr.sampling.wave_function import WaveFunction
 
-MOST_FERMIONS_FOR_WHOLE_DETERMINANTS = 20  # in a block. Up to there, those in lanes are as fast as rank-1 updates.
+# With up to so many fermions in a block, whole determinants in lanes are as fast as rank-1 updates in JAX.
+MOST_FERMIONS_FOR_WHOLE_DETERMINANTS = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +70,10 @@ class _Jastrow(JastrowRatios):
 
 @dataclasses.dataclass(frozen=True)
 class _Slater(SlaterRatios):
+    """`max_sites` is 0 where full passes are as fast as the ratios in JAX. The CPU kernel serves at any size."""
+
     model: nk.models.Slater2nd
+    max_sites: int = 2
 
     def orbitals(self, variables: Variables) -> list[jax.Array]:
         params, spins = variables["params"], range(len(self.model.hilbert.n_fermions_per_spin))
@@ -89,7 +93,7 @@ def _netket_ratios(model: nn.Module, n_sites: int) -> Ratios | None:
         return _RBMSymm(model)
     if type(model) is nk.models.Slater2nd:
         blocks = [model.hilbert.n_fermions] if model.generalized else model.hilbert.n_fermions_per_spin
-        return _Slater(model) if max(blocks) > MOST_FERMIONS_FOR_WHOLE_DETERMINANTS else None
+        return _Slater(model, 2 if max(blocks) > MOST_FERMIONS_FOR_WHOLE_DETERMINANTS else 0)
     if type(model) is nk.models.Jastrow:
         return _Jastrow(n_sites, np.dtype(model.param_dtype))
     return None

@@ -9,6 +9,7 @@ import numpy as np
 from netket.observable import AbstractObservable
 from netket.operator import DiscreteOperator
 
+from vmcsr.netket.adapters.hubbard import tabulate_hubbard
 from vmcsr.netket.adapters.spaces import space_of
 from vmcsr.netket.insides import private
 from vmcsr.sampling.connections import Connections, Operator, from_padded
@@ -104,6 +105,9 @@ def tabulated(operator: DiscreteOperator) -> Operator | None:
     elif type(operator) in _FERMION_OPERATORS and _has_short_products(operator):
         key, alive = dict(operator.operators), None
         build = functools.partial(tabulate_fermions, key)
+    elif type(operator) is nk.operator.FermiHubbardJax:  # It never changes, so it needs no key.
+        key, alive = None, None
+        build = functools.partial(_hubbard, operator)
     else:
         return None
 
@@ -113,6 +117,10 @@ def tabulated(operator: DiscreteOperator) -> Operator | None:
         return _tables[id(operator)][2]
     _tables[id(operator)] = (key, alive, build(dtype=operator.dtype))
     return _tables[id(operator)][2]
+
+
+def _hubbard(operator: nk.operator.FermiHubbardJax, dtype: np.dtype) -> Operator:
+    return tabulate_hubbard(operator, from_get_conn(operator)._replace(dtype=dtype))
 
 
 def _has_short_products(operator: DiscreteOperator) -> bool:

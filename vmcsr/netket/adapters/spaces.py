@@ -10,6 +10,7 @@ import numpy as np
 from netket.hilbert import AbstractHilbert, DiscreteHilbert
 from netket.hilbert.constraint import SumConstraint, SumOnPartitionConstraint
 
+from vmcsr.backend.compilation import quickly_compiled
 from vmcsr.physics.singly_occupied import SinglyOccupied
 from vmcsr.sampling.space import Domain, Space
 
@@ -35,7 +36,7 @@ class NetKetDomain(Domain):
 
     def random(self, key: jax.Array, count: int) -> np.ndarray:
         """Return `count` configurations, (count, n_sites), as NetKet draws them with the random `key`."""
-        return np.asarray(self.hilbert.random_state(key, count))
+        return np.asarray(_random_states(self.hilbert, count, key))
 
 
 class NetKetSpace(NetKetDomain, Space):
@@ -131,3 +132,4 @@ def obeys_constraints(hilbert: AbstractHilbert, x: jax.Array) -> jax.Array:
 
 
 _obeys = jax.jit(obeys_constraints, static_argnums=0)
+_random_states = quickly_compiled(lambda hilbert, count, key: hilbert.random_state(key, count), static_argnums=(0, 1))

@@ -15,16 +15,17 @@ from vmcsr.optim.step import Coefficients, Sampled, Step
 from vmcsr.pytrees import PyTree
 from vmcsr.solve import SolveInfo
 from vmcsr.solve.iteration import relative_norm
+from vmcsr.solve.options import TOL, Tolerance
 from vmcsr.storage.leaves import is_finite
 from vmcsr.vmc.problem import Problem
-from vmcsr.vmc.settings import TOL, step_for
+from vmcsr.vmc.settings import step_for
 
 
 def build_step(
     problem: Problem,
     linear_solver: Callable[..., Any] | None,
     use_ntk: bool | None,
-    tol: float | None,
+    tol: Tolerance | None,
     *,
     adaptive: list[str],
     building: dict[str, Any],
@@ -44,6 +45,7 @@ def build_step(
     if linear_solver is not None and named is None:
         given = [name for name, value in solving.items() if value not in (None, "auto")]
         given += [f"an adaptive {name}" for name in adaptive]
+        given += ['tol="auto"'] if tol == "auto" else []
         if given:
             raise InputError(f"Only vmcsr's solvers take {', '.join(given)}: leave that out, or linear_solver.")
         plain = step_for(problem, None, tol=tol, **building)
@@ -73,7 +75,7 @@ class FunctionStep(Step):
         d, residual = _call(self.function, tensor.to_dense(), force, now.momentum * previous, now.shift, now.scale)
         if self.builder.comm.any(not is_finite(d)):
             raise NonFiniteError("linear_solver gave a direction that is not finite.")
-        direction, converged = tensor.layout.unflatten(d), float(residual) <= self.request.tol
+        direction, converged = tensor.layout.unflatten(d), float(residual) <= float(self.request.tol)
         info = SolveInfo("linear_solver", 0, float(residual), converged, tensor.method, tensor.mode, now.shift)
         return direction, state._replace(step=state.step + 1, previous=direction), info
 

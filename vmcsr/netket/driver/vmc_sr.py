@@ -37,6 +37,7 @@ from vmcsr.parallel.leaves import are_same_arrays
 from vmcsr.pytrees import PyTree
 from vmcsr.schema import checked
 from vmcsr.solve import SolveInfo
+from vmcsr.solve.options import Tolerance
 from vmcsr.storage.lock import locked
 from vmcsr.vmc import checkpoint as checkpoints
 from vmcsr.vmc import stepping
@@ -119,7 +120,7 @@ class VMC_SR(private.BaseDriver):
         has_signs: bool = False,
         method: str = "auto",
         solver: str = "auto",
-        tol: float | None = None,
+        tol: Tolerance | None = None,
         maxiter: int | None = None,
         preconditioner: str = "auto",
         chunk_size: int | None = None,

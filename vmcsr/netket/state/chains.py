@@ -15,6 +15,7 @@ from netket.sampler import MetropolisSampler, Sampler, SamplerState
 
 from vmcsr.backend.arithmetic import to_device
 from vmcsr.errors import InputError
+from vmcsr.netket.adapters.own_rules import with_fast_passes
 from vmcsr.netket.adapters.samplers import initial_configurations, rule_of
 from vmcsr.netket.insides import private
 from vmcsr.netket.insides.streams import stream_of, with_stream
@@ -159,9 +160,13 @@ class NetKetChains(Chains):
     def _draw_by_netket(
         self, state: SamplerState, evaluator: Evaluator, length: int, discard: int
     ) -> tuple[np.ndarray, SamplerState]:
-        sampler, model, variables = self._local_sampler, self.model, evaluator.variables
+        if self.are_divided:
+            evaluator.expect_rows(np.asarray(state.σ))
+        fast = with_fast_passes(self._local_sampler, self.model, evaluator)
+        sampler, model, variables = fast or (self._local_sampler, self.model, evaluator.variables)
         # A model that ends in `squeeze()` drops the axis of a lone chain.
-        if self.are_divided and sampler.n_batches == 1 and _apply.eval_shape(model, variables, state.σ).shape == ():
+        is_lone = not fast and self.are_divided and sampler.n_batches == 1
+        if is_lone and _apply.eval_shape(model, variables, state.σ).shape == ():
             model = nk.jax.HashablePartial(_one_per_row, model)
         state = sampler.reset(model, variables, state)
         if discard:

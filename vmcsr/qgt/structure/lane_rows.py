@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from vmcsr.backend.compilation import quickly_compiled
 from vmcsr.backend.device import Device
 from vmcsr.backend.lanes.compiler import InLanes
 from vmcsr.backend.lanes.real import Bounds
-from vmcsr.backend.lanes.watch import Watch, agrees, log_psi_errors, quickly_compiled
+from vmcsr.backend.lanes.watch import Watch, agrees, log_psi_errors
 from vmcsr.pytrees import PyTree, Variables
+from vmcsr.qgt.blocks import Block
 
 # So many samples are compared before the first use, and so many in each spot check.
 # XLA takes as long for one sample as the lanes take for dozens, and one sample already has an entry for each parameter.
@@ -29,6 +31,10 @@ class ReadyRows(NamedTuple):
 
     function: Any
     weights: jax.Array
+
+    def evaluate(self, samples: np.ndarray, threads: int) -> tuple[tuple[Block, ...], jax.Array]:
+        """Return the blocks of O and log ψ, (n,), for `samples`, (n, n_sites), computed on so many `threads`."""
+        return jax.device_put(self.function.on_host(self.weights, samples, threads), may_alias=True)
 
 
 class LaneRows:
@@ -53,7 +59,6 @@ class LaneRows:
         self._watch = Watch(may_wander=not self.lanes.has_while_loop)
         if self.lanes.own is not None:
             self._prepare = jax.jit(self.lanes.own.prepare)
-            self._run = quickly_compiled(self.lanes.own.__call__)
         self._random = np.random.default_rng(0)
 
     def at(self, params: PyTree, model_state: Variables, samples: np.ndarray) -> ReadyRows | None:
@@ -77,8 +82,8 @@ class LaneRows:
             each = [jax.tree.leaves(self._by_xla(at, sample)) for sample in x[:count]]
             return [np.stack(arrays) for arrays in zip(*each, strict=True)]
 
-        found = self._run(self._prepare(variables["params"], variables["state"]), x)
-        found = [np.asarray(array)[:count] for array in jax.tree.leaves(found)]
+        found = self.lanes.own.on_host(self._prepare(variables["params"], variables["state"]), x)
+        found = [array[:count] for array in jax.tree.leaves(found)]
         return agrees(found, by_xla, variables, self._errors, self.lanes.rounding)
 
     def _by_xla(self, variables: Variables, sample: np.ndarray) -> PyTree:

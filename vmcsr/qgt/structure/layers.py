@@ -106,25 +106,31 @@ def _only_use(program: SampleProgram, leaf: int) -> _Use | None:
         (op,) = program.users[value]
         others = [k for k in op.inputs if k != value]
         if program.from_sample.intersection(others):
-            entries = _entries(program, leaf, moves)
+            entries = moved_labels(program, leaf, moves)
             return None if entries is None else _Use(op, op.inputs.index(value), entries)
-        kinds = program.types[value].dtype.kind + program.types[op.outputs[0]].dtype.kind
-        is_move = op.name in _MOVES | _CASTS and op.inputs[0] == value and kinds in ("ff", "fc", "cc")
-        if not is_move or program.from_arguments.intersection(others):
+        if op.inputs[0] != value or not is_move(program, op):
             return None
-        if op.name in _MOVES:
-            moves.append(op)
+        moves.append(op)
         value = op.outputs[0]
     return None
 
 
-def _entries(program: SampleProgram, leaf: int, moves: list[Operation]) -> np.ndarray | None:
-    """Return the place in the flattened leaf of each element that the `moves` give, or None if one has none."""
-    shape = program.types[leaf].shape
+def is_move(program: SampleProgram, op: Operation) -> bool:
+    """Say whether `op` only casts the floats of its first input, or copies them to places that no argument decides."""
+    pads_nothing = op.name == "pad" and not np.any(op.params["padding_config"])  # as `jax.numpy.fft` does
+    if not (op.name in _MOVES | _CASTS or pads_nothing) or program.from_arguments.intersection(op.inputs[1:]):
+        return False
+    return program.types[op.inputs[0]].dtype.kind + program.types[op.outputs[0]].dtype.kind in ("ff", "fc", "cc")
+
+
+def moved_labels(program: SampleProgram, value: int, moves: list[Operation]) -> np.ndarray | None:
+    """Return the place in the flattened `value` of each element that the `moves` give, or None if one has none."""
+    shape = program.types[value].shape
     labels = np.arange(1, math.prod(shape) + 1, dtype=np.int32).reshape(shape)
     for op in moves:
-        fill = {"fill_value": 0} if op.name == "gather" else {}
-        (labels,) = op(labels, *program.compute(list(op.inputs[1:])), **fill)
+        if op.name in _MOVES:
+            fill = {"fill_value": 0} if op.name == "gather" else {}
+            (labels,) = op(labels, *program.compute(list(op.inputs[1:])), **fill)
     labels = np.asarray(labels)
     return labels - 1 if labels.size and labels.min() > 0 else None
 

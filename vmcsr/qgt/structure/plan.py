@@ -11,10 +11,11 @@ import numpy as np
 from vmcsr.backend.arithmetic import to_precision
 from vmcsr.backend.device import Device
 from vmcsr.backend.lanes.real import ANY, Bounds
-from vmcsr.backend.program import shapes_of, stand_ins
+from vmcsr.backend.program import Operation, shapes_of, stand_ins
 from vmcsr.pytrees import ApplyFunction, PyTree, Variables
 from vmcsr.qgt.blocks import Block, DenseBlock, OuterBlock, SparseBlock, outer_rows
 from vmcsr.qgt.structure.differentiation import DIRECTIONS_AT_ONCE, map_rows, taking_one_sample, with_reverse_mode
+from vmcsr.qgt.structure.expanded import ExpandedProduct, find_expanded_products
 from vmcsr.qgt.structure.lane_rows import LaneRows, ReadyRows
 from vmcsr.qgt.structure.layers import Linear, Lookup, find_bias, find_layer
 from vmcsr.qgt.structure.layout import Layout
@@ -46,17 +47,23 @@ class TracedModel:
             self.program = SampleProgram(self.apply_fun, *arguments)
             # Its backward pass is many forward passes at once, and keeps a complex slope for each parameter.
             self.program.bytes_per_sample = DIRECTIONS_AT_ONCE * self.program.bytes_per_sample + 16 * self.layout.size
-        self._plans: dict[tuple[str, bool], Plan] = {}
+        self._plans: dict[tuple[str, bool, bool], Plan] = {}
+
+    @cached_property
+    def expanded(self) -> dict[Operation, ExpandedProduct]:
+        """The products of the program whose weights are the Fourier transform of an expanded kernel."""
+        return find_expanded_products(self.program)
 
     def log_psi(self, params: PyTree, model_state: Variables, samples: jax.Array) -> jax.Array:
         """Return log ψ, (n,), of `samples`, (n, n_sites), at `params` and the other collections `model_state`."""
         return self.apply_fun({"params": params, **model_state}, samples).reshape(len(samples))
 
-    def plan(self, mode: str, *, factored: bool) -> "Plan":
-        """Return the model's `Plan` for this `mode`, with layers if `factored`. Each plan is made only once."""
-        if (mode, factored) not in self._plans:
-            self._plans[mode, factored] = Plan(self, mode, factored)
-        return self._plans[mode, factored]
+    def plan(self, mode: str, *, factored: bool, avoids_rows: bool = False) -> "Plan":
+        """Return the model's `Plan` for this `mode`, with the options `factored` and `avoids_rows`, made only once."""
+        key = mode, factored, avoids_rows
+        if key not in self._plans:
+            self._plans[key] = Plan(self, *key)
+        return self._plans[key]
 
 
 def trace_model(apply_fun: ApplyFunction, params: PyTree, model_state: Variables, sample: np.ndarray) -> TracedModel:
@@ -82,6 +89,7 @@ class Plan:
         model: the traced model.
         mode: "real", "complex" or "holomorphic".
         factored: whether to look for layers. Without it, all leaves go into one dense block.
+        avoids_rows: whether a layer stays factored even where its rows would take less memory.
 
     Attributes:
         layout: the order of the parameters in a flat vector, which is complex in the holomorphic mode.
@@ -95,17 +103,19 @@ class Plan:
             is one more row of its layer's kernel, for an input of 1.
     """
 
-    def __init__(self, model: TracedModel, mode: str, factored: bool) -> None:
+    def __init__(self, model: TracedModel, mode: str, factored: bool, avoids_rows: bool) -> None:
         self.model = model
         self.mode = mode
         self.layout = model.layout.as_holomorphic() if mode == "holomorphic" else model.layout
         self._in_lanes: dict[tuple[Bounds, Device], LaneRows] = {}
+        self._expanded = model.expanded  # Finding them computes, which cannot be done within a trace.
         self._one = jax.jit(self._of_one_sample)  # XLA's rows, the lanes and their comparison share its one trace.
         self.parts = 2 if mode == "complex" else 1
         leaves = range(len(self.layout.shapes))
         found = [find_layer(model.program, leaf) for leaf in leaves] if factored else []
         linear = [layer for layer in found if isinstance(layer, Linear)]
-        self.outer = [layer for layer in linear if self._factors_are_smaller(layer)]
+        in_one_group = [layer for layer in linear if len(layer.entries) == 1]
+        self.outer = [layer for layer in in_one_group if avoids_rows or self._factors_are_smaller(layer)]
         self.formed = [layer for layer in linear if layer not in self.outer and not layer.is_plain]
         self.sparse = [layer for layer in found if isinstance(layer, Lookup) and self._is_sparse(layer)]
         self.layers: list[Linear | Lookup] = [*self.outer, *self.sparse, *self.formed]
@@ -121,9 +131,9 @@ class Plan:
                     break
 
     def _factors_are_smaller(self, layer: Linear) -> bool:
-        """Say whether `layer` is kept as factors: it has one group, and one position or factors smaller than a row."""
-        groups, n_in, n_out = layer.entries.shape
-        return groups == 1 and (layer.positions == 1 or layer.positions * (n_in + n_out) < n_in * n_out)
+        """Say whether `layer`, which has one group, has one position or factors that are smaller than a row."""
+        _, n_in, n_out = layer.entries.shape
+        return layer.positions == 1 or layer.positions * (n_in + n_out) < n_in * n_out
 
     def _is_sparse(self, layer: Lookup) -> bool:
         """Say whether a sample reads at most half as many entries as the table of `layer` has."""
@@ -239,9 +249,9 @@ class Plan:
         def forward(rest: dict[int, jax.Array], taps: dict[int, jax.Array]) -> tuple[jax.Array, dict[int, jax.Array]]:
             """Return log ψ and the input of each layer, as a function of the leaves left to autodiff and the taps."""
             current = [rest.get(k, leaf) for k, leaf in enumerate(leaves)]
-            if not self.layers:
+            if not self.layers and not self._expanded:
                 return self.model.log_psi(self.layout.structure.unflatten(current), model_state, sample[None])[0], {}
-            values = program.run_with_taps([*current, *jax.tree.leaves(model_state), sample], taps)
+            values = program.run_with_taps([*current, *jax.tree.leaves(model_state), sample], taps, self._expanded)
             return values[program.output].reshape(()), {layer.source: values[layer.source] for layer in self.layers}
 
         # Adding 0 to a layer's output, and differentiating by that 0, gives ∂ log ψ / ∂output.

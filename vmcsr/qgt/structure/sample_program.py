@@ -4,12 +4,18 @@ Tracing a single sample, and mapping over samples afterwards, means that no axis
 the batch: whatever is found in it holds per sample.
 """
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
 import jax
 import numpy as np
 
 from vmcsr.backend.program import Operation, Program
 from vmcsr.errors import InputError
 from vmcsr.pytrees import ApplyFunction, PyTree, Variables
+
+if TYPE_CHECKING:
+    from vmcsr.qgt.structure.expanded import ExpandedProduct
 
 # An argument that is only traced, so that its shape and dtype are enough.
 ArrayOrShape = jax.Array | np.ndarray | jax.ShapeDtypeStruct
@@ -49,13 +55,18 @@ class SampleProgram(Program):
         self.from_sample = self.reached_from(self.arguments[-1:])
         self.from_arguments = self.reached_from(self.arguments)
 
-    def run_with_taps(self, arguments: list[jax.Array], taps: dict[int, jax.Array]) -> dict[int, jax.Array]:
+    def run_with_taps(
+        self, arguments: list[jax.Array], taps: dict[int, jax.Array], expanded: Mapping[Operation, "ExpandedProduct"]
+    ) -> dict[int, jax.Array]:
         """Run the program on the leaves of its `arguments`, and return every value under its number.
 
-        `taps[v]` is added to value v as it is made, so that the derivative by that tap is the one by the value.
+        `taps[v]` is added to value v as it is made, so that the derivative by that tap is the one by the value. The
+        operations in `expanded` are replaced by products with the same values and cheaper gradients.
         """
-
-        def step(op: Operation, *inputs: jax.Array) -> list[jax.Array]:
-            return [y + taps[v] if v in taps else y for v, y in zip(op.outputs, op(*inputs), strict=True)]
-
-        return self.run(arguments, step)
+        values = {**self.constants, **dict(enumerate(arguments))}
+        for op in self.operations:
+            inputs = [values[value] for value in op.inputs]
+            outputs = [expanded[op](values[expanded[op].kernel], *inputs)] if op in expanded else op(*inputs)
+            for value, output in zip(op.outputs, outputs, strict=True):
+                values[value] = output + taps[value] if value in taps else output
+        return values

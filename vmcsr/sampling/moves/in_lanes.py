@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
+from vmcsr.backend.compilation import quickly_compiled
 from vmcsr.backend.device import Device
 from vmcsr.backend.lanes.compiler import InLanes
 from vmcsr.backend.lanes.real import Bounds
-from vmcsr.backend.lanes.watch import USES_BETWEEN_CHECKS, quickly_compiled
+from vmcsr.backend.lanes.watch import USES_BETWEEN_CHECKS
 from vmcsr.sampling.moves.move import Move, Proposal, moved
 
 # A comparison with XLA follows so many chains, for so many proposals before the first use, and for one later on.

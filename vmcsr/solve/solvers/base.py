@@ -9,6 +9,7 @@ from vmcsr.errors import InputError
 from vmcsr.parallel.resources import one_blas_thread
 from vmcsr.pytrees import PyTree
 from vmcsr.solve.iteration import conjugate_gradients, scaled
+from vmcsr.solve.options import TOL
 from vmcsr.solve.solvers import SOLVERS
 from vmcsr.solve.system import System
 from vmcsr.solve.task import SolveInfo, Task
@@ -84,6 +85,12 @@ class DirectSolver(Solver):
     The factorisation is tried in single precision, and then in double.
     """
 
+    @property
+    def refining_tol(self) -> float:
+        """The residual that refinements aim at. They are few and cheap, so `tol="auto"` does not loosen it."""
+        task = self.task
+        return max(TOL, 10 * task.eps) if task.request.tol == "auto" else task.tol
+
     def factorise(self, system: System, precision: np.dtype) -> PyTree:
         """Factorise `system` in the real dtype `precision`, and return a pytree for `apply`. All ranks must call it.
 
@@ -111,9 +118,9 @@ class DirectSolver(Solver):
         return None, 0
 
     def suits_auto(self) -> bool:
-        """Return whether X is stored, the system is regularised, and the factorisation fits in memory."""
+        """Return whether X may have rows, the system is regularised, and the factorisation fits in memory."""
         # It forms rows, which someone who holds none has no room for or has chosen against.
-        return self.sizes.stored and self.task.is_regularised and self.fits()
+        return self.sizes.method != "matrix_free" and self.task.is_regularised and self.fits()
 
     def solve(self, system: System, b: jax.Array, x0: jax.Array | None) -> Solved:
         """Solve `system` for `b` by factorising and refining, from `x0` if it is given. All ranks must call it.
@@ -151,7 +158,9 @@ class DirectSolver(Solver):
             maxiter = min(task.maxiter, most)
             ready = system.replace(jacobian=system.jacobian.with_adjoints())
             start, spent = self.first_guess(factor, ready, b, maxiter) if x0 is None else (x0, 0)
-            found = conjugate_gradients(ready, inverse, b, start, task.tol, maxiter - spent)
+            found = conjugate_gradients(
+                ready, inverse, b, start, self.refining_tol, maxiter - spent, votes_at_once=True
+            )
             x, info = task.report(self.name, found._replace(iterations=spent + found.iterations))
             if task.is_done(info):
                 return x, info

@@ -6,15 +6,17 @@ For D = λ and b = X†e this is X†(XX† + λ)⁻¹ e. The identity magnifies
 So where e is known, the answer is first refined in sample space, with half the products for each refinement.
 """
 
-from contextlib import nullcontext
 from functools import partial
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from vmcsr.errors import InputError
-from vmcsr.qgt.gram import Gram, from_all_ranks, gram_kernel, group_width, own_rows, split_blocks
+from vmcsr.qgt.gram import Gram, from_all_ranks, group_width, own_rows, split_blocks
+from vmcsr.qgt.packed_gram import packed_product, suits_packing
+from vmcsr.qgt.stored import StoredJacobian
 from vmcsr.solve.iteration import squared_norm
 from vmcsr.solve.panels import Factor, factorise, panel_edges
 from vmcsr.solve.solvers.base import DirectSolver
@@ -33,14 +35,16 @@ class MinSR(DirectSolver):
     Attributes:
         widths: The number of columns of each block of X whose rows are formed.
         layers: For each layer that stays factored, its positions, and its inputs and outputs together.
+        packs: True if the rows that are formed are multiplied as 16-bit integers, in place of single precision.
     """
 
     def __init__(self, name: str, task: Task) -> None:
         super().__init__(name, task)
         factored, formed = split_blocks(self.sizes.plan.shapes, weighted=self.sizes.scaled)
         self.widths = [block.width for block in formed.values()]
-        # For each factored layer: its positions, and its inputs and outputs together.
         self.layers = [(block.a.shape[1], block.a.shape[2] + block.g.shape[3]) for block in factored.values()]
+        sizes = self.sizes
+        self.packs = sizes.stored and suits_packing(sizes.plan, sizes.counts, sizes.device, weighted=sizes.scaled)
 
     def check(self) -> None:
         """Raise `InputError` if D is 0, which Woodbury's identity cannot take, or if the memory does not suffice."""
@@ -55,11 +59,10 @@ class MinSR(DirectSolver):
         magnifies the rounding of the factor by ‖S‖ / λ, but that of the rows far less.
         """
         is_wide = sum(self.widths) >= _WIDE * self.sizes.rows
-        cpu = gram_kernel(system.jacobian, system.is_scaled, precision)
-        with cpu.helpers(self.sizes.device.threads) if cpu else nullcontext():
-            return jax.block_until_ready(
-                _factorise(system, jnp.result_type(float) if is_wide else precision, precision)
-            )
+        of_rows = None
+        if self.packs and precision == np.float32:
+            of_rows = packed_product(cast(StoredJacobian, system.jacobian), _column_weights(system))
+        return _factorise(system, of_rows, jnp.result_type(float) if is_wide else precision, precision)
 
     @staticmethod
     def apply(factor: Factor, system: System, r: jax.Array) -> jax.Array:
@@ -88,7 +91,7 @@ class MinSR(DirectSolver):
             better, y, rho = _refine(factor, system, e, x, y, rho)
             norms.append(squared_norm(np.asarray(rho)) ** 0.5)
             x = better if norms[-1] < norms[-2] else x
-            if not _MARGIN * self.task.tol * norms[0] < norms[-1] < 0.3 * norms[-2]:
+            if not _MARGIN * self.refining_tol * norms[0] < norms[-1] < 0.3 * norms[-2]:
                 break
         return x, len(norms) - 1
 
@@ -118,12 +121,15 @@ class MinSR(DirectSolver):
         return sizes.factorisation_seconds(sizes.rows, self.flops(), rows, sent=rows) + refining + small_operations
 
 
-@partial(jax.jit, static_argnums=(1, 2))
-def _factorise(system: System, precision: np.dtype, row_precision: np.dtype) -> Factor:
+def _column_weights(system: System) -> jax.Array | None:
+    return system.inverse_regulariser() if system.is_scaled else None
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _factorise(system: System, of_rows: jax.Array | None, precision: np.dtype, row_precision: np.dtype) -> Factor:
     jacobian = system.jacobian
     edges = panel_edges(sum(jacobian.counts) * jacobian.plan.parts, jacobian.device)
-    column_weights = system.inverse_regulariser() if system.is_scaled else None
-    gram = Gram(jacobian, column_weights, precision, row_precision, edges)
+    gram = Gram(jacobian, _column_weights(system), precision, row_precision, edges, of_rows)
     diagonal = jnp.full(gram.size, 1.0 if system.is_scaled else system.regulariser)
     return factorise(gram.panel, edges, diagonal, jacobian.comm)
 
@@ -140,7 +146,9 @@ def _before_refining(system: System, e: jax.Array, b: jax.Array, F: jax.Array) -
     """Return the x, y and ρ from which `_refine` starts."""
     x = system.inverse_regulariser() * (b - F)
     y = jnp.zeros_like(e)
-    return x, y, _residual(system, e, x, y)
+    jacobian = system.jacobian
+    rho = jax.lax.cond(jnp.any(x), lambda: e - jacobian.times(x), lambda: e)  # Without momentum, x is 0.
+    return x, y, from_all_ranks(jacobian, jacobian.comm.gather(rho))
 
 
 @jax.jit
