@@ -183,9 +183,7 @@ class Evaluator:
     @property
     def takes_any_block(self) -> bool:
         """True if `ratios` compiles nothing for the number of rows in a block."""
-        ratios = self.wave_function.ratios
-        by_kernel = 0 if self.native is None else self.native.max_sites
-        return ratios is None or ratios.max_sites <= by_kernel
+        return self.native is not None or not self.wave_function.has_ratios_in_jax
 
     def native_for(self, n_changed: int) -> NativeRatios | None:
         """Return the CPU kernel for moves that change `n_changed` sites, if there is one."""
