@@ -231,8 +231,7 @@ def test_an_old_folder_joins_a_study(folder, capsys):
     shutil.copytree(STORED, "old")
     new = folder("new", -13.0, TRIPLET, text=(STORED / "job.toml").read_text())
     rows = rows_of("old", new)
-    differing = [key for key in rows["old"] if key.startswith(("system.", "optimizer."))]
-    assert differing == ["system.total_sz", "optimizer.tol"]  # The old run had another default for tol.
+    assert [key for key in rows["old"] if key.startswith(("system.", "optimizer."))] == ["system.total_sz"]
     assert float(rows["new"]["gap"]) == pytest.approx(-13 - json.loads((STORED / "result.json").read_text())["energy"])
 
 

@@ -91,7 +91,7 @@ class OptimizerKeys(Keys, frozen=True):
     tol: Annotated[
         Fraction | Automatic,
         key("The relative residual at which a solve ends. With auto, it follows the sampling noise."),
-    ] = "auto"
+    ] = 1e-5
     maxiter: Annotated[FromOne | None, key("The most iterations of a solve.")] = None
     chunk_size: Annotated[FromOne | None, key("Samples evaluated at once. Unset, it follows from the memory.")] = None
 
