@@ -22,6 +22,8 @@ _RANKS = (384, 256, 128, 64)
 _KEPT_RESIDUALS = 32
 # Modes and kept residuals may each add this share to the time of an iteration. They save about a third of them.
 _SHARE_OF_AN_ITERATION = 0.5
+# Until CG has run, it is expected to need this share of its usual iterations with modes.
+_ITERATIONS_WITH_MODES = 0.65
 # Improving the modes may add these shares to the time of the solves: while places are free, and afterwards.
 _SHARE_WHILE_FILLING, _SHARE_WHEN_FULL = 0.5, 0.05
 # With fewer samples for each mode, the modes of the next step are others.
@@ -96,11 +98,12 @@ class ConjugateGradients(Solver):
     def seconds(self) -> float:
         """Estimate the seconds of the solve, from the iterations that the earlier ones took."""
         task, sizes = self.task, self.sizes
-        # What the noise's tolerance saves differs much from model to model, so it counts only once CG has shown it.
-        is_unproven = task.request.tol == "auto" and not task.experience.iterations
-        expected = task.experience.expected_iterations(task.shift, TOL if is_unproven else task.tol)
-        iterations = min(expected, 3 * min(sizes.columns, sizes.rows))
-        return iterations * self._iteration_seconds()
+        if task.experience.iterations:
+            expected = task.experience.expected_iterations(task.shift, task.tol)
+        else:  # What the noise's tolerance saves differs much from model to model, so it counts only once it is known.
+            expected = task.experience.expected_iterations(task.shift, TOL if task.request.tol == "auto" else task.tol)
+            expected *= _ITERATIONS_WITH_MODES if self.rank else 1
+        return min(expected, 3 * min(sizes.columns, sizes.rows)) * self._iteration_seconds()
 
     def bytes(self) -> float:
         """Estimate the bytes on a rank of CG's vectors, its modes, and its copy of X in single precision."""
