@@ -67,7 +67,7 @@ class SlaterJastrow(NamedTuple):
         return functools.partial(self._sweep, self._tables(), move, float(power))
 
     def times(self, other: "SlaterJastrow") -> "SlaterJastrow | None":
-        """Return the product of this ψ and the `other`, or None if both have determinants or the kernel cannot run."""
+        """Return the product of this ψ and the `other`, or None if both have determinants."""
         if self.orbitals and other.orbitals:
             return None
         couplings = [each.couplings for each in (self, other) if each.couplings is not None]

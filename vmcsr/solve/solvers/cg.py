@@ -18,6 +18,8 @@ from vmcsr.solve.task import Task
 
 # The numbers of modes that may be carried from step to step. They are few, since each is compiled.
 _RANKS = (384, 256, 128, 64)
+# The loop is allowed the memory of so many vectors in single precision, beside that of the modes.
+_WORKING_VECTORS = 64
 # Without those modes, each residual is kept orthogonal to so many of the first.
 _KEPT_RESIDUALS = 32
 # Modes and kept residuals may each add this share to the time of an iteration. They save about a third of them.
@@ -50,7 +52,7 @@ class ConjugateGradients(Solver):
         super().__init__(name, task)
         sizes, request = task.sizes, task.request
         self._vector_bytes = sizes.word * sizes.columns
-        spare = sizes.device.solve_bytes - sizes.jacobian_bytes - 64 * self._vector_bytes
+        spare = sizes.device.solve_bytes - sizes.jacobian_bytes - _WORKING_VECTORS * self._vector_bytes
         self.has_copy = sizes.has_single_copy and sizes.jacobian_bytes / 2 <= spare
         self.product_seconds = sizes.product_seconds(single=self.has_copy)
         self.kind, self.rank = "given" if request.given else "none", 0
@@ -72,9 +74,8 @@ class ConjugateGradients(Solver):
         return n_vectors * self._vector_bytes * self.sizes.device.rates.modes
 
     def _divided_seconds(self, rank: int) -> float:
-        return self._reading_seconds(math.ceil(rank / self.sizes.ranks)) + self.sizes.network_seconds(
-            self._vector_bytes
-        )
+        own_modes = math.ceil(rank / self.sizes.ranks)
+        return self._reading_seconds(own_modes) + self.sizes.network_seconds(self._vector_bytes)
 
     def _applying_seconds(self, rank: int) -> float:
         """Estimate the seconds to apply so many modes as `rank`, divided among the ranks if that is faster."""
@@ -107,7 +108,7 @@ class ConjugateGradients(Solver):
 
     def bytes(self) -> float:
         """Estimate the bytes on a rank of CG's vectors, its modes, and its copy of X in single precision."""
-        return 64 * self._vector_bytes + self._copy_bytes() + self._modes_bytes(self.rank)
+        return _WORKING_VECTORS * self._vector_bytes + self._copy_bytes() + self._modes_bytes(self.rank)
 
     def fits(self) -> bool:
         """Return True whatever the budget, since no solver needs less memory."""
