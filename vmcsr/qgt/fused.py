@@ -102,6 +102,14 @@ def _tile(blocks: Sequence[Block]) -> int:
     return 4 * math.ceil(min(max(_TILE_BYTES / sample_bytes, least), _LARGEST_TILE) / 4)
 
 
+def without_narrow_layers(block: Block) -> Block:
+    """Return a dense layer with only one output as its rows, and any other `block` as it is.
+
+    The kernel fills its vectors with a layer's outputs, so it would use one lane for such a layer, and all for its rows.
+    """
+    return DenseBlock(block.rows()) if is_dense_layer(block) and block.g.shape[3] == 1 else block
+
+
 def with_bits(block: Block, cpu: ModuleType) -> Block:
     """Return `block` with its inputs also as bits for the kernel `cpu`, if they are all ±1, or all 0 and 1.
 
@@ -144,7 +152,7 @@ def _small_case(cpu: ModuleType, dtype: np.dtype, parts: int) -> tuple[PyTree, P
         return (re + 1j * im if dtype.kind == "c" else re).astype(dtype)
 
     layers = [(draw(n, 3, 5).real, draw(n, parts, 3, 7)), (np.sign(draw(n, 1, 17).real), draw(n, parts, 1, 19))]
-    given = draw(n, parts, 11)
+    given = draw(n, parts, 21)
     blocks: list[Block] = [*(OuterBlock(a, g) for a, g in layers), DenseBlock(given)]
     if real == np.float32:
         blocks = [with_bits(block, cpu) for block in blocks]

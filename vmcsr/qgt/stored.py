@@ -107,7 +107,7 @@ def _adjoint(block: OuterBlock) -> jax.Array | None:
 def _in_single_precision(jacobian: StoredJacobian) -> StoredJacobian:
     single = jax.tree.map(lambda x: to_precision(x, np.float32) if x.dtype.kind in "fc" else x, jacobian)
     if jacobian.kernel_threads:
-        return single
+        return single.replace(blocks=tuple(fused.without_narrow_layers(block) for block in single.blocks))
     blocks = tuple(block.with_adjoint() if isinstance(block, OuterBlock) else block for block in single.blocks)
     return single.replace(blocks=blocks)
 

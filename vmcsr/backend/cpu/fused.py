@@ -17,7 +17,15 @@ from vmcsr.backend.cpu.bit_products import BITS, WIDTH, product_of_bits
 from vmcsr.backend.cpu.compiling import Pointer, inlined, pointer, prefetch, shared, uncounted, words
 from vmcsr.backend.cpu.handover import FRAME, MOST_THREADS, SHARE, run_shares, share_function
 from vmcsr.backend.cpu.products import ROWS, product
-from vmcsr.backend.cpu.simd import negate_odd, store, sum_of_lanes, swap_pairs, vectors_of
+from vmcsr.backend.cpu.row_products import (
+    COMPLEX,
+    REAL,
+    TWO_PARTS,
+    add_products_of_rows,
+    add_weighted_rows,
+    dots,
+    weigh,
+)
 from vmcsr.backend.cpu.xla import data, operand, result, size
 
 __all__ = ["BITS", "WIDTH", "products"]
@@ -28,65 +36,12 @@ _HEAD, _LAYOUT, _V, _WEIGHTS, _CENTRE, _FIRST_BLOCK = range(6)
 _PRODUCT, _W, _SUMS, _WORK = range(4)
 # The entries of the operand _HEAD.
 _GOES_FORWARD, _GOES_BACK, _FORM, _TILE = range(4)
-# The forms of g: one real part for each sample, two real parts, or one complex part.
-_REAL, _TWO_PARTS, _COMPLEX = range(3)
 # The kinds of block.
 _GIVEN_ROWS, _LAYER, _LAYER_OF_SPINS, _LAYER_OF_OCCUPATIONS = range(4)
 _SPARE_ROWS = max(ROWS, 4)  # Products are made in whole blocks, which reach beyond the last row and the last column.
 
-_load, _full = vectors_of(WIDTH)
 _SHARE_FUNCTION = np.zeros(1, np.int64)
 _share_function = shared("vmcsr_fused_share", _SHARE_FUNCTION)
-
-
-@inlined
-def _dots(g: tuple[Pointer, int], z: tuple[Pointer, int], length: int, form: int) -> tuple[float, float]:
-    """Return g·z for one sample as two numbers: its two parts, or Re and Im. For the `form` _REAL, the first counts.
-
-    Both arrays are (pointer, start). z has this `length`, and so has each part of g.
-    """
-    (gs, g_at), (zs, z_at) = g, z
-    first = second = _full(zs, 0.0)
-    whole = length - length % WIDTH
-    for k in range(0, whole, WIDTH):
-        g_k, z_k = _load(gs, g_at + k), _load(zs, z_at + k)
-        first = first + g_k * z_k
-        if form == _COMPLEX:
-            second = second + g_k * swap_pairs(z_k)
-        elif form == _TWO_PARTS:
-            second = second + _load(gs, g_at + length + k) * z_k
-    one = sum_of_lanes(negate_odd(first) if form == _COMPLEX else first)
-    other = one if form == _REAL else sum_of_lanes(second)
-    for k in range(whole, length):
-        term = gs[g_at + k] * zs[z_at + k]
-        one += -term if form == _COMPLEX and k % 2 else term
-        if form != _REAL:
-            other += gs[g_at + k] * zs[z_at + (k ^ 1)] if form == _COMPLEX else gs[g_at + length + k] * zs[z_at + k]
-    return one, other
-
-
-@inlined
-def _weigh(
-    g: tuple[Pointer, int], w: tuple[float, float], h: tuple[Pointer, int], length: int, form: int, adds: bool
-) -> None:
-    """Write Σ w conj(g) over the parts of one sample into `h`, or add it to `h` if this `adds`.
-
-    The arrays are (pointer, start), and `w` is two numbers, as for `_dots`.
-    """
-    (gs, g_at), (hs, h_at) = g, h
-    first = negate_odd(_full(gs, w[0])) if form == _COMPLEX else _full(gs, w[0])
-    whole = length - length % WIDTH
-    for k in range(0, whole, WIDTH):
-        g_k = _load(gs, g_at + k)
-        terms = first * g_k
-        if form != _REAL:
-            terms = terms + w[1] * (swap_pairs(g_k) if form == _COMPLEX else _load(gs, g_at + length + k))
-        store(hs, h_at + k, terms + _load(hs, h_at + k) if adds else terms)
-    for k in range(whole, length):
-        term = (-w[0] if form == _COMPLEX and k % 2 else w[0]) * gs[g_at + k]
-        if form != _REAL:
-            term += w[1] * gs[g_at + (k ^ 1 if form == _COMPLEX else length + k)]
-        hs[h_at + k] = hs[h_at + k] + term if adds else term
 
 
 @inlined
@@ -103,22 +58,25 @@ def _forward(frame: int, block: int, first: int, count: int, work: int, w: Point
     form = data(operand(frame, _HEAD), np.int32)[_FORM]
     v, g = data(operand(frame, _V), dtype), data(operand(frame, _FIRST_BLOCK + 3 * block), dtype)
     inputs = operand(frame, _FIRST_BLOCK + 3 * block + 1)
+    length, parts = positions * n_out, 2 if form == TWO_PARTS else 1
+    if kind == _GIVEN_ROWS:
+        rows, of_tile = (g, first * parts * length), (w, first if form == REAL else 2 * first)
+        add_products_of_rows(rows, (count * parts, length), (v, in_v), of_tile, form == COMPLEX)
+        return
     z_address = work + 4 * bit_products.WORK_SPACE
-    z = v if kind == _GIVEN_ROWS else pointer(z_address, dtype)
+    z = pointer(z_address, dtype)
     if kind == _LAYER:
         a = (data(inputs, dtype), first * positions * n_in, n_in, 1)
         product((z, 0, n_out), a, (v, in_v, n_out), count * positions, n_in, n_out, False)
-    elif kind != _GIVEN_ROWS:
+    else:
         into, right = (pointer(z_address, np.float32), 0, n_out), (data(operand(frame, _V), np.float32), in_v, n_out)
         codes = (data(inputs, np.uint8), first * size(inputs, 1), size(inputs, 1))
         low = -1.0 if kind == _LAYER_OF_SPINS else 0.0
         product_of_bits(into, codes, right, (count, n_in, n_out), low, pointer(work, np.float32), False)
-    length = positions * n_out
-    stride = length * (2 if form == _TWO_PARTS else 1)
     for k in range(count):
         sample = first + k
-        one, other = _dots((g, sample * stride), (z, in_v if kind == _GIVEN_ROWS else k * length), length, form)
-        if form == _REAL:
+        one, other = dots((g, sample * parts * length), (z, k * length), length, form)
+        if form == REAL:
             w[sample] += one
         else:
             w[2 * sample] += one
@@ -133,24 +91,25 @@ def _back(
     kind, positions, n_in, n_out, _, in_sums = _layout_of(frame, block)
     form = data(operand(frame, _HEAD), np.int32)[_FORM]
     g, inputs = data(operand(frame, _FIRST_BLOCK + 3 * block), dtype), operand(frame, _FIRST_BLOCK + 3 * block + 2)
+    length, parts = positions * n_out, 2 if form == TWO_PARTS else 1
+    if kind == _GIVEN_ROWS:
+        rows, of_tile = (g, first * parts * length), (w, first if form == REAL else 2 * first)
+        add_weighted_rows(rows, (count * parts, length), of_tile, (pointer(sums, dtype), in_sums), form == COMPLEX)
+        return
     h_address = work + 4 * bit_products.WORK_SPACE
-    h = pointer(sums if kind == _GIVEN_ROWS else h_address, dtype)
-    length = positions * n_out
-    stride = length * (2 if form == _TWO_PARTS else 1)
+    h = pointer(h_address, dtype)
     for k in range(count):
         sample = first + k
-        weights = (w[sample], w[sample]) if form == _REAL else (w[2 * sample], w[2 * sample + 1])
-        h_at = in_sums if kind == _GIVEN_ROWS else k * length
-        _weigh((g, sample * stride), weights, (h, h_at), length, form, kind == _GIVEN_ROWS)
+        weights = (w[sample], w[sample]) if form == REAL else (w[2 * sample], w[2 * sample + 1])
+        weigh((g, sample * parts * length), weights, (h, k * length), length, form, False)
     if kind == _LAYER:
         a, a_at = data(inputs, dtype), first * positions * n_in
-        for k in range(
-            0, count * positions * n_in, 8
-        ):  # The product jumps about in a, which the processor cannot foresee.
+        # The product jumps about in a, which the processor cannot foresee.
+        for k in range(0, count * positions * n_in, 8):
             prefetch(a, a_at + k)
         into = (pointer(sums, dtype), in_sums, _padded(n_out))
         product(into, (a, a_at, 1, n_in), (h, 0, n_out), n_in, count * positions, n_out, True)
-    elif kind != _GIVEN_ROWS:
+    else:
         total, right = (pointer(sums, np.float32), in_sums, _padded(n_out)), (pointer(h_address, np.float32), 0, n_out)
         codes = (data(inputs, np.uint8), first // BITS, size(inputs, 1))
         low = -1.0 if kind == _LAYER_OF_SPINS else 0.0
@@ -174,7 +133,7 @@ def _own_row(buffer: int, share: int, dtype: type[np.floating]) -> int:
 def _tiles(frame: int, share: int, dtype: type[np.floating]) -> None:
     """Go through the tiles of samples that belong to one `share` of the call `frame`."""
     head, n_blocks = data(operand(frame, _HEAD), np.int32), size(operand(frame, _LAYOUT), 0)
-    n, per_sample = size(result(frame, _W), 0), 1 if head[_FORM] == _REAL else 2
+    n, per_sample = size(result(frame, _W), 0), 1 if head[_FORM] == REAL else 2
     w, given, centre = (
         data(result(frame, _W), dtype),
         data(operand(frame, _WEIGHTS), dtype),
@@ -290,7 +249,7 @@ def products(
         jax.ShapeDtypeStruct((threads, in_sums + WIDTH), real),
         jax.ShapeDtypeStruct((threads, bit_products.WORK_SPACE + most_work + 2 * WIDTH), real),
     ]
-    form = _COMPLEX if dtype.kind == "c" else _TWO_PARTS if parts == 2 else _REAL
+    form = COMPLEX if dtype.kind == "c" else TWO_PARTS if parts == 2 else REAL
     head = np.array([v is not None, weights is not None, form, tile], np.int32)
     vectors = [
         nothing if v is None else jnp.pad(v.astype(dtype), (0, WIDTH)),
