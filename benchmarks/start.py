@@ -12,33 +12,53 @@ from benchmarks.scale import sized
 from benchmarks.tables import figure, ratio, table
 from benchmarks.workers import timed
 
-JOB = """
+RBM = """
 system = { model = "ising", lattice = "square", h = 3 }
 ansatz.kind = "rbm"
+optimizer.steps = 3
+"""
+DEFAULT = """
+system = { model = "heisenberg", lattice = "square" }
 optimizer.steps = 3
 """
 
 
 class Start(NamedTuple):
-    """One run of the job. All runs of a round share the folder of numba's kernels, which the first one fills."""
+    """One run of a job.
 
+    Attributes:
+        job: the text of the job file, which lacks the size.
+        size: the side of the lattice.
+        xla_cache: the name of XLA's cache. Runs with the same name share it, and it is empty for the first of them.
+        has_kernels: whether numba's kernels have been compiled before.
+        compiles_ahead: whether `vmcsr compile` runs just before, with this XLA cache. Its time does not count.
+    """
+
+    job: str
     size: int
-    xla_cache: str  # Runs with the same name here share XLA's cache.
+    xla_cache: str
+    has_kernels: bool = True
+    compiles_ahead: bool = False
 
 
 STARTS = {
-    "nothing": Start(sized(6, 3), "first"),
-    "the kernels": Start(8, "second"),
-    "the kernels, and a job of another size": Start(7, "first"),
-    "the same job": Start(sized(6, 3), "first"),
+    "RBM, nothing": Start(RBM, sized(6, 3), "first", has_kernels=False),
+    "RBM, `vmcsr compile`": Start(RBM, 8, "second", compiles_ahead=True),
+    "RBM, numba's kernels alone": Start(RBM, 8, "third"),
+    "RBM, a job of another size": Start(RBM, 7, "first"),
+    "RBM, the same job": Start(RBM, 6, "first"),
+    "default ansatz, `vmcsr compile`": Start(DEFAULT, 6, "fourth", compiles_ahead=True),
 }
-STARTS = sized(STARTS, {"nothing": STARTS["nothing"]})
+STARTS = sized(STARTS, {"RBM, nothing": STARTS["RBM, nothing"]})
 
 
-def _seconds(arguments: list[str], folder: str, xla_cache: str) -> float:
-    """Time Python with the `arguments`, with all of its caches in `folder`."""
+def _seconds(arguments: list[str], folder: str, start: Start) -> float:
+    """Time Python with the `arguments`, in `folder` and with the caches that `start` names."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
-    env.update(sized({"XDG_CACHE_HOME": f"{folder}/{xla_cache}", "NUMBA_CACHE_DIR": f"{folder}/numba"}, {}))
+    caches = {"XDG_CACHE_HOME": f"{folder}/{start.xla_cache}"}
+    if not start.has_kernels:
+        caches["NUMBA_CACHE_DIR"] = f"{folder}/numba"
+    env.update(sized(caches, {}))
     command = [sys.executable, *arguments]
     return timed(lambda: subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True))[0]
 
@@ -47,11 +67,13 @@ def _round() -> tuple[list[float], list[float]]:
     """Return the seconds of each start, and those of the `import netket` that follows it."""
     jobs, imports = [], []
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "job.toml").write_text(JOB)
         for number, start in enumerate(STARTS.values()):
+            Path(folder, "job.toml").write_text(start.job)
+            if start.compiles_ahead:
+                _seconds(["-m", "vmcsr", "compile"], folder, start)
             run = ["-m", "vmcsr", "run", "job.toml", "--set", f"system.size={start.size}", "--out", f"run-{number}"]
-            jobs.append(_seconds(run, folder, start.xla_cache))
-            imports.append(_seconds(["-c", "import netket"], folder, start.xla_cache))
+            jobs.append(_seconds(run, folder, start))
+            imports.append(_seconds(["-c", "import netket"], folder, start))
     return jobs, imports
 
 
@@ -59,7 +81,7 @@ def main(_: Any, rounds: int) -> None:
     jobs, imports = zip(*(_round() for _ in range(rounds)), strict=True)
     by_start = zip(STARTS, zip(*jobs, strict=True), zip(*imports, strict=True), strict=True)
     table(
-        f"A job of 3 steps with an RBM. `import netket` takes {figure(median(map(median, imports)))} s.",
-        ["compiled before", "seconds", "over `import netket`"],
+        f"A job of 3 steps. `import netket` takes {figure(median(map(median, imports)))} s.",
+        ["job, and what was compiled before", "seconds", "over `import netket`"],
         [[label, figure(median(job)), ratio(job, after)] for label, job, after in by_start],
     )

@@ -41,9 +41,12 @@ def test_later_steps_take_far_fewer_iterations_to_the_same_direction(dtype, scal
     assert infos[-1].iterations < infos[0].iterations / 3
     matrix, force = explicit(*data(params, 5)[1:], 1e-3, scale)
     assert ref.error(direction["w"], np.linalg.solve(matrix, force if dtype is complex else force.real)) < 1e-6
-    basis = np.asarray(state.experience.modes.basis)
-    products = basis @ basis.conj().T
-    np.testing.assert_allclose(products, np.diag(products.diagonal().real.round()), atol=1e-3)
+    # The modes are orthonormal up to single precision, which is relative to the largest of them.
+    basis, values = np.asarray(state.experience.modes.basis), np.asarray(state.experience.modes.values, float)
+    is_known = values > values[0]
+    errors = abs(basis @ basis.conj().T - np.diag(is_known))
+    roots = np.sqrt(values / values[-1])
+    assert errors.max() < 1e-2 and (errors * np.outer(roots, roots)).max() < 1e-5
 
 
 def test_modes_that_the_tensor_has_lost_cost_no_accuracy_and_are_replaced():

@@ -35,7 +35,7 @@ _BAR = "compiling kernels {n_fmt}/{total_fmt} |{bar}| {elapsed}"
 
 
 def main(arguments: Namespace) -> int:
-    """Compile the usual variants of every kernel, in a few processes, and return the exit status.
+    """Compile the usual variants of every kernel and some small JAX programs, and return the exit status.
 
     The command has no `arguments` of its own.
     """
@@ -50,8 +50,8 @@ def main(arguments: Namespace) -> int:
     processes = min(usable_threads(), _MOST_PROCESSES)
     failures = []
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
-        running = [pool.submit(_compile, *task) for task in tasks]
-        for done in tqdm(as_completed(running), total=len(tasks), bar_format=_BAR, file=sys.stderr):
+        running = [pool.submit(_compile_common_programs), *(pool.submit(_compile, *task) for task in tasks)]
+        for done in tqdm(as_completed(running), total=len(running), bar_format=_BAR, file=sys.stderr):
             failures += done.result()
     for failure in dict.fromkeys(failures):
         print(f"vmcsr: {failure}", file=sys.stderr)
@@ -66,6 +66,19 @@ def _kernels() -> "dict[str, Kernel]":
 
     modules = map(importlib.import_module, DECLARING_MODULES)
     return {item.name: item for module in modules for item in vars(module).values() if isinstance(item, Kernel)}
+
+
+def _compile_common_programs() -> list[str]:
+    """Put the small programs that jobs of all sizes need into JAX's cache, and return no warnings."""
+    from vmcsr.backend.compilation import keep_compiled_code
+
+    keep_compiled_code(prune=False)
+    import netket  # noqa: F401  Importing it compiles some.
+
+    from vmcsr.vmc.chains import use_all_key_functions
+
+    use_all_key_functions()
+    return []
 
 
 def _compile(name: str, number: int) -> list[str]:

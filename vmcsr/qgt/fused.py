@@ -105,7 +105,7 @@ def _tile(blocks: Sequence[Block]) -> int:
 def without_narrow_layers(block: Block) -> Block:
     """Return a dense layer with only one output as its rows, and any other `block` as it is.
 
-    The kernel fills its vectors with a layer's outputs, so it would use one lane for such a layer, and all for its rows.
+    The kernel fills its vectors with a layer's outputs. Such a layer would use only one lane, whereas its rows use all.
     """
     return DenseBlock(block.rows()) if is_dense_layer(block) and block.g.shape[3] == 1 else block
 

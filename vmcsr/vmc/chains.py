@@ -265,3 +265,10 @@ def seeds_in(bits: jax.Array) -> list[int]:
 def side_stream(key: jax.Array) -> jax.Array:
     """Return a key that no sequence of draws from `key` reaches."""
     return jax.random.fold_in(key, 0x5EED)
+
+
+def use_all_key_functions() -> None:
+    """Call the functions that derive random keys, so that JAX compiles them. They are the same for all jobs."""
+    stream, _ = _first_keys(sampler_key(0))
+    following, _, _ = split_stream(stream, 0)
+    side_stream(following)

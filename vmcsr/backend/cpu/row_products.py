@@ -68,7 +68,7 @@ def weigh(g: Place, w: tuple[float, float], h: Place, length: int, form: int, ad
 
 @inlined
 def _four_vectors(rows: Pointer, start: int, length: int) -> tuple[Any, Any, Any, Any]:
-    """Return the vectors at `start` of `rows` and at the same place of the next three rows, which have this `length`."""
+    """Return the vector at `start` of `rows`, and the three below it. Each row has this `length`."""
     second, third, fourth = start + length, start + 2 * length, start + 3 * length
     return _load(rows, start), _load(rows, second), _load(rows, third), _load(rows, fourth)
 
@@ -89,7 +89,7 @@ def _combination(vectors: tuple[Any, ...], weights: tuple[float, ...]) -> Any:
 
 @uncounted
 def add_products_of_rows(rows: Place, shape: tuple[int, int], v: Place, w: Place, is_complex: bool) -> None:
-    """Add R v to `w`. The `rows` of R lie side by side, and `shape` is their number and their length in real numbers."""
+    """Add R v to `w`. The `rows` of R lie side by side, and `shape` is their number and their length in reals."""
     (gs, g_at), (vs, v_at), (ws, w_at) = rows, v, w
     n_rows, length = shape
     in_fours, whole = n_rows - n_rows % 4, length - length % WIDTH
