@@ -41,12 +41,11 @@ def test_later_steps_take_far_fewer_iterations_to_the_same_direction(dtype, scal
     assert infos[-1].iterations < infos[0].iterations / 3
     matrix, force = explicit(*data(params, 5)[1:], 1e-3, scale)
     assert ref.error(direction["w"], np.linalg.solve(matrix, force if dtype is complex else force.real)) < 1e-6
-    # The modes are orthonormal up to single precision, which is relative to the largest of them.
+    # The modes are so nearly orthonormal that rounding changes M⁻¹ by less than 1% in any direction.
     basis, values = np.asarray(state.experience.modes.basis), np.asarray(state.experience.modes.values, float)
-    is_known = values > values[0]
-    errors = abs(basis @ basis.conj().T - np.diag(is_known))
-    roots = np.sqrt(values / values[-1])
-    assert errors.max() < 1e-2 and (errors * np.outer(roots, roots)).max() < 1e-5
+    errors = abs(basis @ basis.conj().T - np.diag(values > values[0]))
+    roots_of_cuts = np.sqrt(values[0] / values)
+    assert (errors / np.outer(roots_of_cuts, roots_of_cuts)).max() < 1e-2
 
 
 def test_modes_that_the_tensor_has_lost_cost_no_accuracy_and_are_replaced():

@@ -70,11 +70,7 @@ def _kernels() -> "dict[str, Kernel]":
 
 def _compile_common_programs() -> list[str]:
     """Put the small programs that jobs of all sizes need into JAX's cache, and return no warnings."""
-    from vmcsr.backend.compilation import keep_compiled_code
-
-    keep_compiled_code(prune=False)
-    import netket  # noqa: F401  Importing it compiles some.
-
+    import vmcsr.netket  # noqa: F401  It turns that cache on, and importing NetKet compiles some of the programs.
     from vmcsr.vmc.chains import use_all_key_functions
 
     use_all_key_functions()
