@@ -51,6 +51,15 @@ def _layout_of(frame: int, block: int) -> tuple[Any, ...]:
     return np.int64(row[0]), np.int64(row[1]), np.int64(row[2]), np.int64(row[3]), np.int64(row[4]), np.int64(row[5])
 
 
+@inlined
+def _tile_of(frame: int, block: int, first: int, count: int) -> tuple[int, int]:
+    """Return the address and the bytes of a block's g, or of its rows, for `count` samples from `first` on."""
+    _, positions, _, n_out, _, _ = _layout_of(frame, block)
+    parts = 2 if data(operand(frame, _HEAD), np.int32)[_FORM] == TWO_PARTS else 1
+    sample_bytes = parts * positions * n_out * (8 if xla.has_doubles(result(frame, _SUMS)) else 4)
+    return xla.address(operand(frame, _FIRST_BLOCK + 3 * block)) + first * sample_bytes, count * sample_bytes
+
+
 @uncounted
 def _forward(frame: int, block: int, first: int, count: int, work: int, w: Pointer, dtype: type[np.floating]) -> None:
     """Add one block's part of O v to `w`, for `count` samples from `first` on. `work` is the thread's work space."""
@@ -67,7 +76,8 @@ def _forward(frame: int, block: int, first: int, count: int, work: int, w: Point
     z = pointer(z_address, dtype)
     if kind == _LAYER:
         a = (data(inputs, dtype), first * positions * n_in, n_in, 1)
-        product((z, 0, n_out), a, (v, in_v, n_out), count * positions, n_in, n_out, False)
+        own_g = _tile_of(frame, block, first, count)
+        product((z, 0, n_out), a, (v, in_v, n_out), count * positions, n_in, n_out, False, own_g)
     else:
         into, right = (pointer(z_address, np.float32), 0, n_out), (data(operand(frame, _V), np.float32), in_v, n_out)
         codes = (data(inputs, np.uint8), first * size(inputs, 1), size(inputs, 1))
@@ -107,8 +117,10 @@ def _back(
         # The product jumps about in a, which the processor cannot foresee.
         for k in range(0, count * positions * n_in, 8):
             prefetch(a, a_at + k)
+        is_last = block + 1 == size(operand(frame, _LAYOUT), 0)
+        next_g = _tile_of(frame, 0, first + count, count) if is_last else _tile_of(frame, block + 1, first, count)
         into = (pointer(sums, dtype), in_sums, _padded(n_out))
-        product(into, (a, a_at, 1, n_in), (h, 0, n_out), n_in, count * positions, n_out, True)
+        product(into, (a, a_at, 1, n_in), (h, 0, n_out), n_in, count * positions, n_out, True, next_g)
     else:
         total, right = (pointer(sums, np.float32), in_sums, _padded(n_out)), (pointer(h_address, np.float32), 0, n_out)
         codes = (data(inputs, np.uint8), first // BITS, size(inputs, 1))

@@ -75,7 +75,9 @@ def pack(
                     _copy(a, sample * positions * n_in, positions * n_in, inputs)
                     _copy(g, place * positions * n_out, positions * n_out, gradients)
                     left, right = (floats(inputs), 0, 1, n_in), (floats(gradients), 0, n_out)
-                    product((floats(outer), 0, n_out), left, right, n_in, positions, n_out, False)
+                    g_bytes = positions * n_out * mean.itemsize
+                    next_g = (block[1] + (place + 1) * g_bytes, g_bytes)
+                    product((floats(outer), 0, n_out), left, right, n_in, positions, n_out, False, next_g)
                     _centre(outer, single_mean[part, column:], root_weights[column:], n_in * n_out, row[column:])
                 else:
                     given = numba.carray(g, (place + 1) * n_out)[place * n_out :]

@@ -127,7 +127,8 @@ def _collect(sorts: Sorts, sort: int, buckets: np.ndarray, block: np.ndarray, ou
     for run in range(_BUCKETS // _RUN):
         left = floats(sorts.values), first * _BUCKETS + run * _RUN, _BUCKETS, 1
         right = floats(buckets), run * _RUN * STRIP, STRIP
-        product((floats(block), run * height * STRIP, STRIP), left, right, last - first, _RUN, STRIP, False)
+        into = (floats(block), run * height * STRIP, STRIP)
+        product(into, left, right, last - first, _RUN, STRIP, False, (0, 0))
     for row in range(last - first):
         for k in range(out.shape[1]):
             total = 0.0

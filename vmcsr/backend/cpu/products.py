@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from vmcsr.backend.cpu.compiling import Lowering, Pointer, intrinsic, uncounted
+from vmcsr.backend.cpu.compiling import Lowering, Pointer, intrinsic, pointer, prefetch, uncounted
 from vmcsr.backend.cpu.simd import FUSE, REGISTER_BYTES, Vector, broadcast
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 LANES = REGISTER_BYTES // 4  # numbers in a vector, in single precision
 ROWS = 8 if REGISTER_BYTES == 64 else 6  # A block of so many rows of two vectors of sums stays in registers.
+_LINE_BYTES = 64  # of the cache
 
 
 def _lanes_in(pointer: types.CPointer) -> int:
@@ -88,6 +90,7 @@ def product(
     depth: int,
     width: int,
     keep: bool,
+    ahead: tuple[int, int],
 ) -> None:
     """Compute c = a @ b, for three matrices of one real dtype. Starts and strides count entries.
 
@@ -103,10 +106,18 @@ def product(
         depth: The length of the sums.
         width: The number of columns of c.
         keep: Whether the product is added to c. Otherwise it replaces c.
+        ahead: The address and the number of bytes of what the caller will read next. It is fetched into the cache bit
+            by bit, while the processor is busy with the product. Any range is harmless, and (0, 0) is none.
     """
     lanes = _lanes_of(c[0])
+    n_blocks = -(-width // (2 * lanes)) * -(-height // ROWS)
+    lines_for_a_block = -(-ahead[1] // (_LINE_BYTES * max(n_blocks, 1)))
+    wanted, line = pointer(ahead[0], np.uint8), 0
     for j in range((width - 1) // (2 * lanes) * 2 * lanes, -1, -2 * lanes):
         for i in range(0, height, ROWS):
+            for _ in range(lines_for_a_block):
+                prefetch(wanted, line * _LINE_BYTES)
+                line += 1
             into, left = (c[0], c[1] + i * c[2] + j, c[2], 1), (a[0], a[1] + i * a[2], a[2], a[3])
             if j + lanes < width:
                 _wide(into, left, (b[0], b[1] + j, b[2], 1), height - i, depth, keep)
