@@ -43,8 +43,8 @@ class Start(NamedTuple):
 
 STARTS = {
     "RBM, nothing": Start(RBM, sized(6, 3), "first", has_kernels=False),
-    "RBM, `vmcsr compile`": Start(RBM, 8, "second", compiles_ahead=True),
-    "RBM, numba's kernels alone": Start(RBM, 8, "third"),
+    "RBM, numba's kernels alone": Start(RBM, 8, "second"),
+    "RBM, `vmcsr compile`": Start(RBM, 8, "third", compiles_ahead=True),
     "RBM, a job of another size": Start(RBM, 7, "first"),
     "RBM, the same job": Start(RBM, 6, "first"),
     "default ansatz, `vmcsr compile`": Start(DEFAULT, 6, "fourth", compiles_ahead=True),
