@@ -71,15 +71,16 @@ def test_a_job_finds_the_exact_energy(run, system, ansatz):  # noqa: F811
 
 
 def test_a_state_that_is_freed_in_stages_is_the_same_on_two_ranks(run, tmp_path):  # noqa: F811
+    # The solve is tight, since an error of the default size can turn one Metropolis move, and the samples then differ.
     text = """
         system = { model = "hubbard", lattice = "chain", size = 6, U = 4, n_up = 3, n_down = 3 }
         ansatz = { kind = "pair", pairs = "singlet", cell = 2, jastrow = "gutzwiller", alpha = 0, symmetry = "full" }
         sampling = { samples = 256, precision = "full" }
-        optimizer.steps = 10
+        optimizer = { steps = 10, tol = 1e-10 }
         stage = [{ ansatz = { pairs = "antiparallel", cell = 6, jastrow = "full", alpha = 1 }, optimizer.steps = 40 }]
     """
     alone = run(text=text)
     vmcsr(2, "run", "job.toml", "--out", "two", cwd=tmp_path, timeout=600)
     energies = [[line["energy"] for line in read_log(folder)[:12]] for folder in (alone.folder, tmp_path / "two")]
-    np.testing.assert_allclose(*energies, rtol=1e-3)
+    np.testing.assert_allclose(*energies, rtol=1e-6)
     assert abs(alone.result["relative_error"]) < 1e-3 and abs(read_result(tmp_path / "two")["relative_error"]) < 1e-3
