@@ -41,15 +41,17 @@ class Start(NamedTuple):
     compiles_ahead: bool = False
 
 
+_AHEAD = "all that `vmcsr compile` prepares"
+# Each key names the ansatz, and what has been compiled when the job begins.
 STARTS = {
-    "RBM, nothing": Start(RBM, sized(6, 3), "first", has_kernels=False),
-    "RBM, numba's kernels alone": Start(RBM, 8, "second"),
-    "RBM, `vmcsr compile`": Start(RBM, 8, "third", compiles_ahead=True),
-    "RBM, a job of another size": Start(RBM, 7, "first"),
-    "RBM, the same job": Start(RBM, 6, "first"),
-    "default ansatz, `vmcsr compile`": Start(DEFAULT, 6, "fourth", compiles_ahead=True),
+    ("RBM", "nothing"): Start(RBM, sized(6, 3), "first", has_kernels=False),
+    ("RBM", "numba's kernels alone"): Start(RBM, 8, "second"),
+    ("RBM", _AHEAD): Start(RBM, 8, "third", compiles_ahead=True),
+    ("RBM", "a job of another size"): Start(RBM, 7, "first"),
+    ("RBM", "the same job"): Start(RBM, 6, "first"),
+    ("default", _AHEAD): Start(DEFAULT, 6, "fourth", compiles_ahead=True),
 }
-STARTS = sized(STARTS, {"RBM, nothing": STARTS["RBM, nothing"]})
+STARTS = sized(STARTS, {("RBM", "nothing"): STARTS["RBM", "nothing"]})
 
 
 def _seconds(arguments: list[str], folder: str, start: Start) -> float:
@@ -82,6 +84,6 @@ def main(_: Any, rounds: int) -> None:
     by_start = zip(STARTS, zip(*jobs, strict=True), zip(*imports, strict=True), strict=True)
     table(
         f"A job of 3 steps. `import netket` takes {figure(median(map(median, imports)))} s.",
-        ["job, and what was compiled before", "seconds", "over `import netket`"],
-        [[label, figure(median(job)), ratio(job, after)] for label, job, after in by_start],
+        ["ansatz", "what had been compiled", "seconds", "over `import netket`"],
+        [[*labels, figure(median(job)), ratio(job, after)] for labels, job, after in by_start],
     )
