@@ -155,7 +155,9 @@ def blurred_and_heated_steps_and_their_verdict_equal_those_of_one_rank(folder):
         driver = vnk.VMC_SR(frustrated, StepControl(100), variational_state=state, solver="cholesky", tol=1e-11)
         driver.run(3, **QUIET)
         assert driver.settings.blur and driver.run_state.heat.first
-        ends.append((state.parameters, evidence_of(state, frustrated).variance))
+        state.n_samples = 640  # That makes five blocks for the seen variance, which cut across chains and ranks.
+        found = evidence_of(state, frustrated)
+        ends.append((state.parameters, found.variance, found.seen_variance))
     assert_close(*ends, 1e-7)
 
 

@@ -1,6 +1,7 @@
 """Blurred samples and heat against exact sums, and the verdict that a script gets."""
 
 import warnings
+from dataclasses import replace
 
 import flax.linen as nn
 import jax
@@ -23,10 +24,13 @@ from tests.netket.systems import (
     flat,
     make_driver,
     make_state,
+    problem_of,
 )
+from vmcsr.optim.verdict import verdict
 from vmcsr.storage import checkpoints as store
 from vmcsr.storage.leaves import to_arrays
 from vmcsr.vmc import fingerprint
+from vmcsr.vmc.evidence import gather_evidence
 
 pytestmark = pytest.mark.slow
 
@@ -85,6 +89,25 @@ def test_the_variance_counts_what_the_samples_cannot_see(depth):
     assert found.seen_variance < 1e-20
     assert (found.energy, found.variance) == pytest.approx((5.0, 1.0), rel=0.05)
     assert found.error == pytest.approx(65536**-0.5, rel=0.05)
+
+
+def test_one_stray_sample_does_not_hide_a_collapse():
+    field = sum(nk.operator.spin.sigmax(SPINS, i) for i in range(6))
+    state = make_state(Collapsed(5.5), **MANY, n_discard_per_chain=50)
+    samples = state.drawn()
+    x = np.array(samples.x)
+    x[..., 0] = 1
+    x[3, 7, 0] = -1  # Its local energy lies exp(5.5) above the others, which gives a plain variance of 0.91.
+    found = gather_evidence(problem_of(state, field, state.comm), replace(samples, x=x))
+    assert found.variance == pytest.approx(1.0, rel=0.05)
+    assert found.seen_variance == pytest.approx((np.exp(5.5) / 65536) ** 2, rel=1e-3)
+    assert "collapse" in [doubt["code"] for doubt in verdict(found)]
+
+
+@pytest.mark.parametrize("power", [2, 1])
+def test_the_samples_of_a_sound_state_show_its_whole_variance(power):
+    state = make_state(COMPLEX_RBM, **MANY, n_discard_per_chain=50, power=power)
+    assert evidence_of(state, FRUSTRATED).seen_variance == pytest.approx(exact_moments(state, FRUSTRATED)[1], rel=0.05)
 
 
 def test_a_few_lost_configurations_are_in_the_variance_and_the_error_bar():

@@ -23,7 +23,7 @@ class Evidence(NamedTuple):
         energy: The estimate E of ⟨H⟩.
         error: The error bar of that estimate.
         variance: ⟨(H − E)²⟩, from blurred samples.
-        seen_variance: The same variance from samples of |ψ|².
+        seen_variance: The same variance as a usual block of samples of |ψ|² shows it: the median over several blocks.
         hot_energy: The energy at infinite temperature.
         particles: The number of spins, sites or fermions.
         r_hat: The R-hat of the chains, which is 1 for independent samples, however short the chains.

@@ -29,6 +29,7 @@ LEAST_STEPS_TO_JUDGE = 20
 _SHARE = 0.7
 _MORE_IF_REPEATED, _MOST_ENTRIES = 16, 2**21  # The second counts samples times sites.
 _DRAWS = 8
+_MOST_BLOCKS, _LEAST_IN_A_BLOCK = 8, 128  # The variance of a shorter block of samples is too often small by chance.
 _CHAINS_FOR_THE_EXCITATION, _MOVES_FOR_THE_EXCITATION = 16, 512
 _ROUNDING = 1e-12  # of the sum of the off-diagonal elements in a row of H
 
@@ -76,14 +77,16 @@ def gather_evidence(
     with comm.together():
         hot_energy = _hot_energy(problem) if hot_energy is None else hot_energy
         values, logarithms = local_values(problem, samples), samples.log_weights()
-    _, by_chain, plain = reweighting.weighted_statistics(values, logarithms, comm)
+    weights, by_chain, plain = reweighting.weighted_statistics(values, logarithms, comm)
     variance, error = float(plain.variance), float(plain.error_of_mean)
+    seen_variance = variance
     is_classical, rounding, excitation = False, 0.0, math.nan
     if samples.chains.total < MIN_GROUPS:
         error = float(np.fmax(error, _error_of_few_chains(by_chain, comm)))
     if problem.can_blur:
         found = blurred(_to_blur(samples, most_blurred or samples.n_samples), problem.elements, _SHARE, 0)
         variance = _variance(samples, problem.elements, found)
+        seen_variance = _usual_variance(samples, np.asarray(values) - plain.mean, weights)
         is_classical = found.c == 0
         rounding = 0.0 if is_classical else _ROUNDING * _SHARE / found.c
         excitation = _excitation(problem.elements, samples)
@@ -94,7 +97,7 @@ def gather_evidence(
     acceptance = movement.acceptance
     if acceptance is not None and not movement.is_seen_to_move:  # The moves that were accepted changed nothing.
         acceptance = 0.0
-    of_the_state = float(plain.mean.real), error, variance, float(plain.variance), hot_energy, _particles(problem)
+    of_the_state = float(plain.mean.real), error, variance, seen_variance, hot_energy, _particles(problem)
     of_the_chains = mixing(float(plain.r_hat), float(plain.tau_corr), samples.chains.total, samples.chain_length)
     return Evidence(*of_the_state, *of_the_chains, samples.chain_length, acceptance, is_classical, rounding, excitation)
 
@@ -119,6 +122,28 @@ def _error_of_few_chains(by_chain: np.ndarray, comm: Communicator) -> float:
     NetKet's takes blocks of a 32nd of a chain for independent, which they are not if the chains are slow or short.
     """
     return error_from_stretches(np.concatenate(comm.host_gather(by_chain.real.astype(float).ravel())))
+
+
+def _usual_variance(samples: Samples, deviations: np.ndarray, weights: np.ndarray | None) -> float:
+    """Return the median of the variances of the local energies in a few blocks of the samples of all ranks.
+
+    A chain of a collapsed state now and then strays onto a configuration that is nearly switched off. That one sample
+    can make the plain variance as large as the true one, which would hide the collapse. It does not move the median.
+
+    Args:
+        samples: This rank's samples.
+        deviations: Their local energies less the mean energy, (chains, length).
+        weights: Their normalised weights, or None if they all count alike.
+    """
+    with np.errstate(invalid="ignore", over="ignore"):  # The verdict reports an energy that is not finite by itself.
+        squares = abs(deviations) ** 2 * (1 if weights is None else weights)
+    total = samples.n_samples
+    n_blocks = min(max(total // _LEAST_IN_A_BLOCK, 1), _MOST_BLOCKS)
+    numbers = samples.chains.mine.start * samples.chain_length + np.arange(squares.size)
+    blocks = numbers * n_blocks // total
+    own = np.array([np.bincount(blocks, squares.ravel(), n_blocks), np.bincount(blocks, minlength=n_blocks)], float)
+    sums, counts = samples.comm.host_sum(own)
+    return float(np.median(sums / counts))
 
 
 def _to_blur(samples: Samples, count: int) -> Samples:
