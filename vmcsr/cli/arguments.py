@@ -22,6 +22,12 @@ def _add_list(parser: argparse.ArgumentParser, flag: str, metavar: str, about: s
     parser.add_argument(flag, action="extend", nargs="+", default=[], metavar=metavar, help=about)
 
 
+def _add_options_of_long_work(parser: argparse.ArgumentParser, about_the_limit: str) -> None:
+    forms = "as in 90 (seconds), 45m, 1.5h or 11:50:00"
+    parser.add_argument("--max-time", type=duration, metavar="TIME", help=f"{about_the_limit}, {forms}")
+    parser.add_argument("--no-progress", action="store_true", help="show no progress bar")
+
+
 def build_parser() -> argparse.ArgumentParser:
     """Return the parser for `vmcsr` and all its commands."""
     parser = argparse.ArgumentParser(
@@ -51,18 +57,13 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="DIR",
         help="the run folder; a run that it holds goes on (default: the next free folder under runs/)",
     )
-    run.add_argument(
-        "--max-time",
-        type=duration,
-        metavar="TIME",
-        help="checkpoint and exit 75 after this long, as in 90 (seconds), 45m, 1.5h or 11:50:00",
-    )
-    run.add_argument("--no-progress", action="store_true", help="show no progress bar")
+    _add_options_of_long_work(run, "checkpoint and exit 75 after this long")
     run.add_argument("--profile", action="store_true", help="report time per phase, and the live arrays")
 
     measure = commands.add_parser("measure", help="measure a finished run again, and add to its result")
     measure.add_argument("folder", type=_path, metavar="DIR", help="the run folder")
     _add_list(measure, "--set", "measure.KEY=VALUE", "change a key of [measure], as in measure.observables=dimers")
+    _add_options_of_long_work(measure, "let measure.gfmc checkpoint and exit 75 after this long")
 
     report = commands.add_parser("report", help="summarise and plot runs, finished or not")
     report.add_argument("folders", nargs="+", type=_path, metavar="DIR", help="run folders")

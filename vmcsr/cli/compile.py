@@ -29,6 +29,7 @@ DECLARING_MODULES = (
     "vmcsr.sampling.terms",
     "vmcsr.sampling.streams",
     "vmcsr.qgt.unique",
+    "vmcsr.measure.gfmc.jastrow",
 )
 _MOST_PROCESSES = 4  # Each takes about 1 GB.
 _BAR = "compiling kernels {n_fmt}/{total_fmt} |{bar}| {elapsed}"

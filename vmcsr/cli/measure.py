@@ -6,23 +6,31 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
-from vmcsr.cli import FINISHED, console
-from vmcsr.cli.summary import with_error
+from vmcsr.cli import FINISHED, STOPPED, console
+from vmcsr.cli.summary import about_gfmc, with_error
 from vmcsr.errors import VmcsrWarning
 from vmcsr.jobs.remeasure import read_wanted, remeasure
+from vmcsr.jobs.stopping import Stopped, StopRequest, ignore_signals
 from vmcsr.storage.doubts import CODES
 from vmcsr.storage.run_folder import RunFolder
 
 
 def main(arguments: Namespace) -> int:
     """Measure the run that the `arguments` name, print the new figures, and return the exit status."""
-    folder = RunFolder(arguments.folder)
+    stop, folder = StopRequest(arguments.max_time), RunFolder(arguments.folder)
     wanted = read_wanted(folder, arguments.set)
     comm = console.join_ranks()
+    stop.watch_slurm(comm)
     with console.importing():
         import_module("vmcsr.jobs.result")
+        from vmcsr.cli.progress import ProgressDisplay
 
-    result, names = remeasure(folder, wanted, comm)
+    try:
+        result, names = remeasure(folder, wanted, comm, stop, None if arguments.no_progress else ProgressDisplay())
+    except Stopped as stopped:
+        ignore_signals()
+        console.say(f"Stopped by {stopped.reason} after {stopped.walked} of GFMC. To go on, repeat this command.")
+        return STOPPED
     for doubt in result.get("warnings") or ():
         if doubt["code"] in CODES and comm.rank == 0:
             warnings.warn(doubt["message"], VmcsrWarning, stacklevel=1)
@@ -47,8 +55,10 @@ def _figures(label: str, entry: object) -> Iterator[tuple[str, str]]:
     """Yield the single numbers in an entry of the result, by their paths."""
     if not isinstance(entry, dict):
         return
+    if "fixed_node" in entry:
+        yield label, about_gfmc(entry)
     for mean, error in (("energy", "energy_error"), ("mean", "error")):
-        if error in entry and isinstance(entry.get(mean), float | None):
+        if error in entry and "fixed_node" not in entry and isinstance(entry.get(mean), float | None):
             yield label, with_error(float("nan") if entry[mean] is None else entry[mean], entry[error])
     for name, part in entry.items():
         yield from _figures(f"{label}.{name}", part)

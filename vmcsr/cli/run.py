@@ -3,14 +3,12 @@
 import shlex
 from argparse import Namespace
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 
 from vmcsr.cli import FINISHED, STOPPED, console
 from vmcsr.cli.arguments import as_argument, job_and_overrides, request_of
 from vmcsr.jobs.resolve import plan_for
 from vmcsr.jobs.stopping import StopRequest, ignore_signals
-from vmcsr.parallel.slurm import seconds_left
 
 
 def main(arguments: Namespace) -> int:
@@ -20,9 +18,7 @@ def main(arguments: Namespace) -> int:
     request = request_of(arguments)
     comm = console.join_ranks()
     stop.listen()
-    seconds = seconds_left() if comm.rank == 0 else None
-    if seconds:
-        stop.expect_end(seconds, partial(seconds_left, ask_again=True))
+    stop.watch_slurm(comm)
     with console.importing():
         plan = plan_for(request, arguments.out, comm)  # Most mistakes are found before this imports JAX.
         from vmcsr.cli.profile import Profile
@@ -38,8 +34,9 @@ def main(arguments: Namespace) -> int:
     if end.result is not None:
         console.say(describe_result(end.result) + f"\nSaved in {end.folder}")
         return FINISHED
+    done = f"all steps, and {end.walked} of GFMC" if end.walked else plan.describe_steps(end.step)
     console.say(
-        f"Stopped by {end.stopped_by} after {plan.describe_steps(end.step)}. To go on:\n"
+        f"Stopped by {end.stopped_by} after {done}. To go on:\n"
         f"  {console.launcher()}{_command_to_go_on(arguments, end.folder)}"
     )
     return STOPPED

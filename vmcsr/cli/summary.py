@@ -62,6 +62,8 @@ def describe_result(result: dict[str, Any]) -> str:
         if entry and entry["energy"] is not None:
             note = " (extrapolated, not variational)" if key == "zero_variance" else ""
             rows.append((label, with_error(entry["energy"], entry["energy_error"]) + note))
+    if "gfmc" in result:
+        rows.append(("GFMC", about_gfmc(result["gfmc"])))
     for lower in result.get("orthogonal_to", []):
         gap, overlap = (with_error(lower[name], lower[f"{name}_error"]) for name in ("gap", "overlap"))
         rows.append(("gap", f"{gap} above {lower['run']}, with an overlap of {overlap}"))
@@ -71,6 +73,12 @@ def describe_result(result: dict[str, Any]) -> str:
     rows += [(label.ljust(width), with_error(*found)) for label, found in zip(labels, scalars.values(), strict=True)]
     rows += [("warning", entry["message"]) for entry in result.get("warnings", [])]
     return "\n".join(labelled(label, text) for label, text in rows)
+
+
+def about_gfmc(entry: dict[str, Any]) -> str:
+    """Return the energy in `entry`, which is that of Green-function Monte Carlo in a result, and what it means."""
+    meaning = "at fixed nodes, so an upper bound" if entry["fixed_node"] else "exact but for its error bar"
+    return f"{with_error(entry['energy'], entry['energy_error'])} ({meaning})"
 
 
 def _about_the_error(result: dict[str, Any]) -> str:

@@ -26,10 +26,18 @@ _ROW_OVER_PASS = 15
 
 
 class Cost(NamedTuple):
-    """The seconds of one core for a `step` of a stage, for a `sample` with its local energy, and for a `ratio` of ψ."""
+    """The seconds of one core for the work of a stage.
+
+    Attributes:
+        step: a whole step.
+        sample: drawing one sample, together with its local energy.
+        local_energy: that local energy alone.
+        ratio: one ratio of ψ.
+    """
 
     step: float
     sample: float
+    local_energy: float
     ratio: float
 
 
@@ -46,7 +54,7 @@ def cost_of(stage: Stage) -> Cost:
     is_complex = "complex" in str(stage.ansatz.dtype) or np.iscomplexobj(stage.sector.projection().coefficients)
     solve = _solve(rows, work.parameters, is_complex=is_complex)
     step = _STEP + sweeps * sweep + rows * (local_energy + work.row_seconds) + solve
-    return Cost(step, sweep + local_energy, work.ratio_seconds)
+    return Cost(step, sweep + local_energy, local_energy, work.ratio_seconds)
 
 
 def _solve(rows: int, parameters: int, *, is_complex: bool) -> float:

@@ -7,6 +7,7 @@ from vmcsr.jobs.auto.magnetisation import planned_search
 from vmcsr.jobs.auto.pacing import Pacer, Spent, seconds_of_a_stage
 from vmcsr.jobs.auto.review import Symptoms
 from vmcsr.jobs.cost import COMPILING, cost_of
+from vmcsr.jobs.gfmc import most_seconds_of
 from vmcsr.jobs.plan import Plan
 from vmcsr.jobs.search import candidates_by_stage, most_seconds, step_seconds_of
 from vmcsr.storage.trials import Trial
@@ -26,7 +27,8 @@ def seconds_by_stage(plan: Plan) -> list[float]:
 def seconds_of(plan: Plan) -> float:
     """Return the work of `plan` with its final measurement. Stages that a run may add later are not counted."""
     *_, (last, candidates, _) = candidates_by_stage(plan)
-    return sum(seconds_by_stage(plan)) + (last.measure.samples or 0) * cost_of(last.in_sector(candidates[0])).sample
+    measuring = (last.measure.samples or 0) * cost_of(last.in_sector(candidates[0])).sample
+    return sum(seconds_by_stage(plan)) + measuring + most_seconds_of(last.measure)
 
 
 def is_lone_stage(plan: Plan) -> bool:

@@ -11,12 +11,15 @@ from vmcsr.jobs.auto.ending import Ending
 from vmcsr.jobs.build import Setup
 from vmcsr.jobs.doubts import Doubt, doubts_about_steps
 from vmcsr.jobs.excited import compare_with_lower, doubts_about_lower
+from vmcsr.jobs.gfmc import Projection
 from vmcsr.jobs.judgement import judge, remedy_for
 from vmcsr.jobs.ledger import Ledger
 from vmcsr.jobs.lower_runs import LowerRun
+from vmcsr.jobs.meter import Progress
 from vmcsr.jobs.opening import Opened
 from vmcsr.jobs.plan import Plan
 from vmcsr.jobs.result import measure
+from vmcsr.jobs.stopping import StopRequest
 from vmcsr.optim.verdict import Evidence
 from vmcsr.storage.leaves import to_arrays
 from vmcsr.storage.migrate import FORMAT
@@ -35,6 +38,8 @@ class Finish:
         ending: why no other stage follows.
         lower: the runs that the state is orthogonal to.
         doubts: those that this command had before its first step.
+        stop: may interrupt Green-function Monte Carlo.
+        progress: is shown the generations of that walk.
     """
 
     plan: Plan
@@ -42,17 +47,23 @@ class Finish:
     ending: Ending
     lower: list[LowerRun]
     doubts: Sequence[Doubt]
+    stop: StopRequest
+    progress: Progress | None
 
     def write_result(self, folder: RunFolder, final: Opened, penalty: Penalty | None) -> dict[str, Any]:
         """Measure the `final` state, judge it, and write the result into `folder`. All ranks must call it, and get it.
 
-        `penalty` is what has kept an excited state orthogonal to the lower ones.
+        `penalty` is what has kept an excited state orthogonal to the lower ones. If Green-function Monte Carlo is asked
+        to stop, this raises `Stopped`.
         """
         setup, ledger = final.setup, self.ledger
         comm, parameters = setup.problem.comm, to_arrays(final.variables)
         with comm.together():
             earlier = folder.result_of_state(setup.stage.number, ledger.steps, parameters) if comm.rank == 0 else None
-        result, evidence = measure(final, comm.host_broadcast(earlier), ledger.fall(comm), self.ending.energy_samples)
+        earlier, keys = comm.host_broadcast(earlier) or {}, setup.stage.measure
+        # The walk comes first, so that a run which stops within it does not repeat the other measurements.
+        projected = Projection(final, keys, folder, self.stop, self.progress).entries(earlier) if keys.gfmc else {}
+        result, evidence = measure(final, earlier, ledger.fall(comm), self.ending.energy_samples, projected)
         if not np.isfinite(result["energy"]):
             raise NonFiniteError(
                 "the final energy is not finite. Raise optimizer.steps, with the same --out, to go on from the last "

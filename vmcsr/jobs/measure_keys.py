@@ -41,6 +41,13 @@ class MeasureKeys(Keys, frozen=True):
         Samples | bool,
         key("One Lanczos step, and how many of the samples get H².", title="true, false, or at least 32 samples"),
     ] = False
+    gfmc: Annotated[
+        Annotated[float, Meta(gt=0, le=1e9)] | bool,
+        key(
+            "Green-function Monte Carlo from the final state. With true, it takes up to 5 core-minutes.",
+            title="true, false, or a number of core-minutes",
+        ),
+    ] = False
     code: UserCode | None = None
 
     @property

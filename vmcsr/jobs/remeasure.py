@@ -8,12 +8,14 @@ from msgspec.structs import replace
 
 from vmcsr.errors import InputError
 from vmcsr.jobs.measure_keys import MeasureKeys
+from vmcsr.jobs.meter import Progress
 from vmcsr.jobs.plan import Stage
 from vmcsr.jobs.reading.tables import as_written, read_tables
 from vmcsr.jobs.reading.toml import parse_toml
 from vmcsr.jobs.reading.values import fold
 from vmcsr.jobs.request import read_code
 from vmcsr.jobs.resolve import completed_measure
+from vmcsr.jobs.stopping import StopRequest
 from vmcsr.jobs.stored import finished_stage
 from vmcsr.measure import OBSERVABLES
 from vmcsr.measure.scope import lacking, region_name
@@ -25,7 +27,7 @@ from vmcsr.storage.lock import locked
 from vmcsr.storage.results import sample_counts
 from vmcsr.storage.run_folder import RunFolder
 
-_NAMING = {"observables", "region", "fidelity", "python", "lanczos"}  # the keys that say what to measure
+_NAMING = {"observables", "region", "fidelity", "python", "lanczos", "gfmc"}  # the keys that say what to measure
 
 
 class Wanted(NamedTuple):
@@ -57,11 +59,15 @@ def read_wanted(folder: RunFolder, overrides: Sequence[str]) -> Wanted:
     return Wanted(completed_measure(stage, keys), given)
 
 
-def remeasure(folder: RunFolder, wanted: Wanted, comm: Communicator) -> tuple[dict[str, Any], list[str]]:
+def remeasure(
+    folder: RunFolder, wanted: Wanted, comm: Communicator, stop: StopRequest, progress: Progress | None = None
+) -> tuple[dict[str, Any], list[str]]:
     """Measure what is `wanted` of the run in `folder`, and write the result. All ranks of `comm` must call it.
 
-    Returns the whole result, and the names of what was measured.
+    Returns the whole result, and the names of what was measured. Green-function Monte Carlo shows its `progress` on
+    rank 0, and raises `Stopped` if `stop` asks for that.
     """
+    from vmcsr.jobs.gfmc import Projection
     from vmcsr.jobs.opening import final_state
     from vmcsr.jobs.result import Measurement
 
@@ -72,6 +78,10 @@ def remeasure(folder: RunFolder, wanted: Wanted, comm: Communicator) -> tuple[di
         state = final_state(folder, comm)
         keys = _to_measure(state.setup.stage, result, wanted)
         measurement = Measurement(state, keys, result)
+        if keys.gfmc:
+            projection = Projection(state, keys, folder, stop, progress if comm.rank == 0 else None)
+            with stop.listening():
+                measurement.entries |= projection.entries(result)
         error = result["energy_error"]
         is_rough = keys.error and not keys.has_observables and (error is None or error > keys.error)
         if is_rough or ("samples" in wanted.given and measurement.walk.n_samples > result["samples"]):

@@ -82,8 +82,11 @@ def plan_for(request: Request, out: Path | None, comm: Communicator) -> Plan:
 
 def completed_measure(stage: Stage, keys: MeasureKeys) -> MeasureKeys:
     """Return the `keys` of [measure] with their defaults, for the state at the end of `stage`."""
-    if keys.lanczos and stage.optimizer.orthogonal_to:
-        raise InputError("measure.lanczos would lead back to the states of optimizer.orthogonal_to: set it to false")
+    for name in ("lanczos", "gfmc"):
+        if getattr(keys, name) and stage.optimizer.orthogonal_to:
+            raise InputError(
+                f"measure.{name} would lead back to the states of optimizer.orthogonal_to: set it to false"
+            )
     return keys.completed(stage.hamiltonian, stage.sampling.samples)
 
 

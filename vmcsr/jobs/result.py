@@ -35,7 +35,11 @@ _MARGIN = 1.3  # on the samples that an error bar seems to need, since it is noi
 
 
 def measure(
-    state: Opened, earlier: dict[str, Any] | None = None, fall: float = 0.0, energy_samples: int = 0
+    state: Opened,
+    earlier: dict[str, Any] | None = None,
+    fall: float = 0.0,
+    energy_samples: int = 0,
+    projected: dict[str, Any] | None = None,
 ) -> tuple[dict[str, Any], Evidence]:
     """Measure the energy of `state`, and all that [measure] asks for in its stage. All ranks must call it.
 
@@ -44,6 +48,7 @@ def measure(
     Args:
         earlier: a stored result of the same state, with which this one will be merged. See `Measurement`.
         fall, energy_samples: as for `Measurement.take_energy`.
+        projected: the entries that Green-function Monte Carlo has given, which are passed on.
 
     Returns:
         The entries of result.json, with the doubts about the measurement under "warnings"; and the evidence for the
@@ -51,6 +56,7 @@ def measure(
     """
     measurement = Measurement(state, state.setup.stage.measure, earlier or {})
     evidence = measurement.take_energy(fall, energy_samples)
+    measurement.entries |= projected or {}
     measurement.take_others(evidence.energy)
     return measurement.entries | {"warnings": doubts_about_measurement(measurement.entries)}, evidence
 
@@ -132,7 +138,8 @@ class Measurement:
             too_rough = self._draw_more({name: largest_error(self.entries[name]) for name in pending})
             pending = {name: pending[name] for name in too_rough}
         if keys.error:
-            figures = list(self.entries.get("measured", ())) if keys.has_observables else ["energy"]
+            observed = [figure for figure in self.entries.get("measured", ()) if figure != "gfmc"]
+            figures = observed if keys.has_observables else ["energy"]
             self._note("wanted_errors", figures, keys.error)
         if self._needs_step():
             squares = max(keys.lanczos, self._stored.get(SQUARES, 0))

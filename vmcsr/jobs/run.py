@@ -29,9 +29,9 @@ from vmcsr.jobs.refusals import refuse_what_would_fail, set_up_all
 from vmcsr.jobs.resolve import with_magnetisation
 from vmcsr.jobs.search import candidates_of, search_sectors
 from vmcsr.jobs.starting import Origin, start_from
-from vmcsr.jobs.stopping import StopRequest
+from vmcsr.jobs.stopping import Stopped, StopRequest
 from vmcsr.jobs.stored import run_to_go_on_with
-from vmcsr.jobs.trials import SearchStopped, TrialRunner, problem_to_optimise
+from vmcsr.jobs.trials import TrialRunner, problem_to_optimise
 from vmcsr.parallel import Communicator, announce, launched
 from vmcsr.parallel.resources import usable_threads
 from vmcsr.physics.description import describe_hamiltonian
@@ -61,12 +61,14 @@ class RunEnd(NamedTuple):
         step: the steps of all stages that are done.
         result: the content of result.json, if the run is finished.
         stopped_by: the reason, if it has stopped before that.
+        walked: how far Green-function Monte Carlo has come, in words, if the run has stopped there.
     """
 
     folder: Path
     step: int
     result: dict[str, Any] | None = None
     stopped_by: str | None = None
+    walked: str | None = None
 
 
 def run_plan(
@@ -131,8 +133,8 @@ class _Run:
         while True:
             try:
                 setup, settings, state = self._begin(len(self.ledger.stages), changes)
-            except SearchStopped as stopped:
-                return RunEnd(self.folder.path, self.ledger.steps, stopped_by=str(stopped))
+            except Stopped as stopped:
+                return RunEnd(self.folder.path, self.ledger.steps, stopped_by=stopped.reason)
             problem = problem_to_optimise(setup)
             if self.lower:
                 penalty = Penalty([run.lower for run in self.lower], problem.elements, _n_samples(setup, state))
@@ -149,10 +151,17 @@ class _Run:
                 continue
             outcome = decide(self.plan, last, reviewed, self.ledger.spent) if reviewed else Ending()
             if isinstance(outcome, Ending):
-                finish = Finish(self.plan, self.ledger, outcome, self.lower, self.doubts)
-                result = finish.write_result(self.folder, last, problem.penalty)
-                return RunEnd(self.folder.path, self.ledger.steps, result)
+                return self._finish(last, outcome, problem.penalty)
             self._lengthen(outcome)
+
+    def _finish(self, last: Opened, ending: Ending, penalty: Penalty | None) -> RunEnd:
+        """Measure the `last` state, and write the result. Green-function Monte Carlo may stop before that."""
+        finish = Finish(self.plan, self.ledger, ending, self.lower, self.doubts, self.stop, self.progress)
+        try:
+            result = finish.write_result(self.folder, last, penalty)
+        except Stopped as stopped:
+            return RunEnd(self.folder.path, self.ledger.steps, stopped_by=stopped.reason, walked=stopped.walked)
+        return RunEnd(self.folder.path, self.ledger.steps, result)
 
     def _lengthen(self, plan: Plan) -> None:
         """Go on with `plan`, which has one more stage."""

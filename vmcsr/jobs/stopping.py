@@ -3,11 +3,29 @@
 import math
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from types import FrameType
+
+from vmcsr.parallel import Communicator
+from vmcsr.parallel.slurm import seconds_left
 
 _SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 _SECONDS_TO_SAVE = 30.0
+
+
+class Stopped(Exception):
+    """A search or a measurement has stopped, and can go on from what it has saved. It is raised on all ranks.
+
+    Attributes:
+        reason: the name of the signal or of the time limit.
+        walked: how far Green-function Monte Carlo has come, in words, if that is what has stopped.
+    """
+
+    def __init__(self, reason: str, walked: str | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.walked = reason, walked
 
 
 class StopRequest:
@@ -32,6 +50,23 @@ class StopRequest:
         for number in _SIGNALS:
             signal.signal(number, self._handle)
         signal.signal(signal.SIGCONT, self._resume)
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Install the handlers for the block alone, in a command whose other work a signal should end at once."""
+        before = {number: signal.getsignal(number) for number in (*_SIGNALS, signal.SIGCONT)}
+        self.listen()
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def watch_slurm(self, comm: Communicator) -> None:
+        """Have rank 0 of `comm` stop in time before Slurm ends the job, if this is a Slurm job with a time limit."""
+        seconds = seconds_left() if comm.rank == 0 else None
+        if seconds:
+            self.expect_end(seconds, partial(seconds_left, ask_again=True))
 
     def expect_end(self, seconds: float, ask_again: Callable[[], float | None] | None = None) -> None:
         """Note that Slurm will end the job in so many `seconds`, to stop in time for another step like the longest.

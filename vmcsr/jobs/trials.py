@@ -14,6 +14,7 @@ from vmcsr.jobs.build import Setup
 from vmcsr.jobs.cost import cost_of
 from vmcsr.jobs.meter import Meter
 from vmcsr.jobs.starting import Origin, start_from
+from vmcsr.jobs.stopping import Stopped
 from vmcsr.jobs.vanishing import has_symmetry
 from vmcsr.parallel import Communicator, announce
 from vmcsr.physics.sectors import describe_sector
@@ -37,10 +38,6 @@ _SETTING_UP = 1.0  # seconds for a trial
 _STEPS_THAT_REPAY_MERGING = 10
 # Sectors of one group share their code. That of some 170 groups would take all the memory maps that Linux allows.
 _GROUPS_BETWEEN_CLEARINGS = 24
-
-
-class SearchStopped(Exception):
-    """The search has been asked to stop. It is raised on all ranks, with the reason."""
 
 
 def seconds_of_a_trial(step_seconds: float, steps: int) -> float:
@@ -85,7 +82,7 @@ class TrialRunner:
     def run(self, name: Trial, setup: Setup, origin: Origin | None, steps: int) -> Trial:
         """Run the trial with this `name` until it has so many `steps`, and record it.
 
-        It starts from `origin`, or goes on from its own checkpoint. SearchStopped is raised if it is asked to stop.
+        It starts from `origin`, or goes on from its own checkpoint. `Stopped` is raised if it is asked to stop.
         """
         self._make_room_for(setup)
         same_sector = [each for each in self.trials if (each["stage"], each["keys"]) == (name["stage"], name["keys"])]
@@ -171,7 +168,7 @@ class TrialRunner:
         reason = next(filter(None, self.comm.host_gather(self.reason_to_stop(progressed))), None)
         if reason:
             self.save()
-            raise SearchStopped(reason)
+            raise Stopped(reason)
 
 
 def _folder_for(keys: dict) -> str:

@@ -1,4 +1,4 @@
-"""Observables, the Lanczos step and exact diagonalisation. They take a Hamiltonian and a state, not a job."""
+"""Observables, the Lanczos step, Green-function Monte Carlo and diagonalisation. They take a state, not a job."""
 
 from vmcsr.lazy import Table
 
@@ -14,4 +14,13 @@ OBSERVABLES = Table(
     momentum_distribution="vmcsr.measure.particles:momentum_distribution",
     pairing="vmcsr.measure.pairing:pairing",
     renyi="vmcsr.measure.renyi:renyi",
+)
+
+# The parts of those observables that are diagonal in the configurations, which Green-function Monte Carlo can measure.
+# Each is a function of `DiagonalMeans`.
+DIAGONAL_PARTS = Table(
+    magnetisation="vmcsr.measure.spins:magnetisation_along_z",
+    correlations="vmcsr.measure.spins:correlations_along_z",
+    structure_factor="vmcsr.measure.spins:structure_factor_along_z",
+    densities="vmcsr.measure.particles:densities",
 )

@@ -1,6 +1,7 @@
 """What observables need of space: the classes of pairs that the symmetries join, bonds, and Fourier sums."""
 
 import itertools
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -140,13 +141,26 @@ def fourier_sum(values: np.ndarray, classes: np.ndarray, points: np.ndarray, q: 
     return (values @ counts @ np.exp(1j * steps[firsts] @ q.T)).real
 
 
-def distances(hamiltonian: Hamiltonian) -> dict[str, Any]:
-    """Return the distance from site 0 to the nearest image of each site, if `hamiltonian` has a lattice."""
+def distances(hamiltonian: Hamiltonian, origin: int = 0) -> dict[str, Any]:
+    """Return the distance from the site `origin` to the nearest image of each site, if `hamiltonian` has a lattice."""
     lattice = hamiltonian.lattice
     if lattice is None:
         return {}
-    sites = np.arange(lattice.n_sites)
-    return {"distance": _rounded(np.linalg.norm(lattice.nearest_images(sites[:1], sites)[0], axis=-1))}
+    vectors, _ = lattice.nearest_images(np.array([origin]), np.arange(lattice.n_sites))
+    return {"distance": _rounded(np.linalg.norm(vectors, axis=-1))}
+
+
+def from_each_origin(hamiltonian: Hamiltonian, correlations: Callable[[int], dict[str, Any]]) -> dict[str, Any]:
+    """Return the entries that `correlations` gives for site 0, with their distances on the lattice of `hamiltonian`.
+
+    Where that lattice has edges, site 0 lies on one. The entry "middle" then has the same from a site in the middle.
+    """
+    result = distances(hamiltonian) | correlations(0)
+    lattice = hamiltonian.lattice
+    if lattice is None or all(lattice.periodic):
+        return result
+    middle = lattice.middle_site()
+    return result | {"middle": {"site": middle} | distances(hamiltonian, middle) | correlations(middle)}
 
 
 def _zones_along(offsets: np.ndarray) -> list[int]:

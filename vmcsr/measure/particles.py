@@ -4,17 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from vmcsr.measure.geometry import distances
+from vmcsr.measure.geometry import from_each_origin
 from vmcsr.measure.jackknife import estimate
 from vmcsr.measure.ladders import Products
+from vmcsr.measure.means import DiagonalMeans
 from vmcsr.measure.scope import has_electrons
 from vmcsr.measure.survey import Survey
 from vmcsr.physics.sites import Bosons
 
 
-def densities(survey: Survey) -> dict[str, Any]:
-    """Estimate the densities, their correlations and their structure factor on `survey`. All ranks must call it."""
-    hamiltonian, orbits, count = survey.hamiltonian, survey.orbits, survey.n_sites
+def densities(means: DiagonalMeans) -> dict[str, Any]:
+    """Estimate the densities, their correlations and their structure factor from the diagonal `means`."""
+    hamiltonian, orbits, count = means.hamiltonian, means.orbits, means.n_sites
 
     def n(x: np.ndarray) -> np.ndarray:
         return x.reshape(len(x), -1, count).sum(axis=1)
@@ -24,28 +25,32 @@ def densities(survey: Survey) -> dict[str, Any]:
         local |= {"n_up": lambda x: x[:, count:], "n_down": lambda x: x[:, :count]}
     if has_electrons(hamiltonian) or isinstance(hamiltonian.sites, Bosons):
         local["double_occupancy"] = lambda x: n(x) * (n(x) - 1) / 2
-    sites = {name: orbits.averaged(survey.diagonal(values)) for name, values in local.items()}
-    nn = survey.diagonal(n, orbits.products)
+    sites = {name: orbits.averaged(means.diagonal(values)) for name, values in local.items()}
+    nn = means.diagonal(n, orbits.products)
     pairs = {"nn": nn, "nn_connected": nn - orbits.disconnected(sites["n"])}
 
     result: dict[str, Any] = {name: estimate(values.mean(axis=1)) for name, values in sites.items()}
     result["sites"] = {name: estimate(values) for name, values in sites.items()}
-    rows = {name: estimate(values[:, orbits.of_pairs[0]]) for name, values in pairs.items()}
-    result["correlations"] = distances(hamiltonian) | rows
+    result["correlations"] = from_each_origin(
+        hamiltonian, lambda origin: {name: estimate(each[:, orbits.of_pairs[origin]]) for name, each in pairs.items()}
+    )
     if hamiltonian.lattice:
-        found = {name: survey.over_zone(values) for name, values in pairs.items()}
+        found = {name: means.over_zone(values) for name, values in pairs.items()}
         arrays = {name: estimate(values) for name, values in found.items()}
-        result["structure_factor"] = survey.zone.labels() | arrays | survey.zone.peak(found["nn_connected"])
+        result["structure_factor"] = means.zone.labels() | arrays | means.zone.peak(found["nn_connected"])
     return result
 
 
 def green_function(survey: Survey) -> dict[str, Any]:
-    """Estimate ⟨c†_0 c_j⟩ on `survey`, summed over the spins and for each spin. All ranks must call it."""
+    """Estimate ⟨c†_i c_j⟩ from one site i on `survey`, summed over the spins and for each. All ranks must call it."""
     twist = survey.hamiltonian.twist_angles()
 
     def entry(pairs: np.ndarray) -> dict[str, Any]:
-        row = pairs[:, survey.orbits.of_pairs[0]] * np.exp(1j * (twist - twist[0]))
-        return distances(survey.hamiltonian) | {"real": estimate(row.real), "imaginary": estimate(row.imag)}
+        def with_site(origin: int) -> dict[str, Any]:
+            row = pairs[:, survey.orbits.of_pairs[origin]] * np.exp(1j * (twist - twist[origin]))
+            return {"real": estimate(row.real), "imaginary": estimate(row.imag)}
+
+        return from_each_origin(survey.hamiltonian, with_site)
 
     by_spin = survey.shared(_one_body)
     return entry(np.sum(list(by_spin.values()), axis=0)) | {spin: entry(by_spin[spin]) for spin in by_spin if spin}

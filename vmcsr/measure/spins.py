@@ -4,67 +4,99 @@ from typing import Any
 
 import numpy as np
 
-from vmcsr.measure.geometry import distances
+from vmcsr.measure.geometry import from_each_origin
 from vmcsr.measure.jackknife import estimate
 from vmcsr.measure.ladders import Products
+from vmcsr.measure.means import DiagonalMeans
 from vmcsr.measure.survey import Survey
-from vmcsr.physics.lattices import Bond, marshall_sublattice
+from vmcsr.physics.lattices import neel_signs
 from vmcsr.physics.sites import Spins
 
 
 def magnetisation(survey: Survey) -> dict[str, Any]:
     """Estimate the magnetisation per site on `survey`, and its squares along z. All ranks must call it."""
-    signs = _neel_signs(survey)
+    result = magnetisation_along_z(survey)
+    if _may_tilt(survey):
+        lowered = (survey.shared(_lowered) * twist_factors(survey)).mean(axis=1)
+        result |= {"x": estimate(lowered.real), "y": estimate(-lowered.imag)}
+    return result
+
+
+def magnetisation_along_z(means: DiagonalMeans) -> dict[str, Any]:
+    """Estimate those entries of `magnetisation` that need only the diagonal `means`."""
+    signs = _neel_signs(means)
 
     def local(x: np.ndarray) -> np.ndarray:
-        z = along_z(survey, x)
+        z = along_z(means, x)
         staggered = [] if signs is None else [(z * signs).mean(axis=1) ** 2]
         return np.column_stack([z.mean(axis=1), z.mean(axis=1) ** 2, *staggered])
 
-    found = dict(zip(("z", "z_squared", "staggered_z_squared"), survey.diagonal(local).T, strict=False))
-    if _may_tilt(survey):
-        lowered = (survey.shared(_lowered) * twist_factors(survey)).mean(axis=1)
-        found |= {"x": lowered.real, "y": -lowered.imag}
-    return {name: estimate(values) for name, values in found.items()}
+    found = zip(("z", "z_squared", "staggered_z_squared"), means.diagonal(local).T, strict=False)
+    return {name: estimate(values) for name, values in found}
 
 
 def correlations(survey: Survey) -> dict[str, Any]:
-    """Estimate the correlations of the spin at site 0 with each spin on `survey`. All ranks must call it."""
-    row, phases = survey.orbits.of_pairs[0], twist_factors(survey)
-    z, zz = survey.shared(_z), survey.shared(_zz)[:, row]
-    transverse = (survey.shared(_transverse)[:, row] * phases[0].conj() * phases).real
+    """Estimate the correlations of the spin at one site with each spin on `survey`. All ranks must call it."""
+    phases = twist_factors(survey)
     lowered = survey.shared(_lowered) * phases
-    found = {"zz": zz, "transverse": transverse, "dot": zz + transverse, "zz_connected": zz - z[:, :1] * z}
-    found["dot_connected"] = found["zz_connected"] + transverse - (lowered[:, :1].conj() * lowered).real
-    if _may_tilt(survey):
-        difference = (_lowered_twice(survey)[:, row] * phases[0] * phases).real  # xx − yy
-        found |= {"xx": (transverse + difference) / 2, "yy": (transverse - difference) / 2}
-    arrays = {name: estimate(values) for name, values in found.items()}
-    return distances(survey.hamiltonian) | arrays | {"sites": {"z": estimate(z)}}
+
+    def with_site(origin: int) -> dict[str, Any]:
+        row, found = survey.orbits.of_pairs[origin], _zz_with(survey, origin)
+        transverse = (survey.shared(_transverse)[:, row] * phases[origin].conj() * phases).real
+        found |= {"transverse": transverse, "dot": found["zz"] + transverse}
+        found["dot_connected"] = found["zz_connected"] + transverse - (lowered[:, [origin]].conj() * lowered).real
+        if _may_tilt(survey):
+            difference = (_lowered_twice(survey)[:, row] * phases[origin] * phases).real  # xx − yy
+            found |= {"xx": (transverse + difference) / 2, "yy": (transverse - difference) / 2}
+        return {name: estimate(values) for name, values in found.items()}
+
+    return from_each_origin(survey.hamiltonian, with_site) | {"sites": {"z": estimate(survey.shared(_z))}}
+
+
+def correlations_along_z(means: DiagonalMeans) -> dict[str, Any]:
+    """Estimate those entries of `correlations` that need only the diagonal `means`."""
+
+    def with_site(origin: int) -> dict[str, Any]:
+        return {name: estimate(values) for name, values in _zz_with(means, origin).items()}
+
+    return from_each_origin(means.hamiltonian, with_site) | {"sites": {"z": estimate(means.shared(_z))}}
 
 
 def structure_factor(survey: Survey) -> dict[str, Any]:
     """Estimate Σ_ij exp(iq·(r_i − r_j)) C_ij / sites on `survey` for the correlations C. All ranks must call it."""
     orbits, zz, lowered = survey.orbits, survey.shared(_zz), survey.shared(_lowered)
     transverse = survey.shared(_transverse).real
-    pairs = {"zz": zz, "transverse": transverse, "dot": zz + transverse}
-    pairs["zz_connected"] = zz - orbits.disconnected(survey.shared(_z))
-    in_plane = orbits.disconnected(lowered.real) + orbits.disconnected(lowered.imag)
-    pairs["dot_connected"] = pairs["zz_connected"] + transverse - in_plane
-    found = dict(zip(pairs, np.split(survey.over_zone(np.vstack(list(pairs.values()))), len(pairs)), strict=True))
-    result = survey.zone.labels() | {name: estimate(values) for name, values in found.items()}
-    result |= survey.zone.peak(found["zz"]) | survey.zone.peak(found["dot"], "dot_peak")
-    signs = _neel_signs(survey)
+    pairs = {"transverse": transverse, "dot": zz + transverse}
+    disconnected = sum(orbits.disconnected(each) for each in (survey.shared(_z), lowered.real, lowered.imag))
+    pairs["dot_connected"] = pairs["dot"] - disconnected
+    return structure_factor_along_z(survey) | _fourier_sums(survey, pairs, "dot", "dot_")
+
+
+def structure_factor_along_z(means: DiagonalMeans) -> dict[str, Any]:
+    """Estimate those entries of `structure_factor` that need only the diagonal `means`."""
+    zz = means.shared(_zz)
+    pairs = {"zz": zz, "zz_connected": zz - means.orbits.disconnected(means.shared(_z))}
+    return means.zone.labels() | _fourier_sums(means, pairs, "zz", "")
+
+
+def _fourier_sums(means: DiagonalMeans, pairs: dict[str, np.ndarray], main: str, prefix: str) -> dict[str, Any]:
+    """Return the structure factor of each of the correlations `pairs`, which are given by classes of pairs of sites.
+
+    That of the name `main` also gets its peak and its value for Néel order, under names that begin with `prefix`.
+    """
+    found = dict(zip(pairs, np.split(means.over_zone(np.vstack(list(pairs.values()))), len(pairs)), strict=True))
+    result = {name: estimate(values) for name, values in found.items()} | means.zone.peak(found[main], f"{prefix}peak")
+    signs = _neel_signs(means)
     if signs is not None:
-        weights = orbits.totals(np.outer(signs, signs)) / survey.n_sites
-        result |= {"staggered": estimate(zz @ weights), "dot_staggered": estimate(pairs["dot"] @ weights)}
+        weights = means.orbits.totals(np.outer(signs, signs)) / means.n_sites
+        result[f"{prefix}staggered"] = estimate(pairs[main] @ weights)
     return result
 
 
-def along_z(survey: Survey, x: np.ndarray) -> np.ndarray:
-    """Return σᶻ at each site, (B, sites), of the configurations `x`, in the units of the Hamiltonian of `survey`."""
-    n = survey.n_sites
-    return survey.hamiltonian.spin_unit * (x if x.shape[1] == n else x[:, n:].astype(float) - x[:, :n])
+def along_z(means: DiagonalMeans, x: np.ndarray) -> np.ndarray:
+    """Return σᶻ at each site, (B, sites), of the configurations `x`, in the units of the Hamiltonian of `means`."""
+    n = means.n_sites
+    return means.hamiltonian.spin_unit * (x if x.shape[1] == n else x[:, n:].astype(float) - x[:, :n])
 
 
 def lowering(survey: Survey) -> Products:
@@ -83,12 +115,18 @@ def transverse_on_site(survey: Survey, z_squared: np.ndarray) -> np.ndarray:
     return 2 * z_squared
 
 
-def _z(survey: Survey) -> np.ndarray:
-    return survey.orbits.averaged(survey.diagonal(lambda x: along_z(survey, x)))
+def _z(means: DiagonalMeans) -> np.ndarray:
+    return means.orbits.averaged(means.diagonal(lambda x: along_z(means, x)))
 
 
-def _zz(survey: Survey) -> np.ndarray:
-    return survey.diagonal(lambda x: along_z(survey, x), survey.orbits.products)
+def _zz(means: DiagonalMeans) -> np.ndarray:
+    return means.diagonal(lambda x: along_z(means, x), means.orbits.products)
+
+
+def _zz_with(means: DiagonalMeans, origin: int) -> dict[str, np.ndarray]:
+    """Estimate ⟨σᶻσᶻ⟩ between the site `origin` and each site, and its connected part."""
+    z, zz = means.shared(_z), means.shared(_zz)[:, means.orbits.of_pairs[origin]]
+    return {"zz": zz, "zz_connected": zz - z[:, [origin]] * z}
 
 
 def _lowered(survey: Survey) -> np.ndarray:
@@ -125,10 +163,6 @@ def _may_tilt(survey: Survey) -> bool:
     return isinstance(survey.hamiltonian.sites, Spins) and bool((survey.space.groups < 0).all())
 
 
-def _neel_signs(survey: Survey) -> np.ndarray | None:
-    """Return ±1 on the two sublattices, or None if the bonds are not bipartite."""
-    graph = survey.hamiltonian.graph
-    if graph is None:
-        return None
-    sites = marshall_sublattice(survey.n_sites, [Bond(i, j, abs(J)) for i, j, J in graph.bonds()])
-    return None if sites is None else 1.0 - 2 * sites
+def _neel_signs(means: DiagonalMeans) -> np.ndarray | None:
+    graph = means.hamiltonian.graph
+    return None if graph is None else neel_signs(graph)

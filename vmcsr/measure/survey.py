@@ -1,16 +1,16 @@
 """The samples of a state, and the means that several observables share."""
 
 import copy
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any, TypeVar
 
 import numpy as np
 
 from vmcsr.measure.amplitudes import log_psi
-from vmcsr.measure.geometry import Bonds, Orbits, Zone, fourier_sum
+from vmcsr.measure.geometry import Bonds, Orbits
 from vmcsr.measure.jackknife import STRAYS, AddUp, Groups, weighted_sum
 from vmcsr.measure.ladders import Ladders, Products
+from vmcsr.measure.means import DiagonalMeans
 from vmcsr.netket.adapters.operators import as_operator
 from vmcsr.netket.adapters.spaces import space_of
 from vmcsr.physics.hamiltonians.base import Hamiltonian
@@ -22,10 +22,8 @@ from vmcsr.vmc.samples import Samples
 # Of more products than this, each sample takes a random part. The next sample is cheaper than the rest, and newer.
 MOST_PRODUCTS = 2**14
 
-T = TypeVar("T")
 
-
-class Survey:
+class Survey(DiagonalMeans):
     """The samples of a state, ready for means over them. All ranks must make one, and take each mean, together.
 
     `x` has this rank's samples, (rows, modes), followed by its strays. A mean is returned as its replicates.
@@ -45,9 +43,9 @@ class Survey:
     def __init__(
         self, hamiltonian: Hamiltonian, symmetries: np.ndarray, samples: Samples, region: Sequence[int] | None = None
     ) -> None:
-        self.hamiltonian, self.symmetries, self.samples, self.region = hamiltonian, symmetries, samples, region
+        super().__init__(hamiltonian, symmetries)
+        self.samples, self.region = samples, region
         self.evaluator, self.space, self.comm = samples.evaluator, space_of(hamiltonian.hilbert()), samples.comm
-        self.n_sites, self.orbits = hamiltonian.n_sites, Orbits(symmetries)
         with self.comm.together():
             self.operator = as_operator(hamiltonian.operator())
             chains, self._length, x = samples.chains.mine, samples.chain_length, samples.flat
@@ -64,7 +62,6 @@ class Survey:
         self.groups = Groups(rows, samples.chains.total, self._length, self.comm, most_groups, self._strays)
         self.uniforms = self.random(0)[:, 0]  # one for each row, for the random choices of an observable
         self.most_products = MOST_PRODUCTS
-        self._kept: dict[Hashable, Any] = {}
 
     def random(self, draw: int, copies: int = 1) -> np.ndarray:
         """Return two numbers in [0, 1) for each of the `copies` of each row of a whole survey, (rows · copies, 2).
@@ -95,12 +92,6 @@ class Survey:
         """Return what `summarise` makes of the moves of `ladders` from each row of `x`. A rank may call it alone."""
         return ladders.over(x, summarise)
 
-    def shared(self, function: Callable[["Survey"], T]) -> T:
-        """Return `function(self)`, which is computed only once."""
-        if function not in self._kept:
-            self._kept[function] = function(self)
-        return self._kept[function]
-
     def from_samples(self, means: Callable[["Survey"], np.ndarray]) -> np.ndarray:
         """Return the `means` of an observable that works on `x` and `groups` itself. They are computed only once."""
         return self.shared(means)
@@ -109,16 +100,6 @@ class Survey:
     def bonds(self) -> Bonds:
         """The first bonds of the system, with their orbits."""
         return Bonds(self.hamiltonian, self.symmetries)
-
-    @cached_property
-    def zone(self) -> Zone:
-        """The wave vectors of the lattice, which the system must have."""
-        assert self.hamiltonian.lattice is not None
-        return Zone(self.hamiltonian.lattice)
-
-    def over_zone(self, pairs: np.ndarray) -> np.ndarray:
-        """Return Σ_ij exp(iq·(r_i − r_j)) C_ij / sites at each q of the zone, from the C of each class of `pairs`."""
-        return fourier_sum(pairs, self.orbits.of_pairs, self.zone.points, self.zone.q) / self.n_sites
 
     def diagonal(self, values: Callable[[np.ndarray], np.ndarray], add_up: AddUp = weighted_sum) -> np.ndarray:
         """Return the mean of `values`, which maps configurations (B, modes) to (B, K). `add_up` sums their rows."""

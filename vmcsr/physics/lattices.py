@@ -131,6 +131,12 @@ class Lattice(Keys, frozen=True):
         """Return the position of each site, (n_sites, dimension), in units of the primitive vectors."""
         return (self._torus.points[:, None] + self.cell.offsets).reshape(self.n_sites, -1)
 
+    def middle_site(self) -> int:
+        """Return the first of the sites that are nearest to the middle of all open axes."""
+        along_axes = self.positions() @ np.linalg.inv(self.axes)
+        offsets = (along_axes - along_axes.mean(axis=0)) * np.logical_not(self.periodic)
+        return int(np.linalg.norm(offsets @ self.axes @ self.basis, axis=1).round(6).argmin())
+
     def sites_in(self, cells: np.ndarray, within: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Find the sites that have the places `within` (...) in these `cells` (..., dimension), which may lie anywhere.
 
@@ -339,3 +345,9 @@ def marshall_sublattice(n_sites: int, bonds: Sequence[Bond]) -> np.ndarray | Non
                 elif side[other] != side[site] ^ opposite:
                     return None
     return np.array([side[site] for site in range(n_sites)])
+
+
+def neel_signs(graph: Graph) -> np.ndarray | None:
+    """Return ±1 on the two sublattices of `graph`, (n_sites,), or None if its bonds are not bipartite."""
+    sites = marshall_sublattice(graph.n_sites, [Bond(i, j, abs(J)) for i, j, J in graph.bonds()])
+    return None if sites is None else 1.0 - 2 * sites

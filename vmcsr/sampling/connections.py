@@ -9,6 +9,8 @@ import numpy as np
 if TYPE_CHECKING:
     from jax.tree_util import Partial
 
+    from vmcsr.sampling.terms import TermTable
+
 _MAX_LISTED_SITES = 8  # Larger moves list every site.
 
 
@@ -64,10 +66,12 @@ class BothWays:
     Attributes:
         on_host: maps configurations (B, n_sites) to their `Connections`, in NumPy.
         in_slots: a pytree that maps them to their `Slots` in JAX, or None if there is no such twin.
+        table: the terms that both read, if they are tabulated. It lacks the signs of fermions that are passed.
     """
 
     on_host: Callable[[np.ndarray], Connections]
     in_slots: "Partial | None"
+    table: "TermTable | None" = None
 
     def __call__(self, x: np.ndarray) -> Connections:
         return self.on_host(x)
@@ -94,6 +98,11 @@ class Operator(NamedTuple):
     def in_slots(self) -> "Partial | None":
         """The twin of `connect` that gives `Slots` on a device, or None if the operator has none."""
         return self.connect.in_slots if isinstance(self.connect, BothWays) else None
+
+    @property
+    def table(self) -> "TermTable | None":
+        """The table of the terms that `connect` reads, or None if it has none."""
+        return self.connect.table if isinstance(self.connect, BothWays) else None
 
 
 def from_padded(x: np.ndarray, targets: np.ndarray, elements: np.ndarray) -> Connections:

@@ -70,15 +70,38 @@ def has_signs(operator: Operator, space: Domain) -> bool:
     It is judged on the probes of `space`.
     """
     x = space.probes()
-    codes = np.random.default_rng(0).integers(-(2**63), 2**63, x.shape[1:])
 
     def in_block(rows: slice, moves: Connections) -> bool:
-        old = x[rows][moves.rows[:, None], moves.sites].astype(float)
-        steps = np.rint(1024 * (moves.values - old)).astype(int)
-        _, values = _added_up((steps * codes[moves.sites]).sum(axis=1) + moves.rows, moves.elements)
+        values = _distinct(x[rows], moves).elements
         return bool(np.any(values.real > 0) or np.any(abs(values.imag) > _CANCELLED * abs(values)))
 
     return any(over_connections(in_block, operator, x, Device.here()))
+
+
+def with_distinct_moves(operator: Operator, space: Domain) -> Operator:
+    """Return `operator` in a form that lists each σ' once, with the sum of the terms that lead there.
+
+    That form is slower. So an operator that repeats no σ' on the probes of `space` is returned as it is.
+    """
+    x = space.probes()
+
+    def repeats(rows: slice, moves: Connections) -> bool:
+        return len(_distinct(x[rows], moves).rows) < len(moves.rows)
+
+    if not any(over_connections(repeats, operator, x, Device.here())):
+        return operator
+    return operator._replace(connect=lambda rows: _distinct(rows, operator.connect(rows)))
+
+
+def _distinct(x: np.ndarray, moves: Connections) -> Connections:
+    """Return the `moves` from the rows of `x`, with those that lead to the same σ' joined into one."""
+    codes = np.random.default_rng(0).integers(-(2**63), 2**63, x.shape[1:])
+    old = x[moves.rows[:, None], moves.sites].astype(float)
+    steps = np.rint(1024 * (moves.values - old)).astype(int)
+    firsts, elements = _added_up((steps * codes[moves.sites]).sum(axis=1) + moves.rows, moves.elements)
+    order = np.argsort(firsts)
+    kept = firsts[order]
+    return Connections(moves.diagonal, moves.rows[kept], moves.sites[kept], moves.values[kept], elements[order])
 
 
 def matrix_of(operator: Operator, space: Space, states: np.ndarray) -> scipy.sparse.csr_array:

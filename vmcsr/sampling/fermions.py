@@ -32,7 +32,7 @@ def tabulate_fermions(terms: Mapping[Term, complex], dtype: np.dtype) -> Operato
         matrices[modes] = matrices.get(modes, 0) + weight * _matrix(pattern, len(modes))
     unsigned = tabulate_terms(list(matrices.values()), list(matrices), 0, local_states=(0.0, 1.0), dtype=dtype)
     in_slots = None if unsigned.in_slots is None else Partial(_slots_with_signs, unsigned.in_slots)
-    return unsigned._replace(connect=BothWays(functools.partial(_with_signs, unsigned), in_slots))
+    return unsigned._replace(connect=BothWays(functools.partial(_with_signs, unsigned), in_slots, unsigned.table))
 
 
 @functools.cache

@@ -55,7 +55,7 @@ def over_moves(summarise: Summary, operator: Operator, evaluator: Evaluator, x: 
     if not len(x):
         return np.zeros(0)
     evaluator.expect_rows(x)
-    block = _rows_of_a_block(operator, evaluator, x)
+    block = rows_of_a_block(operator, evaluator, x)
     # A GPU's chunks are large, and for a few samples nearly all of one would be padding.
     enough = max(MAX_CPU_CHUNK, power_of_two(2 * block * (operator.max_connections + 1) - 1))
     device = evaluator.device.within(chunk_size=min(evaluator.device.chunk_size or enough, enough))
@@ -77,7 +77,7 @@ def over_moves(summarise: Summary, operator: Operator, evaluator: Evaluator, x: 
 
     def run(start: int) -> np.ndarray:
         rows = x[start : start + taken]
-        connections = _connect(operator, rows, taken)
+        connections = connect(operator, rows, taken)
         with np.errstate(all="ignore"):  # The caller decides what to do about values that are not finite.
             return summarise(connections, evaluator.ratios(rows, connections, block, most_moves))
 
@@ -93,7 +93,7 @@ def over_connections(
     """
     block = _block_size(operator, x, device, 0, None)
     blocks = [slice(start, start + block) for start in range(0, len(x), block)]
-    return map_threads(lambda rows: summarise(rows, _connect(operator, x[rows], block)), blocks, device.threads)
+    return map_threads(lambda rows: summarise(rows, connect(operator, x[rows], block)), blocks, device.threads)
 
 
 def diagonal(operator: Operator, x: np.ndarray) -> np.ndarray:
@@ -101,7 +101,8 @@ def diagonal(operator: Operator, x: np.ndarray) -> np.ndarray:
     return np.concatenate(over_connections(lambda _, moves: moves.diagonal.real, operator, x, Device.here()))
 
 
-def _rows_of_a_block(operator: Operator, evaluator: Evaluator, x: np.ndarray) -> int:
+def rows_of_a_block(operator: Operator, evaluator: Evaluator, x: np.ndarray) -> int:
+    """Return how many rows of `x` to take at once, for the moves of `operator` and the ratios of `evaluator`."""
     device, ratios = evaluator.device, evaluator.wave_function.ratios
     cache_bytes = evaluator.footprint(ratios).work_bytes if ratios is not None and ratios.max_sites else 0
     limit = 2 * -(-len(x) // device.threads) - 1  # so that each thread has a block
@@ -118,7 +119,8 @@ def _block_size(operator: Operator, x: np.ndarray, device: Device, cache_bytes: 
     return power_of_two(min(most, limit or most, device.thread_bytes / 2 / sample_bytes))
 
 
-def _connect(operator: Operator, x: np.ndarray, block: int) -> Connections:
+def connect(operator: Operator, x: np.ndarray, block: int) -> Connections:
+    """Return the moves of `operator` from the rows of `x`. If it compiles for each shape, pad them to `block`."""
     if not operator.fixed_shape:
         return operator.connect(x)
     diagonals, *moves = operator.connect(padded_rows(x, block))

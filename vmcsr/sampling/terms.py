@@ -18,7 +18,7 @@ from vmcsr.sampling.connections import BothWays, Connections, Operator, Slots
 _Matrix: TypeAlias = np.ndarray | scipy.sparse.sparray | scipy.sparse.spmatrix
 
 
-class _Table(NamedTuple):
+class TermTable(NamedTuple):
     """The rows of the matrices of all T terms, one after another, in compressed sparse form.
 
     A term acts on at most S sites. There are E entries off the diagonals, each of which changes at most K sites.
@@ -32,6 +32,7 @@ class _Table(NamedTuple):
     elements: np.ndarray  # (E,): the value of each entry
     sites: np.ndarray  # (E, K): the sites that it changes
     levels: np.ndarray  # (E, K): the new index among the local states; −1 where the site only pads
+    constant: complex = 0  # that is added to the diagonal
 
 
 def tabulate_terms(
@@ -65,12 +66,17 @@ def tabulate_terms(
         ranks = np.arange(most) - (np.cumsum(widths) - widths)[terms]
         with jax.core.eval_context():  # The table is kept, and the caller may be tracing.
             in_slots = jax.device_put(Partial(_in_slots, table, constant, states, terms, ranks))
-    return Operator(BothWays(connect, in_slots), np.dtype(dtype), most, 20 + 12 * table.sites.shape[1])
+    return Operator(
+        BothWays(connect, in_slots, table._replace(constant=constant)),
+        np.dtype(dtype),
+        most,
+        20 + 12 * table.sites.shape[1],
+    )
 
 
 def _tabulate(
     matrices: Sequence[_Matrix], supports: Sequence[Sequence[int]], d: int, wide: np.dtype, cutoff: float
-) -> tuple[_Table, int]:
+) -> tuple[TermTable, int]:
     """Return the table of the terms for sites with `d` states, and the most moves that a configuration can have.
 
     The elements are stored in the dtype `wide`. The other arguments are those of `tabulate_terms`.
@@ -104,7 +110,7 @@ def _tabulate(
         used = sites[entry, levels[entry] >= 0].tolist()
         sites[entry, len(used) :] = [site for site in range(width) if site not in used][: width - len(used)]
 
-    table = _Table(support, radix, first_row, diagonal, np.append(0, np.cumsum(counts)), elements, sites, levels)
+    table = TermTable(support, radix, first_row, diagonal, np.append(0, np.cumsum(counts)), elements, sites, levels)
     return table, int(np.maximum.reduceat(counts, first_row).sum())
 
 
@@ -118,7 +124,7 @@ def _entries(matrix: _Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return rows, columns, matrix[rows, columns]
 
 
-def _connect(table: _Table, constant: complex, states: np.ndarray, most: int, x: np.ndarray) -> Connections:
+def _connect(table: TermTable, constant: complex, states: np.ndarray, most: int, x: np.ndarray) -> Connections:
     """Return the connections of the configurations `x`, (B, n_sites), from the CPU kernel or else from NumPy."""
     cpu = Device.here().load(_KERNEL, table.elements.dtype, x.dtype)
     list_moves = cpu.list_moves if cpu else _in_numpy
@@ -126,7 +132,7 @@ def _connect(table: _Table, constant: complex, states: np.ndarray, most: int, x:
     return Connections(diagonal + constant, *moves)
 
 
-def _in_numpy(table: _Table, states: np.ndarray, most: int, x: np.ndarray) -> tuple[np.ndarray, ...]:
+def _in_numpy(table: TermTable, states: np.ndarray, most: int, x: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return the diagonal of the configurations `x`, and the rows, sites, values and elements of their moves.
 
     It is the twin of the kernel's `list_moves`, and takes `most` only to have the same arguments.
@@ -143,7 +149,7 @@ def _in_numpy(table: _Table, states: np.ndarray, most: int, x: np.ndarray) -> tu
 
 
 def _in_slots(
-    table: _Table, constant: jax.Array, states: jax.Array, terms: jax.Array, ranks: jax.Array, x: jax.Array
+    table: TermTable, constant: jax.Array, states: jax.Array, terms: jax.Array, ranks: jax.Array, x: jax.Array
 ) -> Slots:
     """Return the `Slots` of the configurations `x`, (B, n_sites), in JAX.
 

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-CODES = ("measure_error", "renyi", "lanczos_error")
+CODES = ("measure_error", "renyi", "lanczos_error", "gfmc_bias")
 MOST_SAMPLES = 100  # times measure.samples, for measure.error
 SQUARES = "lanczos.squares"  # the key under "measured" that counts the samples of H²
+
+_BIAS_OVER_NOISE = 2  # The estimate of the bias is noisy itself, and seldom reaches so many error bars by chance.
 
 
 def doubts_about_measurement(result: dict[str, Any]) -> list[dict[str, str]]:
     """Return a "code", which is one of `CODES`, and a "message" for each doubt about the figures in `result`."""
-    doubts = [*_missed_errors(result), *_unresolved_entropies(result)]
+    doubts = [*_missed_errors(result), *_unresolved_entropies(result), *_biased_walk(result)]
     if "doubt" in result.get("lanczos", {}):  # It stays with those figures until they are replaced.
         doubts.append(("lanczos_error", result["lanczos"]["doubt"]))
     return [{"code": code, "message": message} for code, message in doubts]
@@ -57,3 +59,16 @@ def _unresolved_entropies(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
                 f"renyi.{region} has no value: the samples cannot tell Tr ρ² from 0. Raise measure.samples, or name a "
                 "smaller measure.region.",
             )
+
+
+def _biased_walk(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    walk = result.get("gfmc")
+    if walk and walk["population_bias"] > max(
+        _BIAS_OVER_NOISE * walk["statistical_error"], 1e-12 * abs(walk["energy"])
+    ):
+        yield (
+            "gfmc_bias",
+            f"The {walk['walkers']} walkers of GFMC are too few for their guide: they may raise its energy by about "
+            f"{walk['population_bias']:.2g}. The error bar of the energy includes that, but the observables of GFMC "
+            "may be off by more than theirs. Optimise the state further, or give measure.gfmc more core-minutes.",
+        )

@@ -50,6 +50,7 @@ class RunFolder:
     chosen_file = _Entry("chosen.toml")
     checkpoints = _Entry("checkpoints")
     lower_states = _Entry("orthogonal_to")
+    gfmc = _Entry("gfmc")  # It holds the checkpoints of Green-function Monte Carlo.
 
     def __init__(self, path: Path) -> None:
         self._given_path = path

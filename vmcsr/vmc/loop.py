@@ -78,7 +78,11 @@ class Pauses:
                 if self.before_writing:
                     self.before_writing(content)
                 write_checkpoint(self.folder, state.step, content)
-        self.saved_step, self._saved_at = state.step, time.monotonic()
+        self.note_saved(state.step)
+
+    def note_saved(self, step: int) -> None:
+        """Note that the checkpoint of this `step` has just been written."""
+        self.saved_step, self._saved_at = step, time.monotonic()
 
 
 def run(

@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from vmcsr.backend.cpu.compiling import Lowering, intrinsic, kernel
+from vmcsr.backend.cpu.compiling import Lowering, inlined, intrinsic, kernel
 
 _MULTIPLIERS = np.uint64(0xD2E7470EE14C6C93), np.uint64(0xCA5A826395121157)
 _KEY_STEPS = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBB67AE8584CAA73B)
@@ -41,15 +41,26 @@ def _high_word(_: object, a: types.Type, b: types.Type) -> Lowering:
     return types.uint64(types.uint64, types.uint64), generate
 
 
+@inlined
+def _uniform(word: np.uint64) -> float:
+    return np.int64(word >> np.uint64(11)) * 2.0**-53
+
+
+@inlined
+def four_uniforms(seed: np.uint64, chain: np.uint64, counter: int) -> tuple[float, float, float, float]:
+    """Return four numbers in [0, 1), which ten rounds of Philox make of a `counter` and the key (`seed`, `chain`)."""
+    (first, second), zero = _MULTIPLIERS, np.uint64(0)
+    a, b, c, d, low, high = np.uint64(counter), zero, zero, zero, seed, chain
+    for _ in range(10):
+        a, b, c, d = _high_word(second, c) ^ b ^ low, second * c, _high_word(first, a) ^ d ^ high, first * a
+        low, high = low + _KEY_STEPS[0], high + _KEY_STEPS[1]
+    return _uniform(a), _uniform(b), _uniform(c), _uniform(d)
+
+
 @kernel
 def _fill(seed: np.uint64, chains: np.ndarray, counter: int, out: np.ndarray) -> None:
-    """Fill `out` (chains, counts, 4) by ten rounds of Philox on the counter (a, b, c, d) with the key (low, high)."""
-    (first, second), zero = _MULTIPLIERS, np.uint64(0)
+    """Fill `out`, (chains, counts, 4), from the values of the counter that follow `counter`."""
     for row in range(len(chains)):
         for count in range(out.shape[1]):
-            a, b, c, d, low, high = np.uint64(counter + count + 1), zero, zero, zero, seed, chains[row]
-            for _ in range(10):
-                a, b, c, d = _high_word(second, c) ^ b ^ low, second * c, _high_word(first, a) ^ d ^ high, first * a
-                low, high = low + _KEY_STEPS[0], high + _KEY_STEPS[1]
-            for place, word in enumerate((a, b, c, d)):
-                out[row, count, place] = np.int64(word >> np.uint64(11)) * 2.0**-53
+            for place, number in enumerate(four_uniforms(seed, chains[row], counter + count + 1)):
+                out[row, count, place] = number

@@ -20,7 +20,7 @@ def list_moves(table: tuple[np.ndarray, ...], states: np.ndarray, most: int, x: 
         row of `x` that each starts from, (M,), the sites that it sets, (M, K), their new values, (M, K), and its matrix
         element, (M,). A move that changes fewer than K sites is padded with sites that keep their values.
     """
-    support, radix, first_row, all_diagonals, first_entry, all_elements, all_sites, all_levels = table
+    support, radix, first_row, all_diagonals, first_entry, all_elements, all_sites, all_levels, _ = table
     capacity, width = len(x) * most, all_sites.shape[1]
     diagonal, elements = np.zeros(len(x), all_elements.dtype), np.empty(capacity, all_elements.dtype)
     rows, sites = np.empty(capacity, np.int32), np.empty((capacity, width), np.int32)

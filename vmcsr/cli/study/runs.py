@@ -107,8 +107,8 @@ class Run:
 
     @cached_property
     def scalars(self) -> dict[str, Estimate]:
-        """The single numbers that [measure] asked for, with the energies of the Lanczos step, by their paths."""
-        steps = {key: self.result[key] for key in ("lanczos", "zero_variance") if self.result.get(key)}
+        """The single numbers that [measure] asked for, among them further energies, by their paths."""
+        steps = {key: self.result[key] for key in ("lanczos", "zero_variance", "gfmc") if self.result.get(key)}
         energies = {f"{key}.energy": estimate(entry["energy"], entry["energy_error"]) for key, entry in steps.items()}
         return energies | scalars_in(self.result)
 
