@@ -13,6 +13,7 @@ from vmcsr.sampling.connections import Connections
 from vmcsr.sampling.full_pass import FullPass
 from vmcsr.sampling.metropolis import sweep_in_jax
 from vmcsr.sampling.moves.exchange import Exchange
+from vmcsr.sampling.moves.flip import Flip
 from vmcsr.sampling.moves.shift import Shift
 from vmcsr.sampling.moves.swap_sites import SwapSites
 
@@ -45,6 +46,16 @@ def cases(dtype):
             (ring(6, blocks=2), None, -1, True),
         ),
         "unpaired": ({**electrons, "counts": (1, 3), "jastrow": "gutzwiller"}, 5, (ring(5, blocks=2), wave, 0, True)),
+        "free": ({}, 10, (ring(10), None, -1)),
+        "free and odd": ({"alpha": 0}, 5, (ring(5), wave)),
+        "triplet": (
+            {"counts": (6, 6), "alpha": 0, "total_spin": 1, **tied},
+            12,
+            (ring(12, mirrored=True), None, -1),
+        ),
+        "quartet": ({"counts": (3, 4), "alpha": 0, "total_spin": 1.5}, 7, (ring(7),)),
+        "singlet electrons": ({"counts": (3, 3), "total_spin": 0, **electrons}, 6, (ring(6, blocks=2), None, -1, True)),
+        "doublet": ({"counts": (3, 2), "total_spin": 0.5, **electrons}, 5, (ring(5, blocks=2), wave, 0, True)),
         "spinless": ({"counts": 3, **electrons}, 7, (ring(7), None, 0, True)),
     }
 
@@ -53,20 +64,22 @@ def built(name, dtype):
     """The model, the projected one, their variables, and six configurations."""
     fields, n, symmetries = cases(dtype)[name]
     model, random = PairProduct(param_dtype=dtype, **fields), np.random.default_rng(2)
-    blocks = [[random.permutation(n) < count for _ in range(6)] for count in model.counts]
+    blocks = [[random.permutation(n) < count for _ in range(6)] for count in model.counts or [n // 2]]
     x = (np.hstack(blocks) if model.fermions else np.where(blocks[0], 1, -1)).astype(np.int8)
     variables = random_variables(model, x, 0.15)
     return model, Projected(model, *symmetries), variables, x
 
 
-def moves_from(x, states, n_blocks):
-    """Each row is shuffled on eight modes within their blocks; a last move leaves the space."""
+def moves_from(x, states, n_blocks, is_free=False):
+    """Eight modes are shuffled within their blocks; some spins flip if it `is_free`; a last move leaves the space."""
     random, size = np.random.default_rng(3), x.shape[1] // n_blocks
     rows = np.repeat(np.arange(len(x), dtype=np.int32), 12)
     sites = np.array([random.permutation(x.shape[1])[:8] for _ in rows], np.int32)
     values = x[rows[:, None], sites]
     for row, block in itertools.product(range(len(rows)), range(n_blocks)):
         values[row, sites[row] // size == block] = random.permutation(values[row, sites[row] // size == block])
+    if is_free:
+        values = np.where(random.random(values.shape) < 0.2, -values, values)
     values[-1, 0] = sum(states) - values[-1, 0]
     return Connections(np.zeros(len(x)), rows, sites, values, np.ones(len(rows)))
 
@@ -80,7 +93,10 @@ def assert_kernel_is_module(name, dtype, *, single=False, change=lambda params: 
     native, tolerance = (native.in_single(), 2e-3) if single else (native, 1e-6)
 
     flat, unravel = ravel_pytree(variables)
-    connections, direction = moves_from(x, states, n_blocks), np.cos(np.arange(len(flat))).astype(dtype)
+    connections, direction = (
+        moves_from(x, states, n_blocks, not inner.counts),
+        np.cos(np.arange(len(flat))).astype(dtype),
+    )
     both = np.vstack([x, connections.targets(x)])
     log_psi, slopes = jax.jit(lambda p, t: jax.jvp(lambda p: model.apply(unravel(p), both), (p,), (t,)))(
         flat, direction
@@ -104,6 +120,11 @@ def assert_kernel_is_module(name, dtype, *, single=False, change=lambda params: 
         move = Shift(
             bonds, np.tile(np.int32([1, -1]), (len(bonds), 1)), np.zeros(2 * n), np.ones(2 * n), np.ones(2 * n)
         )
+    elif name == "free":
+        move = Flip(np.array([-1, 1]))
+    elif name == "free and odd":
+        steps = np.where(np.arange(len(bonds))[:, None] % 3, [1, 1], [1, -1]).astype(np.int32)
+        move = Shift(bonds, steps, np.ones(n), np.full(n, -2.0), np.ones(n))
     else:
         move = Exchange(bonds, np.ones(len(bonds)))
     numbers = np.random.default_rng(4).random((len(x), 4, 15, 2))

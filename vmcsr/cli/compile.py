@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # The modules that declare a kernel, with those first whose kernels take longest.
 DECLARING_MODULES = (
     "vmcsr.models.pair.native",
+    "vmcsr.models.bond_backflow.native",
     "vmcsr.models.rbm.native",
     "vmcsr.qgt.fused",
     "vmcsr.models.slater_jastrow",

@@ -54,6 +54,8 @@ def describe_time(plan: Plan, seconds: float, ranks: int) -> str:
     text = f"about {in_minutes(seconds)} of one core{shared}, with compiling and any searches."
     if plan.choice and plan.choice.searches_sz:
         text += " The run first searches for total_sz, which is only an estimate above."
+    if plan.choice and plan.choice.starts:
+        text += f" The run first tries {len(plan.choice.starts)} mean fields, so its start may differ from that above."
     if plan.goal and plan.goal.accuracy and plan.goal.steps is None:
         text = (
             f"at most {text} The run decides on each stage when it gets there. It ends sooner if its estimated "

@@ -9,7 +9,7 @@ from typing import Any
 from vmcsr.cli import FINISHED, figure
 from vmcsr.cli.arguments import require_place_for
 from vmcsr.cli.console import printable
-from vmcsr.cli.study.quantities import Quantities, Scalar
+from vmcsr.cli.study.quantities import Profile, Quantities, Scalar
 from vmcsr.cli.study.runs import Run, varied_keys
 from vmcsr.cli.study.series import Scan
 from vmcsr.cli.study.table import describe_study, write_table
@@ -28,7 +28,8 @@ def main(arguments: Namespace) -> int:
     digests = [read_run(folder) for folder in arguments.folders]
     runs = [Run(digest) for digest in digests]
     found = Quantities(runs)
-    picked = list({each.name: each for text in arguments.show for each in found.pick(text)}.values())
+    named = [each for text in arguments.show for each in found.pick(text)]
+    picked = list({(each.name, isinstance(each, Profile) and each.is_mapped): each for each in named}.values())
     scalars = [each for each in picked if isinstance(each, Scalar)]
     if picked and not (scalars or arguments.plot):
         raise InputError(f"--show {picked[0].name} is an array: add --plot FILE, or an @ and the place of one entry")

@@ -9,6 +9,7 @@ from typing import Any
 
 from vmcsr.cli.study.observed import scalars_in
 from vmcsr.physics.sectors import describe_sector
+from vmcsr.storage.trials import describe_start
 
 _WIDTH = 100
 _SECTORS_SHOWN = 6
@@ -38,7 +39,8 @@ def in_minutes(seconds: float) -> str:
 
 def describe_result(result: dict[str, Any]) -> str:
     """Return `result`, the content of a result.json, as labelled rows of text."""
-    rows = [*about_sectors(result.get("sectors", [])), *about_stages(result.get("stages", []))]
+    rows = [*_about_starts(result.get("starts", [])), *about_sectors(result.get("sectors", []))]
+    rows += about_stages(result.get("stages", []))
     rows.append(("energy", with_error(result["energy"], result["energy_error"])))
     if result.get("estimated_error") is not None:
         rows.append(("estimated error", _about_the_error(result)))
@@ -90,6 +92,17 @@ def _about_the_error(result: dict[str, Any]) -> str:
     return text
 
 
+def _about_starts(entries: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    """Yield a row (label, text) for each of the `entries`, which are the mean fields that a run has tried."""
+    for entry in entries:
+        yield "mean fields" if entry is entries[0] else "", f"{_outcome_of(entry)}: {describe_start(entry)}"
+
+
+def _outcome_of(trial: dict[str, Any]) -> str:
+    energy = "no energy" if trial["energy"] is None else with_error(trial["energy"], trial["energy_error"])
+    return f"{energy} after {trial['steps']} steps"
+
+
 def about_sectors(entries: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
     """Yield a row (label, text) for each of the best few sectors of each search.
 
@@ -100,10 +113,9 @@ def about_sectors(entries: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
         compares_sz = len({entry["sector"].get("total_sz") for entry in tried}) > 1
         names = ("total_sz",) if compares_sz else ("wave_vector", "irrep", "spin_flip")
         for entry in tried[:_SECTORS_SHOWN]:
-            energy = "no energy" if entry["energy"] is None else with_error(entry["energy"], entry["energy_error"])
             numbers = {name: entry["sector"].get(name) for name in names}
             label = "search" if entry is tried[0] else ""
-            yield label, f"{energy} after {entry['steps']} steps: {describe_sector(numbers)}"
+            yield label, f"{_outcome_of(entry)}: {describe_sector(numbers)}"
         more = len(tried[_SECTORS_SHOWN:])
         if more:
             yield "", f"and {more} more in search.json"

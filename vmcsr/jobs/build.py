@@ -89,7 +89,8 @@ class Setup:
     @property
     def sector_name(self) -> dict[str, Any]:
         """The quantum numbers of the state, as result.json holds them."""
-        return name_sector(self.stage.sector, self.space.hilbert)
+        name, spin = name_sector(self.stage.sector, self.space.hilbert), getattr(self.stage.ansatz, "total_spin", None)
+        return name if spin is None else name | {"total_spin": spin}
 
     def in_sector(self, found: QuantumNumbers) -> "Setup":
         """Return the setup for the quantum numbers `found`. It shares the Hamiltonian, the moves and compiled code."""

@@ -6,6 +6,7 @@ from itertools import islice
 from vmcsr.jobs.auto.magnetisation import planned_search
 from vmcsr.jobs.auto.pacing import Pacer, Spent, seconds_of_a_stage
 from vmcsr.jobs.auto.review import Symptoms
+from vmcsr.jobs.auto.starts import planned_trials
 from vmcsr.jobs.cost import COMPILING, cost_of
 from vmcsr.jobs.gfmc import most_seconds_of
 from vmcsr.jobs.plan import Plan
@@ -19,9 +20,15 @@ def seconds_by_stage(plan: Plan) -> list[float]:
     for stage, candidates, trial_steps in candidates_by_stage(plan):
         step_seconds = step_seconds_of(stage, candidates)
         found.append(COMPILING + most_seconds(step_seconds, trial_steps) + stage.optimizer.steps * step_seconds[0])
-    if plan.choice and plan.choice.searches_sz:
-        found[0] += planned_search(plan)[1]
+    found[0] += _seconds_before_the_first_step(plan)
     return found
+
+
+def _seconds_before_the_first_step(plan: Plan) -> float:
+    """Return the work of the search for the magnetisation or the mean field, if `plan` still has that to make."""
+    if not (plan.choice and plan.choice.begins_with_a_search):
+        return 0.0
+    return planned_search(plan)[1] if plan.choice.searches_sz else planned_trials(plan)[1]
 
 
 def seconds_of(plan: Plan) -> float:
@@ -33,7 +40,7 @@ def seconds_of(plan: Plan) -> float:
 
 def is_lone_stage(plan: Plan) -> bool:
     """Return whether all the work of `plan` is in steps that cost the same."""
-    return not (plan.has_stages or plan.stages[0].searches or (plan.choice and plan.choice.searches_sz))
+    return not (plan.has_stages or plan.stages[0].searches or (plan.choice and plan.choice.begins_with_a_search))
 
 
 def seconds_left(plan: Plan, place: int, spent: Spent, trials: Sequence[Trial] | None) -> float:
@@ -57,7 +64,7 @@ def seconds_left(plan: Plan, place: int, spent: Spent, trials: Sequence[Trial] |
 def likely_plan(plan: Plan) -> Plan:
     """Return `plan` with the stages that its run adds if it never gets accurate, and each stage ends on a plateau."""
     while plan.goal is not None:
-        searches = planned_search(plan)[1] if plan.choice and plan.choice.searches_sz else 0.0
+        searches = _seconds_before_the_first_step(plan)
         stages = 0.0
         for stage, candidates, trial_steps in candidates_by_stage(plan):
             searches += most_seconds(step_seconds_of(stage, candidates), trial_steps)

@@ -24,7 +24,7 @@ from vmcsr.optim.verdict import Evidence
 from vmcsr.storage.leaves import to_arrays
 from vmcsr.storage.migrate import FORMAT
 from vmcsr.storage.run_folder import RunFolder
-from vmcsr.storage.trials import standings
+from vmcsr.storage.trials import standings, standings_of_starts
 from vmcsr.vmc.penalty import Penalty
 
 
@@ -95,8 +95,9 @@ class Finish:
         """Return the entries of the result that tell how the run went."""
         ledger = self.ledger
         course: dict[str, Any] = {}
-        if ledger.trials:
-            course["sectors"] = standings(ledger.trials)
+        for name, entries in ("starts", standings_of_starts(ledger.trials)), ("sectors", standings(ledger.trials)):
+            if entries:
+                course[name] = entries
         if self.plan.has_stages:
             course["stages"] = ledger.stages
         if self.ending.reason:

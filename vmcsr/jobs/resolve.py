@@ -16,7 +16,7 @@ from pathlib import Path
 
 from vmcsr.errors import InputError
 from vmcsr.jobs import restart
-from vmcsr.jobs.auto.choice import Choice, Goal
+from vmcsr.jobs.auto.choice import Choice, Goal, StartKeys
 from vmcsr.jobs.doubts import Doubt, doubt
 from vmcsr.jobs.keys import about_stage
 from vmcsr.jobs.measure_keys import MeasureKeys
@@ -44,13 +44,19 @@ def resolve(request: Request, stored: StoredRun | None = None) -> Plan:
     if not isinstance(request.first.ansatz, AutoAnsatz):
         return _planned(request, stored, None)
     choice = _stored_choice(request.first, stored)
-    return _planned(request, stored, choice) if choice else _chosen_anew(request, None)
+    return _planned(request, stored, choice) if choice else _chosen_anew(request)
 
 
 def with_magnetisation(plan: Plan, total_sz: float) -> Plan:
     """Return the plan that kind = "auto" makes for the request of `plan`, once its `total_sz` is known."""
     assert plan.request is not None
-    return _chosen_anew(plan.request, total_sz)
+    return _chosen_anew(plan.request, total_sz=total_sz)
+
+
+def with_start(plan: Plan, start: StartKeys) -> Plan:
+    """Return the plan that kind = "auto" makes for the request of `plan`, if the state has this `start`."""
+    assert plan.request is not None
+    return _chosen_anew(plan.request, start=start)
 
 
 def with_another_stage(plan: Plan, choice: Choice) -> Plan:
@@ -87,6 +93,8 @@ def completed_measure(stage: Stage, keys: MeasureKeys) -> MeasureKeys:
             raise InputError(
                 f"measure.{name} would lead back to the states of optimizer.orthogonal_to: set it to false"
             )
+    if keys.exact is True and getattr(stage.ansatz, "total_spin", None) is not None:
+        raise InputError("measure.exact = true does not know of ansatz.total_spin. Give the energy as a number")
     return keys.completed(stage.hamiltonian, stage.sampling.samples)
 
 
@@ -116,7 +124,7 @@ def _stored_choice(asked: Stage, stored: StoredRun | None) -> Choice | None:
     return None
 
 
-def _chosen_anew(request: Request, total_sz: float | None) -> Plan:
+def _chosen_anew(request: Request, *, total_sz: float | None = None, start: StartKeys | None = None) -> Plan:
     """Return the plan of a new run with kind = "auto". Its first stage is cut short if it would exceed the budget."""
     first = request.first
     origin = _stage_to_start_from(first)
@@ -129,7 +137,7 @@ def _chosen_anew(request: Request, total_sz: float | None) -> Plan:
         from vmcsr.jobs.auto.choosing import choose
         from vmcsr.jobs.auto.pacing import first_stage_within_budget
 
-        choice = choose(request, hamiltonian, origin, total_sz)
+        choice = choose(request, hamiltonian, origin, total_sz, start)
     plan = _planned(request, None, choice)
     first_keys = first_stage_within_budget(plan) if plan.goal else None
     return plan if first_keys is None else _planned(request, None, choice._replace(stages=[first_keys]))

@@ -20,6 +20,7 @@ from vmcsr.measure.fidelity import fidelity
 from vmcsr.measure.lanczos import lanczos_step
 from vmcsr.measure.operators import expectation
 from vmcsr.measure.survey import Survey
+from vmcsr.models.ansatze.total_spin import is_above_the_least
 from vmcsr.netket.adapters.spaces import space_of
 from vmcsr.optim.verdict import Evidence
 from vmcsr.physics.hamiltonians.own import with_small_elements
@@ -231,6 +232,11 @@ def _samples_of(walk: Walk) -> Samples:
 def require_measure_to_fit(stage: Stage) -> None:
     """Refuse the keys of [measure] that do not fit the system of `stage`."""
     stage.measure.require_to_apply(stage.hamiltonian)
+    if stage.measure.gfmc and is_above_the_least(stage.hamiltonian, getattr(stage.ansatz, "total_spin", None)):
+        raise InputError(
+            "measure.gfmc does not keep ansatz.total_spin, and would lead to the lower spins. Give the system that "
+            "spin as its magnetisation, or set measure.gfmc to false"
+        )
     if stage.measure.fidelity:
         _require_same_space(stage, RunFolder(Path(stage.measure.fidelity)))
 

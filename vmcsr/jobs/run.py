@@ -2,14 +2,17 @@
 
 import statistics
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from vmcsr.errors import InputError
+from vmcsr.jobs.auto.choice import Choice
 from vmcsr.jobs.auto.ending import Ending, decide
 from vmcsr.jobs.auto.magnetisation import search_magnetisation
 from vmcsr.jobs.auto.pacing import seconds_of_a_stage
 from vmcsr.jobs.auto.review import Review, review
+from vmcsr.jobs.auto.starts import search_starts
 from vmcsr.jobs.build import Setup, doubts_about_setup, set_up
 from vmcsr.jobs.cost import cost_of
 from vmcsr.jobs.doubts import Doubt, warn_of
@@ -26,7 +29,7 @@ from vmcsr.jobs.other_run import open_other_run
 from vmcsr.jobs.plan import Plan, Stage
 from vmcsr.jobs.reading.writing import THEN, is_as_written
 from vmcsr.jobs.refusals import refuse_what_would_fail, set_up_all
-from vmcsr.jobs.resolve import with_magnetisation
+from vmcsr.jobs.resolve import with_magnetisation, with_start
 from vmcsr.jobs.search import candidates_of, search_sectors
 from vmcsr.jobs.starting import Origin, start_from
 from vmcsr.jobs.stopping import Stopped, StopRequest
@@ -177,11 +180,15 @@ class _Run:
                 self._write_chosen(announces=False)
                 announce(f'"auto" goes on with {plan.chosen and plan.chosen.summary.rpartition(THEN)[2]}')
 
-    def _find_magnetisation(self) -> None:
-        """Search for total_sz, and replace the plan by the one for that value."""
-        total_sz = search_magnetisation(self.plan, self._trial_runner(self.plan.stages[0]))
+    def _search_first(self, choice: Choice) -> None:
+        """Search for what the `choice` of the plan leaves open, and replace the plan by the one for what is found."""
+        runner = self._trial_runner(self.plan.stages[0])
+        if choice.searches_sz:
+            decided = partial(with_magnetisation, self.plan, search_magnetisation(self.plan, runner))
+        else:
+            decided = partial(with_start, self.plan, search_starts(self.plan, runner))
         with self.comm.together():
-            self.plan = with_magnetisation(self.plan, total_sz)
+            self.plan = decided()
             self.setups = set_up_all(self.plan, self.comm)
             refuse_what_would_fail(self.setups)
             if self.comm.rank == 0:
@@ -204,9 +211,9 @@ class _Run:
             announce("; ".join([f"going on from {position}", *changes]))
             return setup, settings, state
 
-        if self.plan.choice and self.plan.choice.searches_sz:
+        if self.plan.choice and self.plan.choice.begins_with_a_search:
             self._open(setup.stage, None)
-            self._find_magnetisation()
+            self._search_first(self.plan.choice)
             setup = self.setups[place]
         before = self.plan.stages[place - 1] if place else None
         origin = self._origin(setup, before)

@@ -21,7 +21,7 @@ from vmcsr.physics.sectors import describe_sector
 from vmcsr.solve.task import SolveWarning
 from vmcsr.storage.checkpoints import Checkpoint
 from vmcsr.storage.lock import followed, locked
-from vmcsr.storage.trials import Trial
+from vmcsr.storage.trials import Trial, describe_start, is_of_a_start
 from vmcsr.vmc import checkpoint
 from vmcsr.vmc.estimate import estimate_energy
 from vmcsr.vmc.loop import Pauses, take_steps
@@ -96,7 +96,8 @@ class TrialRunner:
         self.trials.append(name | course | figures | {"work": seconds / 60})
         self.save()
         outcome = f"{energy:.7g} ± {error:.2g}" if is_finite else "no state"
-        announce(f"  {describe_sector(setup.sector_name)}: {outcome} after {taken} steps")
+        label = describe_start(name["keys"]) if is_of_a_start(name) else describe_sector(setup.sector_name)
+        announce(f"  {label}: {outcome} after {taken} steps")
         self._stop_if_asked(progressed=is_finite)
         return self.trials[-1]
 
@@ -173,6 +174,7 @@ class TrialRunner:
 
 def _folder_for(keys: dict) -> str:
     """Return the name of the folder for the checkpoints of the sector with these `keys`."""
-    parts = ["sector", *keys.get("wave_vector", ()), keys.get("irrep"), keys.get("spin_flip"), keys.get("total_sz")]
+    others = ("irrep", "spin_flip", "total_sz", "start", "stripes")
+    parts = ["sector", *keys.get("wave_vector", ()), *map(keys.get, others)]
     name = "_".join(str(part) for part in parts if part is not None)
     return name.replace("'", "p").replace('"', "pp")

@@ -23,15 +23,27 @@ _LARGEST_X = 2.5  # A smaller g would freeze the Markov chains before the spins 
 
 
 class MeanField(NamedTuple):
-    """Electrons with the matrix `hopping`, (n_sites, n_sites), an on-site `repulsion`, and `counts` of each spin."""
+    """Electrons with an on-site interaction.
+
+    Attributes:
+        hopping: the Hamiltonian of one electron of the second spin, (n_sites, n_sites).
+        repulsion: the energy U of two electrons on one site.
+        counts: the number of electrons of each spin.
+        zeeman: by how much the first spin lies above the second on each site.
+        envelope: the factor on each site of the staggered magnetisation that the iteration starts from.
+    """
 
     hopping: np.ndarray
     repulsion: float
     counts: Sequence[int]
+    zeeman: np.ndarray | float = 0.0
+    envelope: np.ndarray | float = 1.0
 
     @property
     def gutzwiller(self) -> float:
-        """The factor g of each doubly occupied site. It is above 1 for an attraction."""
+        """The factor g of each doubly occupied site. It is above 1 for an attraction, and 1 where there are none."""
+        if not np.isfinite(self.repulsion):
+            return 1.0
         return float(np.exp(-np.clip(self._x, -_LARGEST_X, _LARGEST_X)))
 
     def orbitals(self) -> np.ndarray:
@@ -42,13 +54,15 @@ class MeanField(NamedTuple):
         n_sites = len(self.hopping)
         levels, free = np.linalg.eigh(self.hopping)
         # On a bipartite lattice, the highest level differs from the lowest by the sign of the sublattice.
-        staggered = np.sign((free[:, 0].conj() * free[:, -1]).real.round(9))
+        staggered = np.sign((free[:, 0].conj() * free[:, -1]).real.round(9)) * self.envelope
+        staggered *= -1 if np.sum(staggered * self.zeeman) > 1e-9 else 1  # It follows a field that pins the order.
         irregular = np.random.default_rng(0).normal(size=(2, n_sites))
         modulation = 0.5 * np.outer([1, -1], staggered) + 0.01 * irregular
         densities = np.array(self.counts)[:, None] / n_sites * (1 + modulation)
         interaction, kinetic = self._weaker_interaction, self._kinetic
         for _ in range(_ITERATIONS):
             potentials = interaction * densities[::-1] + 1e-3 * kinetic * irregular[0]  # The second splits shells.
+            potentials[0] += self.zeeman
             levels, orbitals = np.linalg.eigh(self.hopping + potentials[:, :, None] * np.eye(n_sites))
             filling = [_filling(each, count, kinetic) for each, count in zip(levels, self.counts, strict=True)]
             found = np.einsum("sik,sk->si", abs(orbitals) ** 2, filling)
@@ -87,15 +101,22 @@ class MeanField(NamedTuple):
 
     @property
     def _x(self) -> float:
-        return self.repulsion / (4 * self._kinetic)
+        return self.repulsion / (4 * self._kinetic) if np.isfinite(self.repulsion) else _LARGEST_X
 
     @property
     def _weaker_interaction(self) -> float:
-        return self.repulsion / (1 + abs(self._x))
+        return (self.repulsion if np.isfinite(self.repulsion) else 4 * self._kinetic * self._x) / (1 + abs(self._x))
 
     def _bcs_pairs(self) -> np.ndarray:
         """Return f = Σ_k (v_k / u_k) φ_k φ_k†, for a uniform gap that solves the gap equation."""
         levels, orbitals = np.linalg.eigh(self.hopping)
+        gap, potential = self.bcs_gap()
+        weights = gap / (np.hypot(levels - potential, gap) + levels - potential)
+        return orbitals * weights @ orbitals.conj().T
+
+    def bcs_gap(self) -> tuple[float, float]:
+        """Return the uniform gap that solves the gap equation of an attraction, and its chemical potential."""
+        levels = np.linalg.eigvalsh(self.hopping)
         count, attraction, kinetic = self.counts[0], -self._weaker_interaction, self._kinetic
         gap = kinetic
         potential = (levels[count - 1] + levels[count % len(levels)]) / 2
@@ -104,23 +125,28 @@ class MeanField(NamedTuple):
             occupations = (1 - (levels - potential) / energies) / 2
             gap = max(attraction * np.mean(gap / (2 * energies)), _SMEARING * kinetic)
             potential += kinetic * (count - occupations.sum()) / len(levels)
-        weights = gap / (np.hypot(levels - potential, gap) + levels - potential)
-        return orbitals * weights @ orbitals.conj().T
+        return gap, potential
 
 
 def has_mean_field(hamiltonian: Hamiltonian) -> bool:
-    """Return whether `hamiltonian` is of electrons of both spins, with a finite interaction on each site."""
+    """Return whether `hamiltonian` is of electrons of both spins."""
     counts = hamiltonian.fermion_counts()
-    return len(counts) == 2 and min(counts) > 0 and bool(np.isfinite(hamiltonian.on_site_repulsion()))
+    return len(counts) == 2 and min(counts) > 0
 
 
-def mean_field_of(hamiltonian: Hamiltonian) -> MeanField:
-    """Return the mean field of `hamiltonian`, or raise InputError if it has none."""
+def mean_field_of(hamiltonian: Hamiltonian, start: str = "hartree_fock") -> MeanField:
+    """Return the mean field of `hamiltonian`, or raise InputError about the value `start` of ansatz.start."""
     if not has_mean_field(hamiltonian):
-        raise InputError(
-            'ansatz.start = "hartree_fock" needs electrons of both spins that can share a site. Set it to "mean_field"'
-        )
+        raise InputError(f'ansatz.start = "{start}" needs electrons of both spins. Set it to "mean_field"')
     return MeanField(hamiltonian.hopping(), hamiltonian.on_site_repulsion(), hamiltonian.fermion_counts())
+
+
+def free_orbitals(hopping: np.ndarray) -> np.ndarray:
+    """Return the levels of the matrix `hopping` as columns, lowest first."""
+    # A small, irregular potential fixes the basis within a degenerate level, on any processor.
+    potential = 1e-3 * abs(hopping).max() * np.random.default_rng(0).normal(size=len(hopping))
+    levels = np.linalg.eigh(hopping + np.diag(potential))[1]
+    return np.round(levels * np.sign(potential @ levels).conj(), 6) + 0.0
 
 
 def _paired(up: np.ndarray, down: np.ndarray, shifts: np.ndarray) -> np.ndarray:

@@ -131,6 +131,11 @@ class Lattice(Keys, frozen=True):
         """Return the position of each site, (n_sites, dimension), in units of the primitive vectors."""
         return (self._torus.points[:, None] + self.cell.offsets).reshape(self.n_sites, -1)
 
+    def longest_axis(self) -> int:
+        """Return the axis with the most cells, which is that of a cylinder. Of equal ones, an open axis comes first."""
+        assert self.size is not None
+        return int(np.argmax(2 * np.array(self.size) - self.periodic))
+
     def middle_site(self) -> int:
         """Return the first of the sites that are nearest to the middle of all open axes."""
         along_axes = self.positions() @ np.linalg.inv(self.axes)

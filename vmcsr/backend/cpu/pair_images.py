@@ -4,6 +4,10 @@ With the holes of the second species as particles, det f[U, D] is a Slater deter
 Row i of f has the label i, and column j the label n_sites + j. A spin that turns up brings both labels of its site.
 Unpaired fermions have partners that are always there: more rows or columns of f, with the last labels.
 
+A Pfaffian has the matrix F in the place of f, with the same labels for its rows and columns. Those of fermions are
+their modes. A spin on site i has the label 2i if it is up, and 2i + 1 if it is down. Any further labels are always in
+use.
+
 With the occupations n = 0 or 1 of the modes, the rest of an image is
 
     Π_j (1 + t_j) · Π_i u_i^n_i · Π_i<k K_ik^(n_i n_k),    t_j = t⁰_j Π_i E_ij^n_i,
@@ -16,9 +20,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vmcsr.backend.cpu.compiling import inlined, uncounted
+from vmcsr.backend.cpu.occupation_moves import MOST_CHANGED
 from vmcsr.backend.cpu.simd import get, get_lane, lanes_of, like, put, put_lane, reciprocal
+from vmcsr.backend.cpu.skew_tableau import pivot_in_pairs, skew_minor
 from vmcsr.backend.cpu.tableau import (
-    LARGEST_MINOR,
     Scratch,
     Tableau,
     fill,
@@ -29,8 +34,7 @@ from vmcsr.backend.cpu.tableau import (
     vectors,
 )
 
-MOST_CHANGED = LARGEST_MINOR  # modes, in one move
-ADDED, REMOVED, ENTERING, LEAVING = range(4)  # the rows of `Work.move`
+ADDED, REMOVED, ENTERING, LEAVING, ORDER = range(5)  # the rows of `Work.move`
 SHARE, MINOR, PROPOSED, NOISE = range(4)  # a group's vectors in `Work.kept`
 
 
@@ -51,8 +55,11 @@ class Tables(NamedTuple):
         n_hidden: The number of hidden units of the RBM factor.
         height: The number of rows of f.
         width: The number of its columns.
-        n_pairs: The number of rows and of columns of f[U, D].
+        order: The number of rows and of columns of f[U, D], or of the modes of F that are in use.
+        n_first: The number of occupied modes among the first `n_sites`, or −1 if it is free. In that case the last
+            mode is always empty and has no couplings, so that a move can pad its lists with it.
         are_spins: Whether the modes are spins. Otherwise they hold fermions.
+        is_pfaffian: Whether the images are Pfaffians. Otherwise they are determinants.
         floor: The smallest size that a pivot may have.
     """
 
@@ -65,8 +72,10 @@ class Tables(NamedTuple):
     n_hidden: int
     height: int
     width: int
-    n_pairs: int
+    order: int
+    n_first: int
     are_spins: bool
+    is_pfaffian: bool
     floor: float
 
 
@@ -87,7 +96,8 @@ class Work(NamedTuple):
         terms: Room for the vectors whose product is a group's weights.
         lines: The rows of f and its columns, in the order of the tableau, and then the labels of both: (4, lines).
         move: The modes that a move has ADDED and REMOVED, and the labels of the rows of Φ that are ENTERING and
-            LEAVING: (4, MOST_CHANGED).
+            LEAVING. For a Pfaffian, ENTERING has both kinds in turn. The row ORDER begins with the order of the minor.
+            The shape is (5, 2 MOST_CHANGED).
     """
 
     tableaux: Tableau
@@ -108,7 +118,7 @@ def work_for(tables: Tables, groups: int, *, whole: bool = True) -> Work:
     """
     dtype = tables.pairs.dtype
     lanes = lanes_of(dtype)
-    shape = (tables.height, tables.width) if whole else (tables.n_pairs, tables.n_pairs)
+    shape = (tables.height, tables.width) if whole else (tables.order, tables.order)
     many, scratch = tableaux(*shape, dtype, lanes, groups)
     return Work(
         tableaux=many._replace(places=np.zeros((groups, tables.height + tables.width + tables.n_sites), np.int64)),
@@ -117,9 +127,9 @@ def work_for(tables: Tables, groups: int, *, whole: bool = True) -> Work:
         scales=np.zeros(groups),
         kept=vectors(4, dtype, lanes, groups),
         scratch=scratch,
-        terms=vectors(tables.n_pairs + tables.n_hidden + tables.n_modes, dtype, lanes)[0],
+        terms=vectors(tables.order + tables.n_hidden + tables.n_modes, dtype, lanes)[0],
         lines=np.zeros((4, max(tables.height, tables.width)), np.int64),
-        move=np.zeros((4, MOST_CHANGED), np.int64),
+        move=np.zeros((5, 2 * MOST_CHANGED), np.int64),
     )
 
 
@@ -144,9 +154,29 @@ def _list_lines(tables: Tables, occupied: np.ndarray, lines: np.ndarray) -> int:
             if is_used == wanted:
                 lines[1, n_columns], lines[3, n_columns] = j, n_sites + j
                 n_columns += 1
-        if wanted and not n_rows == n_columns == tables.n_pairs:
+        if wanted and not n_rows == n_columns == tables.order:
             return 0
     return 1 - 2 * (passed & tables.are_spins)
+
+
+@inlined
+def _list_modes(tables: Tables, occupied: np.ndarray, lines: np.ndarray) -> int:
+    """Do what `_list_lines` does, for the modes of a Pfaffian. Their order has no sign."""
+    n_sites, count, in_first_block = tables.n_sites, 0, 0
+    for site in range(n_sites):
+        in_first_block += occupied[site]
+    for wanted in (True, False):
+        for label in range(tables.height):
+            is_used = label >= 2 * n_sites
+            if not is_used:
+                is_used = occupied[label >> 1] != label & 1 if tables.are_spins else occupied[label] != 0
+            if is_used == wanted:
+                for line in range(4):
+                    lines[line, count] = label
+                count += 1
+        if wanted and (count != tables.order or 0 <= tables.n_first != in_first_block):
+            return 0
+    return 1
 
 
 @uncounted
@@ -164,8 +194,8 @@ def build(tables: Tables, group: int, occupied: np.ndarray, work: Work, held: in
     Returns:
         True, or False if ψ is 0 because the numbers of particles are not the model's.
     """
-    tableau, lines, terms, n = one_of(work.tableaux, held), work.lines, work.terms, tables.n_pairs
-    sign = _list_lines(tables, occupied, lines)
+    tableau, lines, terms, n = one_of(work.tableaux, held), work.lines, work.terms, tables.order
+    sign = _list_modes(tables, occupied, lines) if tables.is_pfaffian else _list_lines(tables, occupied, lines)
     if not sign:
         return False
     height, width = (tables.height, tables.width) if whole else (n, n)
@@ -174,7 +204,11 @@ def build(tables: Tables, group: int, occupied: np.ndarray, work: Work, held: in
         tableau.places[lines[2, i]] = i
     for j in range(width):
         tableau.places[lines[3, j]] = j
-    pivot_in(tableau, lines[2, :n], lines[3, :n], tables.floor, work.scratch, terms)
+    if tables.is_pfaffian:
+        pivot_in_pairs(tableau, lines[2, :n], tables.floor, work.scratch, terms)
+        n //= 2
+    else:
+        pivot_in(tableau, lines[2, :n], lines[3, :n], tables.floor, work.scratch, terms)
 
     # After the n pivots, `terms` gets the Jastrow factor of each occupied mode, and 1 + t of each hidden unit.
     units, factors, origin, hidden = work.units[held], tables.factors[group], tables.origin[group], tables.n_hidden
@@ -264,7 +298,7 @@ def describe(tables: Tables, occupied: np.ndarray, changed: np.ndarray, count: i
         move: The array that receives the description, as `Work.move` holds it.
 
     Returns:
-        The number of modes that become occupied, or −1 if the move leaves the space by changing a number of particles.
+        The length of the lists ADDED and REMOVED, or −1 if the move leaves the space by changing a number of particles.
     """
     n_sites, added, removed, entering, leaving, in_first_block = tables.n_sites, 0, 0, 0, 0, 0
     for k in range(count):
@@ -278,8 +312,18 @@ def describe(tables: Tables, occupied: np.ndarray, changed: np.ndarray, count: i
             enters = comes == (mode < n_sites)
             move[ENTERING, entering], move[LEAVING, leaving] = mode, mode
             entering, leaving = entering + enters, leaving + (not enters)
-    if added != removed or in_first_block:
+    if tables.n_first >= 0 and (added != removed or in_first_block):
         return -1
+    if tables.is_pfaffian:
+        move[ORDER, 0] = count * (1 + tables.are_spins)
+        for k in range(count if tables.are_spins else added):
+            is_up = occupied[np.uint32(changed[k])]
+            move[ENTERING, 2 * k] = 2 * changed[k] + is_up if tables.are_spins else move[ADDED, k]
+            move[ENTERING, 2 * k + 1] = 2 * changed[k] + 1 - is_up if tables.are_spins else move[REMOVED, k]
+        for k in range(min(added, removed), max(added, removed)):
+            move[ADDED if added < removed else REMOVED, k] = tables.n_modes - 1
+        return max(added, removed)
+    move[ORDER, 0] = added * (1 + tables.are_spins)
     for k in range(added * tables.are_spins):  # only for spins, each of which has two labels
         move[ENTERING, 2 * k], move[ENTERING, 2 * k + 1] = move[ADDED, k], move[ADDED, k] + n_sites
         move[LEAVING, 2 * k], move[LEAVING, 2 * k + 1] = move[REMOVED, k], move[REMOVED, k] + n_sites
@@ -294,24 +338,29 @@ def sign_of(tables: Tables, occupied: np.ndarray, move: np.ndarray, added: int) 
     in `tables` are spins, the sign is always 1.
     """
     passed = 0
+    first_hole = tables.n_modes if tables.is_pfaffian else tables.n_sites  # A Pfaffian has particles alone.
+    entering, leaving = (move[ADDED], move[REMOVED]) if tables.is_pfaffian else (move[ENTERING], move[LEAVING])
     for k in range(0 if tables.are_spins else added):
-        low, high = min(move[ENTERING, k], move[LEAVING, k]), max(move[ENTERING, k], move[LEAVING, k])
+        low, high = min(entering[k], leaving[k]), max(entering[k], leaving[k])
         for mode in range(low + 1, high):
-            passed += (occupied[np.uint32(mode)] != 0) != (mode >= tables.n_sites)
+            passed += (occupied[np.uint32(mode)] != 0) != (mode >= first_hole)
         for earlier in range(k):
-            passed += (low < move[ENTERING, earlier] < high) + (low < move[LEAVING, earlier] < high)
-        passed += (low >= tables.n_sites) * (low - tables.n_sites) + (high >= tables.n_sites) * (high - tables.n_sites)
+            passed += (low < entering[earlier] < high) + (low < leaving[earlier] < high)
+        passed += (low >= first_hole) * (low - first_hole) + (high >= first_hole) * (high - first_hole)
     return 1.0 - 2 * (passed & 1)
 
 
 @inlined
-def minor_of(tables: Tables, tableau: Tableau, work: Work, added: int) -> Any:
+def minor_of(tables: Tables, tableau: Tableau, work: Work) -> Any:
     """Return the factor by which a move multiplies the determinants of one group, as a vector, without `sign_of`.
 
-    `tableau` is that group's, for the state in `tables`. `describe` has written the move to `work`, and `added` is its
-    result, which must be at least 1.
+    `tableau` is that group's, for the state in `tables`. `describe` has written the move to `work`, and it changes at
+    least one mode.
     """
-    return minor(tableau, work.move[ENTERING], work.move[LEAVING], added * (1 + tables.are_spins), work.scratch)
+    move = work.move
+    if tables.is_pfaffian:
+        return skew_minor(tableau, move[ENTERING], move[ORDER, 0], work.scratch)
+    return minor(tableau, move[ENTERING], move[LEAVING], move[ORDER, 0], work.scratch)
 
 
 @inlined

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from vmcsr.backend.cpu.compiling import inlined, kernel, uncounted
-from vmcsr.backend.cpu.open_pairs import pair_table
+from vmcsr.backend.cpu.occupation_moves import MOST_CHANGED, list_changes, moves_of
 from vmcsr.backend.cpu.pair_images import (
-    MOST_CHANGED,
     SHARE,
     Tables,
     Work,
@@ -20,18 +19,17 @@ from vmcsr.backend.cpu.pair_images import (
     sign_of,
     work_for,
 )
-from vmcsr.backend.cpu.pair_sweeps import Moves, sweep
+from vmcsr.backend.cpu.pair_sweeps import sweep
 from vmcsr.backend.cpu.simd import get, get_lane, in_lanes, lanes_of, like, put, sum_of_lanes
 from vmcsr.backend.cpu.tableau import entry, one_of, vectors
 
 __all__ = [
     "MOST_CHANGED",
-    "Moves",
     "Tables",
     "Ties",
     "in_lanes",
     "lanes_of",
-    "pair_table",
+    "moves_of",
     "sweep",
     "vectors",
     "work_for",
@@ -45,7 +43,10 @@ class Ties(NamedTuple):
         rows: Where each row of an image's f begins in the model's own flattened f, (groups, lanes, height).
         columns: How far from that beginning each column lies, (groups, lanes, width).
         modes: The mode of the configuration that each mode of the image reads, (groups, lanes, modes).
-        signs: The factors of the image's f and of its σ, (groups, lanes, 2).
+        row_factors: The factor of each row of the image's f, (groups, lanes, height).
+        column_factors: That of each column, (groups, lanes, width).
+        signs: The factor of the image's σ, (groups, lanes).
+        n_entries: The number of entries of the model's own f.
         behind: The index of the parameter behind each entry of f. If the model has more than f, those follow for a
             matrix (modes + 1, hidden + modes), which holds the RBM's weights W beside the Jastrow couplings J, and the
             bias b in its last row.
@@ -55,7 +56,10 @@ class Ties(NamedTuple):
     rows: np.ndarray
     columns: np.ndarray
     modes: np.ndarray
+    row_factors: np.ndarray
+    column_factors: np.ndarray
     signs: np.ndarray
+    n_entries: int
     behind: np.ndarray
     factors: np.ndarray
 
@@ -124,13 +128,10 @@ def _sum_groups(
             total *= unit / size
             psi[row] += total
             for move in range(bounds[row], bounds[row + 1]):
-                count = 0
-                for k in range(modes.shape[1]):
-                    changed[count] = modes[move, k]
-                    count += values[move, k] != occupied[np.uint32(modes[move, k])]
+                count = list_changes(occupied, modes[move], values[move], changed)
                 added = describe(tables, occupied, changed, count, work.move)
                 if added > 0:
-                    ratio = minor_of(tables, tableau, work, added) * factor_of(tables, factors, units, work.move, added)
+                    ratio = minor_of(tables, tableau, work) * factor_of(tables, factors, units, work.move, added)
                     moved[move] += sum_of_lanes(shares * ratio) * (unit * sign_of(tables, occupied, work.move, added))
                 elif added == 0:
                     moved[move] += total
@@ -140,17 +141,21 @@ def _sum_groups(
 def _add_pairs(tables: Tables, ties: Ties, group: int, work: Work, shares: np.ndarray, out: np.ndarray) -> None:
     """Add the derivatives by f of one `group`, weighted with its `shares` of ψ, to `out`.
 
-    The derivative of log det A by A is the transpose of A⁻¹, which the tableau holds.
+    The derivative of log det A by A is the transpose of A⁻¹, which the tableau holds. So is that of log Pf F by A, for
+    F = A − Aᵀ.
     """
     tableau, lines, lanes = one_of(work.tableaux, group), work.lines, work.weights.shape[1]
-    rows, columns, signs = ties.rows[group], ties.columns[group], ties.signs[group]
-    for i in range(tables.n_pairs):
-        for j in range(tables.n_pairs):
+    rows, columns, factors = ties.rows[group], ties.columns[group], ties.column_factors[group]
+    for i in range(tables.order):
+        for j in range(tables.order):
             put(work.terms, j, entry(tableau, lines[3, j], lines[2, i]) * get(shares, SHARE))
         for index in range(lanes):
-            start, along, sign = rows[index, lines[0, i]], columns[index], signs[index, 0]
-            for j in range(tables.n_pairs):
-                out[np.uint32(start + along[np.uint32(lines[1, j])])] += sign * get_lane(work.terms, j, index)
+            start, along, factor = rows[index, lines[0, i]], columns[index], ties.row_factors[group, index, lines[0, i]]
+            for j in range(tables.order):
+                column = np.uint32(lines[1, j])
+                out[np.uint32(start + along[column])] += (
+                    factor * factors[index, column] * get_lane(work.terms, j, index)
+                )
 
 
 @inlined
@@ -165,7 +170,7 @@ def _add_units(
     hidden, units, line = tables.n_hidden, work.units[group], work.terms[: tables.n_hidden + tables.n_modes]
     real_line, real_out = line.view(ties.signs.dtype), out.view(ties.signs.dtype)
     for index in range(work.weights.shape[1]):
-        share, reads, sign = get_lane(shares, SHARE, index), ties.modes[group, index], ties.signs[group, index, 1]
+        share, reads, sign = get_lane(shares, SHARE, index), ties.modes[group, index], ties.signs[group, index]
         for j in range(hidden):
             line[j] = share * (get_lane(units, j, index) - get_lane(units, hidden + j, index))
         for i in range(tables.n_modes):
@@ -190,7 +195,7 @@ def jacobian(tables: Tables, ties: Ties, x: np.ndarray, work: Work, out: np.ndar
         out: The rows of derivatives, (n, parameters). A row for which `build_all` finds no finite unit gets NaN as its
             first entry.
     """
-    untied, n_entries = np.zeros(len(ties.behind), tables.pairs.dtype), tables.height * tables.width
+    untied, n_entries = np.zeros(len(ties.behind), tables.pairs.dtype), ties.n_entries
     kept = work.kept
     for row in range(len(x)):
         if not np.isfinite(build_all(tables, x[row], work, np.bool_(False))):

@@ -1,18 +1,16 @@
 """Metropolis sweeps of a pair-product state, which follow the same paths as those in JAX."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from vmcsr.backend.cpu.compiling import inlined, kernel, uncounted
-from vmcsr.backend.cpu.open_pairs import PairTable, pair_at_count, toggle
+from vmcsr.backend.cpu.occupation_moves import MOST_CHANGED, Moves, open_pairs, pick, toggled
 from vmcsr.backend.cpu.pair_images import (
     ADDED,
     ENTERING,
     LEAVING,
     MINOR,
-    MOST_CHANGED,
     NOISE,
+    ORDER,
     PROPOSED,
     REMOVED,
     SHARE,
@@ -28,6 +26,7 @@ from vmcsr.backend.cpu.pair_images import (
     sign_of,
 )
 from vmcsr.backend.cpu.simd import get, like, put, squared, sum_of_lanes, where_less
+from vmcsr.backend.cpu.skew_tableau import pivot_modes
 from vmcsr.backend.cpu.tableau import one_of, replace
 
 # A group is built anew once the rounding that an image has collected, weighted with its share of ψ, is that of the
@@ -36,55 +35,22 @@ _MOST_NOISE = 1e-3
 _OLDEST = 16  # In any case it is built anew after so many accepted moves for each site.
 
 
-class Moves(NamedTuple):
-    """The moves that a sweep proposes: exchanges if `pairs` has any, and otherwise a row of `modes`, picked blindly.
-
-    Attributes:
-        pairs: The pairs of modes whose occupations an exchange may swap.
-        modes: The modes that each of the other moves may change, (moves, K).
-        steps: What such a move adds to their occupations, as a `Shift` has it, (moves, K). If this array has no
-            columns, the modes in columns 0 and 1 swap their values, as do those in columns 2 and 3.
-    """
-
-    pairs: PairTable
-    modes: np.ndarray
-    steps: np.ndarray
-
-
-@inlined
-def _pick(moves: Moves, occupied: np.ndarray, bits: np.ndarray, total: float, pick: float, changed: np.ndarray) -> int:
-    """Choose a move by the uniform number `pick`, write the modes that it changes to `changed`, and return their count.
-
-    The count is 0 if the move cannot be made. `bits` marks the open pairs, and `total` is their number.
-    """
-    table, count = moves.pairs, 0
-    if len(bits):
-        pair = min(pair_at_count(bits, int(pick * total)), len(table.pairs) - 1)
-        changed[0], changed[1] = table.pairs[pair, 0], table.pairs[pair, 1]
-        return 2 * (occupied[changed[0]] != occupied[changed[1]])
-    move, forwards = min(int(pick * len(moves.modes)), len(moves.modes) - 1), 0
-    for k in range(moves.modes.shape[1]):
-        changed[count] = mode = moves.modes[move, k]
-        if not moves.steps.shape[1]:
-            count += occupied[mode] != occupied[moves.modes[move, k ^ 1]]
-        elif moves.steps[move, k]:
-            count, forwards = count + 1, forwards + ((moves.steps[move, k] > 0) != occupied[mode])
-    # A shift can be made only if all its steps fit forwards, or all backwards.
-    return count * (forwards == 0 or forwards == count)
-
-
 @inlined
 def _accept(tables: Tables, group: int, work: Work, kept: np.ndarray, added: int, factor: float) -> bool:
     """Update one `group` for the accepted move in `work`, and return False if it has to be built anew instead.
 
     `kept` is the group's row of `work.kept`. Its proposed shares become its shares, multiplied by `factor`.
     """
-    share, m = get(kept, PROPOSED) * factor, added * (1 + tables.are_spins)
+    share, m = get(kept, PROPOSED) * factor, work.move[ORDER, 0]
     # An update replaces at most two rows, and divides by the minor, which must be above the floor in every lane.
-    if m > 2 or sum_of_lanes(where_less(like(kept, tables.floor**2), squared(get(kept, MINOR)), 0.0, 1.0)).real:
+    is_small = where_less(like(kept, tables.floor**2), squared(get(kept, MINOR)), 0.0, 1.0)
+    if m > 2 * (1 + tables.is_pfaffian) or sum_of_lanes(is_small).real:
         return False
     move, tableau = work.move, one_of(work.tableaux, group)
-    noise = get(kept, NOISE) + replace(tableau, move[ENTERING], move[LEAVING], m, work.scratch)
+    if tables.is_pfaffian:
+        noise = get(kept, NOISE) + pivot_modes(tableau, move[ENTERING], m, tables.floor, work.scratch)
+    else:
+        noise = get(kept, NOISE) + replace(tableau, move[ENTERING], move[LEAVING], m, work.scratch)
     put(kept, SHARE, share)
     put(kept, NOISE, noise)
     for k in range(added):
@@ -136,28 +102,22 @@ def _chain(
 
     `occupied` follows the chain, and `bits` and `changed` are work space.
     """
-    (n_sweeps, sweep_size, _), kept, total, accepted = numbers.shape, work.kept, 1.0, 0
-    bits[:] = 0
-    for mode in range(len(occupied) if len(bits) else 0):
-        if occupied[mode]:
-            total = toggle(moves.pairs, np.int32(mode), bits)
+    (n_sweeps, sweep_size, _), kept, total, accepted = numbers.shape, work.kept, open_pairs(moves, occupied, bits), 0
     reference = build_all(tables, occupied, work, np.bool_(True))
     for step in range(n_sweeps * sweep_size if np.isfinite(reference) else 0):
         done, proposal = divmod(step, sweep_size)
-        count = _pick(moves, occupied, bits, total, numbers[done, proposal, 0], changed)
+        count = pick(moves, occupied, bits, total, numbers[done, proposal, 0], changed)
         added = describe(tables, occupied, changed, count, work.move)
         if added > 0:
             psi = like(kept[0], 0.0)
             for group in range(len(kept)):
-                ratio = minor_of(tables, one_of(work.tableaux, group), work, added)
+                ratio = minor_of(tables, one_of(work.tableaux, group), work)
                 put(kept[group], MINOR, ratio)
                 ratio = ratio * factor_of(tables, tables.factors[group], work.units[group], work.move, added)
                 put(kept[group], PROPOSED, get(kept[group], SHARE) * ratio)
                 psi = psi + get(kept[group], PROPOSED)
             # The shares are in units of |ψ|, so this size is |ψ'/ψ|.
-            size, new_total = np.float64(abs(sum_of_lanes(psi))), total
-            for k in range(count if len(bits) else 0):
-                new_total = toggle(moves.pairs, np.int32(changed[k]), bits)
+            size, new_total = np.float64(abs(sum_of_lanes(psi))), toggled(moves, changed, count, bits, total)
             if not np.isfinite(size):
                 reference = np.nan
                 break
@@ -172,8 +132,7 @@ def _chain(
                         build(tables, group, occupied, work, group, np.bool_(True))
                         share_out(work, group, reference)
             else:
-                for k in range(count):
-                    toggle(moves.pairs, np.int32(changed[k]), bits)
+                toggled(moves, changed, count, bits, total)
         for mode in range(len(occupied) * (proposal == sweep_size - 1)):  # only after a sweep's last proposal
             samples[done, mode] = occupied[mode]
     return accepted if np.isfinite(reference) else -1

@@ -329,6 +329,59 @@ def put_lane(_: object, memory: Memory, index: types.Type, which: types.Type, nu
     return types.none(memory, types.intp, types.intp, memory.dtype), generate
 
 
+@intrinsic
+def width_of(_: object, memory: Memory) -> Lowering:
+    """Return the number of lanes in the vectors that `get` gives from `memory`, as a constant."""
+    return types.intp(memory), lambda context, *_: context.get_constant(types.intp, _width_for(memory))
+
+
+def _address_of_number(
+    context: "BaseContext", builder: ir.IRBuilder, memory: Memory, values: Sequence[ir.Value]
+) -> list[ir.Value]:
+    """Emit a pointer to each part of one number. `values` begin with the array and the number's place in it."""
+    array, index = values[:2]
+    if isinstance(memory.dtype, types.Float):
+        return _address_of_lane(context, builder, memory, [array, index.type(0), index])
+    width = index.type(_width_for(memory))
+    return _address_of_lane(context, builder, memory, [array, builder.udiv(index, width), builder.urem(index, width)])
+
+
+@intrinsic
+def get_number(_: object, memory: Memory, index: types.Type) -> Lowering:
+    """Return the number with this `index` in `memory`, which is a row of vectors, counted through all their lanes."""
+
+    def generate(context: "BaseContext", builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]) -> ir.Value:
+        parts = [builder.load(address) for address in _address_of_number(context, builder, memory, values)]
+        return _scalar(context, builder, memory.dtype, parts)
+
+    return memory.dtype(memory, types.intp), generate
+
+
+@intrinsic
+def put_number(_: object, memory: Memory, index: types.Type, number: types.Type) -> Lowering:
+    """Write `number` where `get_number(memory, index)` would read it."""
+
+    def generate(context: "BaseContext", builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]) -> ir.Value:
+        addresses, number = _address_of_number(context, builder, memory, values), values[2]
+        for part, address in enumerate(addresses):
+            builder.store(number if len(addresses) == 1 else builder.extract_value(number, part), address)
+        return context.get_dummy_value()
+
+    return types.none(memory, types.intp, memory.dtype), generate
+
+
+@intrinsic
+def spread(_: object, memory: Memory, number: types.Type) -> Lowering:
+    """Return a vector such as `get` gives from `memory`, with the real or complex `number` in every lane."""
+    vector = Vector(memory.dtype, _width_for(memory))
+
+    def generate(context: "BaseContext", builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]) -> ir.Value:
+        parts = [values[1]] if vector.n_parts == 1 else [builder.extract_value(values[1], part) for part in (0, 1)]
+        return _join(builder, [broadcast(builder, part, vector.width) for part in parts])
+
+    return vector(memory, memory.dtype), generate
+
+
 def _across_lanes(combine: Callable[..., Parts]) -> Callable[..., Any]:
     """Return an intrinsic that applies `combine` to the two halves of a vector, until one number is left."""
 

@@ -32,8 +32,8 @@ from vmcsr.backend.cpu.simd import (
 LARGEST_MINOR = 8
 _DEPTH = 16  # terms that may be pending
 _STRIDE = _DEPTH + 1  # odd, so that the rows of `left` do not compete for one set of the cache
-_THRESHOLD = 0.05**2  # A lane takes a pivot of its own if the common one is so far below its best, in squares.
-_TINY = 1e-15
+POOR_PIVOT = 0.05**2  # A lane takes a pivot of its own if the common one is so far below its best, in squares.
+TINY = 1e-15
 _HEIGHT, _WIDTH, _PENDING = range(3)
 
 
@@ -63,9 +63,10 @@ class Scratch(NamedTuple):
     Attributes:
         columns: Two columns of T, (height, 2).
         rows: Two rows of T, (width, 2).
-        minor: The matrix B, of up to (LARGEST_MINOR, LARGEST_MINOR).
+        minor: The matrix B, of up to (LARGEST_MINOR, LARGEST_MINOR), or for a Pfaffian twice as high and wide.
         order: The order in which `pivot_in` takes the rows, (height,).
         swaps: The rows that it has swapped in single lanes, (lanes · height, 3): a lane, and the labels of two rows.
+        pair: The labels of two modes of a Pfaffian that are pivoted together, (2,).
     """
 
     columns: np.ndarray
@@ -73,6 +74,7 @@ class Scratch(NamedTuple):
     minor: np.ndarray
     order: np.ndarray
     swaps: np.ndarray
+    pair: np.ndarray
 
 
 def vectors(count: int, dtype: DTypeLike, lanes: int, groups: int = 1) -> np.ndarray:
@@ -109,9 +111,10 @@ def tableaux(height: int, width: int, dtype: DTypeLike, lanes: int, groups: int)
     scratch = Scratch(
         columns=vectors(2 * height, dtype, lanes)[0],
         rows=vectors(2 * width, dtype, lanes)[0],
-        minor=vectors(LARGEST_MINOR**2, dtype, lanes)[0],
+        minor=vectors((2 * LARGEST_MINOR) ** 2, dtype, lanes)[0],
         order=np.zeros(height, np.int64),
         swaps=np.zeros((lanes * height, 3), np.int64),
+        pair=np.zeros(2, np.int64),
     )
     return many, scratch
 
@@ -189,7 +192,7 @@ def _determinant(matrix: np.ndarray, m: int) -> Any:
                 put(matrix, i * m + j, where_less(here, there, 0.0 - upper, lower))
         pivot = get(matrix, k * m + k)
         product = product * pivot
-        inverse = reciprocal(where_less(squared(pivot), _TINY**2, _TINY, pivot))
+        inverse = reciprocal(where_less(squared(pivot), TINY**2, TINY, pivot))
         for i in range(k + 1, m):
             factor = get(matrix, i * m + k) * inverse
             for j in range(k + 1, m):
@@ -245,7 +248,7 @@ def _less_pending(
 
 
 @inlined
-def _two_columns(tableau: Tableau, j: int, k: int, out: np.ndarray) -> None:
+def two_columns(tableau: Tableau, j: int, k: int, out: np.ndarray) -> None:
     """Write the columns `j` and `k` of T to `out`, which is (height, 2) vectors."""
     entries, left, right, _, sizes = tableau
     steps = j, k, sizes[_WIDTH], np.int64(0), np.int64(1), np.int64(2)
@@ -261,7 +264,7 @@ def _two_rows(tableau: Tableau, i: int, k: int, out: np.ndarray) -> None:
 
 
 @inlined
-def _catch_up(tableau: Tableau) -> None:
+def catch_up(tableau: Tableau) -> None:
     """Subtract all pending terms from the entries of `tableau`."""
     entries, left, right, _, sizes = tableau
     width = sizes[_WIDTH]
@@ -292,10 +295,10 @@ def replace(tableau: Tableau, rows: np.ndarray, columns: np.ndarray, m: int, scr
     """
     _, left, right, places, sizes = tableau
     if sizes[_PENDING] + m > _DEPTH:
-        _catch_up(tableau)
+        catch_up(tableau)
     i0, i1, j0, j1 = places[rows[0]], places[rows[m - 1]], places[columns[0]], places[columns[m - 1]]
     down, across, k = scratch.columns, scratch.rows, sizes[_PENDING]
-    _two_columns(tableau, j0, j1, down)
+    two_columns(tableau, j0, j1, down)
     _two_rows(tableau, i0, i1, across)
     # B = [[a, b], [c, d]], which the identity fills up if m = 1. Divided by det B, they give B⁻¹ = [[d, −b], [−c, a]].
     a, b, c, d = get(down, 2 * i0), like(down, 0.0), like(down, 0.0), like(down, 1.0)
@@ -324,12 +327,29 @@ def replace(tableau: Tableau, rows: np.ndarray, columns: np.ndarray, m: int, scr
 
 
 @inlined
-def _swap_lane(memory: np.ndarray, a: int, b: int, apart: int, count: int, index: int) -> None:
+def swap_lane(memory: np.ndarray, a: int, b: int, apart: int, count: int, index: int) -> None:
     """Swap the lane `index` between two lines of `count` vectors, which begin at `a` and `b`, with the step `apart`."""
     for n in range(count):
         x, y = get(memory, a + n * apart), get(memory, b + n * apart)
         put(memory, a + n * apart, with_lane(x, y, index))
         put(memory, b + n * apart, with_lane(y, x, index))
+
+
+@inlined
+def width_of_entries(tableau: Tableau) -> int:
+    """Return the number of vectors from one row of the entries of `tableau` to the next."""
+    return tableau.sizes[_WIDTH]
+
+
+@uncounted
+def swap_lane_of_lines(tableau: Tableau, i: int, j: int, index: int) -> None:
+    """Swap the rows `i` and `j` of a square `tableau`, and also those columns, in the lane `index` alone."""
+    entries, left, right, _, sizes = tableau
+    width, one = sizes[_WIDTH], np.int64(1)
+    swap_lane(entries, i * width, j * width, one, width, index)
+    swap_lane(entries, i, j, width, width, index)
+    for factor in (left, right):
+        swap_lane(factor, i * _STRIDE, j * _STRIDE, one, sizes[_PENDING], index)
 
 
 @inlined
@@ -348,14 +368,14 @@ def pivot_in(
         pivots: The array that receives n vectors, whose product is the determinant of that n × n part of T.
     """
     entries, left, right, places, sizes = tableau
-    down, across, _, order, swaps = scratch
+    down, across, _, order, swaps, _ = scratch
     n, width, n_swaps = len(rows), sizes[_WIDTH], 0
     for i in range(n):
         order[i] = i
     for k in range(n):
         if sizes[_PENDING] == _DEPTH:
-            _catch_up(tableau)
-        _two_columns(tableau, k, k, down)
+            catch_up(tableau)
+        two_columns(tableau, k, k, down)
         # The common pivot is in the row with the largest sum of squares over the lanes.
         best, most, largest = k, -1.0, like(down, 0.0)
         for candidate in range(k, n):
@@ -369,7 +389,7 @@ def pivot_in(
         order[k], order[best] = order[best], order[k]
         i, signs = order[k], like(down, 1.0 if best == k else -1.0)
         # A lane in which that pivot is poor swaps its own best row into that place, until the end of the elimination.
-        is_poor = where_less(squared(get(down, 2 * i)), largest * _THRESHOLD, 1.0, 0.0)
+        is_poor = where_less(squared(get(down, 2 * i)), largest * POOR_PIVOT, 1.0, 0.0)
         for index in range(len(swaps) // len(order) if sum_of_lanes(is_poor).real else 0):
             if lane(is_poor, index).real:
                 other, most = i, 0.0
@@ -377,9 +397,9 @@ def pivot_in(
                     size = lane(squared(get(down, 2 * order[candidate])), index).real
                     if size > most:
                         other, most = order[candidate], size
-                _swap_lane(entries, i * width, other * width, np.int64(1), width, index)
-                _swap_lane(left, i * _STRIDE, other * _STRIDE, np.int64(1), sizes[_PENDING], index)
-                _swap_lane(down, 2 * i, 2 * other, np.int64(1), np.int64(1), index)
+                swap_lane(entries, i * width, other * width, np.int64(1), width, index)
+                swap_lane(left, i * _STRIDE, other * _STRIDE, np.int64(1), sizes[_PENDING], index)
+                swap_lane(down, 2 * i, 2 * other, np.int64(1), np.int64(1), index)
                 swaps[n_swaps, 0], swaps[n_swaps, 1], swaps[n_swaps, 2] = index, rows[i], rows[other]
                 signs, n_swaps = with_lane(signs, 0.0 - signs, index), n_swaps + 1
         pivot = get(down, 2 * i)
@@ -394,6 +414,6 @@ def pivot_in(
         for column in range(width):
             put(right, column * _STRIDE + pending, get(across, 2 * column))
         places[rows[i]], places[columns[k]], sizes[_PENDING] = k, i, pending + 1
-    _catch_up(tableau)
+    catch_up(tableau)
     for done in range(n_swaps - 1, -1, -1):  # The rows that a lane has swapped are columns now.
-        _swap_lane(entries, places[swaps[done, 1]], places[swaps[done, 2]], width, sizes[_HEIGHT], swaps[done, 0])
+        swap_lane(entries, places[swaps[done, 1]], places[swaps[done, 2]], width, sizes[_HEIGHT], swaps[done, 0])

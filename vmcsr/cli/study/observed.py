@@ -22,12 +22,16 @@ class Array(NamedTuple):
         error: (n,), their error bars.
         distance: (n,), the length of each separation, or None.
         q: (n, dimension), each wave vector, or None.
+        is_over_sites: whether it has an entry for each site.
+        origin: the site that such an array is the correlation with, or None if it is no correlation.
     """
 
     mean: np.ndarray
     error: np.ndarray
     distance: np.ndarray | None
     q: np.ndarray | None
+    is_over_sites: bool = False
+    origin: int | None = None
 
 
 def estimate(mean: float | None, error: float | None = None) -> Estimate:
@@ -45,23 +49,28 @@ def scalars_in(result: dict[str, Any]) -> dict[str, Estimate]:
 
 
 def arrays_in(result: dict[str, Any]) -> dict[str, Array]:
-    """Return the observables in `result` that have one index, by their paths."""
+    """Return the observables in `result` that have one index, by their paths.
+
+    A correlation from the middle of a lattice with edges takes the place of that from site 0, under the same name.
+    """
     arrays = {}
-    for name, entry, siblings in _entries(result):
+    for name, entry, table in _entries(result):
         if np.ndim(entry["mean"]) != 1:
             continue
-        count = len(entry["mean"])
-        along = {key: np.array(value, float) for key, value in siblings.items() if len(value) == count}
-        distance, q = along.get("distance"), along.get("q")
-        arrays[name] = Array(np.array(entry["mean"], float), np.array(entry["error"], float), distance, q)
+        mean, error = (np.array(entry[key], float) for key in ("mean", "error"))
+        lists = {key: table[key] for key in ("distance", "q") if isinstance(table.get(key), list)}
+        along = {key: np.array(value, float) for key, value in lists.items() if len(value) == len(mean)}
+        origin = table.get("site", 0) if "distance" in along and "bonds" not in table else None
+        is_over_sites = origin is not None or ".sites." in name
+        array = Array(mean, error, along.get("distance"), along.get("q"), is_over_sites, origin)
+        arrays[name.replace(".middle.", ".") if "site" in table else name] = array
     return arrays
 
 
-def _entries(table: dict[str, Any], path: str = "") -> Iterator[tuple[str, dict[str, Any], dict[str, list]]]:
-    """Yield each observable in `table` with its name, and the lists beside it that say what an array runs over."""
-    lists = {key: table[key] for key in ("distance", "k", "q") if isinstance(table.get(key), list)}
+def _entries(table: dict[str, Any], path: str = "") -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
+    """Yield each observable in `table` with its name, and with its own table, which says what an array runs over."""
     for key, entry in table.items():
         if isinstance(entry, dict) and {"mean", "error"} <= entry.keys() and not isinstance(entry["mean"], dict):
-            yield path + key, entry, lists
+            yield path + key, entry, table
         elif isinstance(entry, dict):
             yield from _entries(entry, f"{path}{key}.")

@@ -15,13 +15,14 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from vmcsr.cli.figure import evenly_spaced
-from vmcsr.cli.study import maps, zone
+from vmcsr.cli.study import maps, on_lattice, zone
 from vmcsr.cli.study.observed import Array
 from vmcsr.cli.study.quantities import Profile, Scalar
 from vmcsr.cli.study.runs import WAVE_VECTOR, Run, tail
 from vmcsr.cli.study.series import SHAPE, Scan, positions
 from vmcsr.cli.study.symbols import key_label, plain, quantity_label, settings_label, value_label
 from vmcsr.errors import InputError
+from vmcsr.physics.lattices import Lattice
 
 # Okabe and Ito's, which the colour-blind tell apart. Markers do so in grey too.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -57,7 +58,7 @@ def draw_study(scan: Scan, shown: Sequence[Scalar | Profile], path: Path) -> Non
     """Draw the quantities in `shown` for the runs of `scan`, and save the figure at `path`.
 
     A scalar gets one panel. An array gets a panel of curves, or maps for each run if it is over a zone of two or three
-    dimensions.
+    dimensions. An array over the sites gets a map of the lattice for each run, and a panel of profiles along it.
     """
     drawings = [drawing for each in shown for drawing in _drawings(scan, each)]
     if not drawings:
@@ -93,10 +94,21 @@ def _drawings(scan: Scan, shown: Scalar | Profile) -> Iterator[Callable[[Axes], 
         array = shown.values[run]
         if array.q is not None and run.lattice and run.lattice.dimension > 1:
             yield from (partial(_draw_map, scan, shown, run, plane) for plane in maps.planes(run.lattice))
+        elif run.lattice and _goes_on_lattice(shown, array, run.lattice):
+            if run.lattice.dimension == 2:
+                yield partial(_draw_sites, scan, shown, run)
+            if run.lattice.size:
+                curves.setdefault("x", {})[run] = array
         else:
             variable = "r" if array.distance is not None else "q" if array.q is not None and run.lattice else "j"
             curves.setdefault(variable, {})[run] = array
     yield from (partial(_draw_curves, scan, Profile(shown.name, values), name) for name, values in curves.items())
+
+
+def _goes_on_lattice(profile: Profile, array: Array, lattice: Lattice) -> bool:
+    """Return whether one `array` of `profile` is drawn on its `lattice`, and not against a distance or an index."""
+    is_wanted = profile.is_mapped or (array.is_over_sites and array.origin is None and lattice.dimension > 1)
+    return is_wanted and (lattice.dimension == 2 or lattice.size is not None)
 
 
 def _style(number: int) -> dict[str, Any]:
@@ -177,28 +189,47 @@ def _run_label(scan: Scan, run: Run, among: Sequence[Run]) -> str:
 
 
 def _draw_curves(scan: Scan, profile: Profile, variable: str, panel: Axes) -> None:
-    """Draw a curve for each run, over the `variable` "r" (distance), "q" (wave vector) or "j" (index)."""
+    """Draw a curve for each run, over the `variable`: "r" (distance), "q" (wave vector), "x" (place) or "j" (index)."""
     runs = list(profile.values)
     named = evenly_spaced(len(runs), _MOST_IN_A_PANELS_LEGEND)
-    for number, (run, array) in enumerate(profile.values.items()):
-        x, index = _along(array, run, variable)
-        y = array.mean[index]
+    lowest = 0.0
+    for number, run in enumerate(runs):
+        x, y, error = _points(profile, run, variable)
+        lowest = min(lowest, np.nan_to_num(y).min())
         style = _style(number)
         if len(runs) > len(_COLOURS):
             style["color"] = mpl.colormaps["viridis"](0.9 * number / (len(runs) - 1))
         # Sites at one distance need not be alike. Each has its point, and the line goes through their mean.
         places, which = np.unique(x.round(6), return_inverse=True)
         panel.plot(places, np.bincount(which, y) / np.bincount(which), color=style["color"])
-        error = np.nan_to_num(array.error[index])
         label = _run_label(scan, run, runs) if number in named else None
-        panel.errorbar(x, y, error, linestyle="", markersize=3.5, label=label, **style)
-    if min(np.nan_to_num(array.mean).min() for array in profile.values.values()) < 0:
+        panel.errorbar(x, y, np.nan_to_num(error), linestyle="", markersize=3.5, label=label, **style)
+    if lowest < 0:
         panel.axhline(0, color="grey", linewidth=0.5, zorder=0)
-    label = {"r": "distance $r$", "q": r"$q/\pi$", "j": "index $j$"}[variable]
-    panel.set(xlabel=label, ylabel=quantity_label(profile.name, runs, variable))
+    label = {"r": "distance $r$", "q": r"$q/\pi$", "x": "cell $x$ along the longest axis", "j": "index $j$"}[variable]
+    panel.set(xlabel=label, ylabel=_array_label(profile, variable))
     if len(runs) > 1:
         spacing: dict[str, Any] = {"labelspacing": 0.1, "handletextpad": 0.1, "columnspacing": 0.6, "borderpad": 0.25}
         panel.legend(ncols=math.ceil(len(named) / 6), fontsize=8, frameon=True, fancybox=False, **spacing)
+
+
+def _array_label(profile: Profile, variable: str) -> str:
+    """Return the label for the values of `profile`, which runs over the `variable`."""
+    run, array = next(iter(profile.values.items()))
+    label = quantity_label(profile.name, profile.values, variable)
+    if variable in "xj" and run.lattice and _goes_on_lattice(profile, array, run.lattice):
+        is_staggered = on_lattice.shown_of(profile.name, array, run.lattice).is_staggered
+        return f"staggered {label}" if is_staggered else label
+    return f"{label}, from the middle" if variable == "r" and array.origin else label
+
+
+def _points(profile: Profile, run: Run, variable: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the abscissae, the values and the error bars of the curve of one `run`."""
+    array = profile.values[run]
+    if variable == "x" and run.lattice:
+        return on_lattice.profile_of(on_lattice.shown_of(profile.name, array, run.lattice), run.lattice)
+    x, index = _along(array, run, variable)
+    return x, array.mean[index], array.error[index]
 
 
 def _along(array: Array, run: Run, variable: str) -> tuple[np.ndarray, np.ndarray]:
@@ -220,4 +251,19 @@ def _draw_map(scan: Scan, profile: Profile, run: Run, plane: maps.Plane, panel: 
     tiles = maps.draw_map(panel, profile.values[run], run.lattice, plane, (min(every.min(), 0), every.max()))
     bar = panel.figure.colorbar(tiles, cax=panel.inset_axes((1.04, 0, 0.05, 1)))
     bar.set_label(quantity_label(profile.name, [run], r"\mathbf{q}"))
+    panel.set_title(_run_label(scan, run, list(profile.values)), loc="left")
+
+
+def _draw_sites(scan: Scan, profile: Profile, run: Run, panel: Axes) -> None:
+    """Draw the array of one run on its lattice, with a colour bar. All maps of a quantity have one scale of colours."""
+    assert run.lattice is not None
+    shown = {
+        each: on_lattice.shown_of(profile.name, array, each.lattice)
+        for each, array in profile.values.items()
+        if each.lattice
+    }
+    every = np.concatenate([each.mean for each in shown.values()])
+    discs = on_lattice.draw_sites(panel, shown[run], run.lattice, (np.nanmin(every), np.nanmax(every)))
+    bar = panel.figure.colorbar(discs, ax=panel, location="bottom", shrink=0.8, aspect=25)
+    bar.set_label(_array_label(profile, "j"))
     panel.set_title(_run_label(scan, run, list(profile.values)), loc="left")

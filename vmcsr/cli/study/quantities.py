@@ -13,6 +13,8 @@ from vmcsr.cli.study.zone import find_points
 from vmcsr.errors import InputError
 
 _NEAR = 0.011  # So 1.41 is √2.
+_MOMENTS = "correlations.sites.z"
+_PINNED = 10  # error bars. With a smaller magnetisation, the correlations show an order better.
 _NUMBER = r"([+-]?)(\d+\.?\d*|\.\d+)?\*?(pi|π)?(?:/(0*[1-9]\d*\.?\d*))?"
 
 
@@ -24,10 +26,17 @@ class Scalar(NamedTuple):
 
 
 class Profile(NamedTuple):
-    """A quantity that is an array, such as a correlation: its `name`, and its `values` in the runs that have it."""
+    """A quantity that is an array, such as a correlation.
+
+    Attributes:
+        name: its path in a result.
+        values: the array in each run that has it.
+        is_mapped: whether it is to be drawn on the lattice, although it could be drawn against the distance.
+    """
 
     name: str
     values: dict[Run, Array]
+    is_mapped: bool = False
 
 
 class Quantities:
@@ -58,8 +67,11 @@ class Quantities:
         """Return the quantities that `text`, one word after --show, stands for. Raise `InputError` if there are none.
 
         The word is a whole name, or its first parts, such as "correlations". An @ and a place after the name of an
-        array pick its entry there, as in "structure_factor.zz@pi,pi".
+        array pick its entry there, as in "structure_factor.zz@pi,pi", and "@map" draws it on the lattice. The word
+        "stripes" stands for the maps of the density and of the spins.
         """
+        if text == "stripes":
+            return [each for name in self._names_for_stripes() for each in self.pick(f"{name}@map")]
         if text in self._names:
             return [self.scalar(text)]
         start, at, place = text.rpartition("@") if "@" in text else (text, "", "")
@@ -71,9 +83,24 @@ class Quantities:
         profiles = [
             Profile(name, {run: run.arrays[name] for run in self.runs if name in run.arrays}) for name in arrays
         ]
+        if place == "map":
+            return list(map(_mapped, profiles))
         if at:
             return [_entries_at(profile, place) for profile in profiles]
         return [*map(self.scalar, scalars), *profiles]
+
+    def _names_for_stripes(self) -> list[str]:
+        """Return the arrays that show stripes: the density, and pinned spins or else the spin correlations."""
+        moments = [run.arrays[_MOMENTS] for run in self.runs if _MOMENTS in run.arrays]
+        are_pinned = any(np.sum(each.mean**2) > _PINNED**2 * np.sum(each.error**2) for each in moments)
+        wanted = ["densities.sites.n", _MOMENTS if are_pinned else "correlations.dot"]
+        names = [name for name in wanted if name in self._array_names]
+        if not names:
+            raise InputError(
+                '--show stripes: no finished run has densities or correlations. Add them by "vmcsr measure" with '
+                "--set measure.observables=densities,correlations"
+            )
+        return names
 
     def _not_found(self, text: str) -> str:
         if not self._names:
@@ -86,6 +113,14 @@ class Quantities:
             )
         arrays = f"\narrays: {', '.join(self._array_names)}" if self._array_names else ""
         return f"--show {text}: {problem}. There are\nscalars: {', '.join(self._names)}{arrays}"
+
+
+def _mapped(profile: Profile) -> Profile:
+    """Return `profile` for drawing on the lattice, with the runs in which it is an array over the sites of one."""
+    values = {run: array for run, array in profile.values.items() if array.is_over_sites and run.lattice}
+    if not values:
+        raise InputError(f"--show {profile.name}@map: that needs an array over the sites, and a system.lattice")
+    return Profile(profile.name, values, is_mapped=True)
 
 
 def _entries_at(profile: Profile, place: str) -> Scalar:

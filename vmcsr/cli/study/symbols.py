@@ -45,6 +45,8 @@ _QUANTITIES = {
     "magnetisation.staggered_z_squared": r"$\langle m_{\mathrm{s},z}^2 \rangle$",
     "correlations.zz": r"$\langle σ^z_0 σ^z_{#} \rangle$",
     "correlations.dot": r"$\langle \vec σ_0 \cdot \vec σ_{#} \rangle$",
+    "correlations.sites.z": r"$\langle σ^z_{#} \rangle$",
+    "gfmc.energy": r"$E_\mathrm{GFMC}$",
     "structure_factor.zz": "$S^{zz}(#)$",
     "structure_factor.dot": "$S(#)$",
     "structure_factor.peak": r"$\max\, S^{zz}(q)$",

@@ -8,6 +8,7 @@ from vmcsr.models.ansatze.base import Ansatz
 STEPS, SAMPLES = "optimizer.steps", "sampling.samples"
 
 StageKeys = dict[str, Any]  # what a stage changes, by names such as "optimizer.steps"
+StartKeys = dict[str, Any]  # the keys "start" and "stripes" of [ansatz]
 
 _FILES = ("init", "bonds", "python")  # These keys name files, which may move.
 
@@ -34,6 +35,7 @@ class Choice(NamedTuple):
         searches_sz: whether the magnetisation is still to be searched for.
         exact_energy: the lowest energy of the sector, if a diagonalisation has given it.
         permutations: the value of system.permutations, if the job gives no symmetries and some have been found.
+        starts: the mean fields that are still to be tried, if there is more than one.
     """
 
     given: dict[str, dict[str, Any]]
@@ -44,12 +46,18 @@ class Choice(NamedTuple):
     searches_sz: bool = False
     exact_energy: float | None = None
     permutations: tuple[tuple[int, ...], ...] = ()
+    starts: tuple[StartKeys, ...] = ()
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Choice":
         """Return the choice that job.json keeps as this `record`."""
         choice = cls(**record)
-        return choice._replace(permutations=tuple(map(tuple, choice.permutations)))
+        return choice._replace(permutations=tuple(map(tuple, choice.permutations)), starts=tuple(choice.starts))
+
+    @property
+    def begins_with_a_search(self) -> bool:
+        """True if the magnetisation or the mean field is still to be searched for, before the first step."""
+        return self.searches_sz or bool(self.starts)
 
     @property
     def may_project(self) -> bool:

@@ -1,12 +1,13 @@
 """The first `Choice` of kind = "auto" for a job: from the system, or from a run whose ansatz it takes over."""
 
 import contextlib
+import math
 from pathlib import Path
 
 from msgspec import structs
 
 from vmcsr.errors import InputError
-from vmcsr.jobs.auto.choice import SAMPLES, STEPS, Choice, Recipe
+from vmcsr.jobs.auto.choice import SAMPLES, STEPS, Choice, Recipe, StageKeys, StartKeys
 from vmcsr.jobs.auto.projecting import most_symmetry
 from vmcsr.jobs.auto.proofs import is_small, prove
 from vmcsr.jobs.auto.recipes import ansatz_for_one_stage, recipe_for
@@ -17,36 +18,53 @@ from vmcsr.jobs.request import Request
 from vmcsr.jobs.stored import stored_stage
 from vmcsr.models.ansatze.auto import AutoAnsatz
 from vmcsr.models.ansatze.base import Ansatz
+from vmcsr.models.ansatze.bond_backflow import BondBackflowAnsatz
 from vmcsr.models.ansatze.graph import GraphAnsatz
 from vmcsr.models.ansatze.own import OwnAnsatz
 from vmcsr.models.ansatze.pair import PairAnsatz
 from vmcsr.models.ansatze.rbm import RBMAnsatz
 from vmcsr.models.ansatze.table import TableAnsatz
+from vmcsr.models.ansatze.total_spin import require_total_spin
 from vmcsr.models.graph.layout import layout_of
+from vmcsr.physics.fermion_starts import starts_to_try
 from vmcsr.physics.hamiltonians.base import Hamiltonian, Permutations
 from vmcsr.schema import as_json
 from vmcsr.storage.records import ansatz_table
 from vmcsr.storage.run_folder import RunFolder
 
-_LEAST_STEPS_TO_SEARCH_SZ = 50  # A job that asks for fewer in all is only being tried out.
+_LEAST_STEPS_TO_SEARCH = 50  # A job that asks for fewer in all is only being tried out.
 
 
-def choose(request: Request, hamiltonian: Hamiltonian, origin: Stage | None, total_sz: float | None) -> Choice:
+def choose(
+    request: Request, hamiltonian: Hamiltonian, origin: Stage | None, total_sz: float | None, start: StartKeys | None
+) -> Choice:
     """Return the choice for a `request` that begins a new run of `hamiltonian`.
 
-    `origin` is the stage of the run that ansatz.init names. `total_sz` is the magnetisation, if a search has found it.
+    `origin` is the stage of the run that ansatz.init names. `total_sz` is the magnetisation, and `start` the mean
+    field, if a search has found it.
     """
     asked = request.first
     auto = asked.ansatz
     assert isinstance(auto, AutoAnsatz)
+    auto = structs.replace(auto, **(start or {}))
     require_a_configuration(hamiltonian)
-    may_diagonalise, is_excited = asked.measure.exact is not False, bool(asked.optimizer.orthogonal_to)
-    if total_sz is None and hamiltonian.has_open_sz():
+    _require_keys_to_apply(auto, hamiltonian)
+    # A diagonalisation gives the lowest state of any total spin.
+    may_diagonalise, is_excited = (
+        asked.measure.exact is not False and auto.total_spin is None,
+        bool(asked.optimizer.orthogonal_to),
+    )
+    if total_sz is None and hamiltonian.has_open_sz() and auto.total_spin is not None:
+        # In a field, the lowest state of a multiplet is the one that points along it.
+        total_sz = (
+            math.copysign(auto.total_spin, hamiltonian.classical_sz()) if hamiltonian.has_estimated_sz() else None
+        )
+    elif total_sz is None and hamiltonian.has_open_sz():
         total_sz = _magnetisation_of_lower_run(asked) if is_excited else _known_sz(hamiltonian, may_diagonalise)
     if total_sz is not None:
         hamiltonian = hamiltonian.near_sz(total_sz)
-    is_long_enough = request.total_steps is None or request.total_steps >= _LEAST_STEPS_TO_SEARCH_SZ
-    searches_sz = is_long_enough and not is_excited and _may_be_magnetised(hamiltonian)
+    is_long_enough = request.total_steps is None or request.total_steps >= _LEAST_STEPS_TO_SEARCH
+    searches_sz = is_long_enough and not is_excited and auto.total_spin is None and _may_be_magnetised(hamiltonian)
 
     permutations: Permutations = ()
     if origin and _have_the_same_sites(origin.hamiltonian, hamiltonian):
@@ -71,16 +89,31 @@ def choose(request: Request, hamiltonian: Hamiltonian, origin: Stage | None, tot
         proof = prove(hamiltonian.allowing_120(False), most_symmetry(auto, hamiltonian))
     if proof and any(request.sets("sampling", key) for key in ("moves", "power", "chains")):
         proof = proof._replace(is_out_of_reach=False)  # The job wants Markov chains.
-    recipe = recipe_for(auto, hamiltonian, proof, 60 * asked.resources.core_minutes)
+    recipe = recipe_for(auto, hamiltonian, proof)
     if taken_over and origin:
         recipe = _from_a_state(recipe, taken_over, origin)
     ansatz = structs.replace(recipe.ansatz, init=auto.init)
+    is_open = (
+        is_long_enough and not (taken_over or auto.start or auto.stripes) and isinstance(ansatz, BondBackflowAnsatz)
+    )
+    starts = [{"start": name, "stripes": stripes} for name, stripes in starts_to_try(hamiltonian)] if is_open else []
     return choice._replace(
         ansatz=_table_of(ansatz, hamiltonian, has_origin=keeps_init),
         stages=as_json([recipe.first]),
         upgrades=as_json(recipe.upgrades),
         exact_energy=proof and proof.energy,
+        starts=tuple(starts) if len(starts) > 1 else (),
     )
+
+
+def _require_keys_to_apply(auto: AutoAnsatz, hamiltonian: Hamiltonian) -> None:
+    """Refuse the keys of `auto` that only some kinds have, if `hamiltonian` can get none of those."""
+    if auto.total_spin is not None:
+        require_total_spin(
+            hamiltonian.near_sz(auto.total_spin) if hamiltonian.has_open_sz() else hamiltonian, auto.total_spin
+        )
+    if (auto.start or auto.stripes) and not hamiltonian.fermion_counts():
+        raise InputError('ansatz.start and ansatz.stripes need fermions, or ansatz.kind = "pair". Remove them')
 
 
 def _table_of(ansatz: Ansatz, hamiltonian: Hamiltonian, *, has_origin: bool) -> dict[str, object]:
@@ -116,6 +149,8 @@ def _taken_over(auto: AutoAnsatz, origin: Stage | None, hamiltonian: Hamiltonian
     """Return the ansatz of `origin` within the keys of `auto`, or None if it cannot hold the state that is sought."""
     if origin is None or isinstance(origin.ansatz, OwnAnsatz | TableAnsatz):
         return None
+    if auto.total_spin is not None and getattr(origin.ansatz, "total_spin", None) != auto.total_spin:
+        return None
     ansatz = origin.ansatz_in_sector
     if origin.found.as_keys():
         ansatz = structs.replace(ansatz, sector_choice="default")
@@ -139,9 +174,10 @@ def _from_a_state(fresh: Recipe, ansatz: Ansatz, origin: Stage) -> Recipe:
     first |= {SAMPLES: max(origin.sampling.samples, fresh.first[SAMPLES]), STEPS: 100}
     table = {f"ansatz.{key}": value for key, value in ansatz_table(ansatz).items()}
 
-    def enlarges(upgrade: dict[str, object]) -> bool:
+    def enlarges(upgrade: StageKeys) -> bool:
         sizes = [key for key in ("ansatz.channels", "ansatz.depth", "ansatz.alpha") if key in upgrade]
-        return bool(sizes) and all(upgrade[key] > table[key] for key in sizes)
+        keeps_its_reach = upgrade.get("ansatz.shells", 0) >= table.get("ansatz.shells", 0)
+        return bool(sizes) and keeps_its_reach and all(upgrade[key] > table[key] for key in sizes)
 
     is_of_the_kind = type(ansatz) is type(fresh.ansatz) and getattr(ansatz, "pairs", None) != "any"
     return Recipe(ansatz, first, list(filter(enlarges, fresh.upgrades)) if is_of_the_kind else [])

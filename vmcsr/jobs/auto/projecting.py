@@ -11,9 +11,10 @@ from vmcsr.jobs.auto.proofs import Proof
 from vmcsr.jobs.fitting import needs_signs
 from vmcsr.models.ansatze.auto import AutoAnsatz
 from vmcsr.models.ansatze.base import Ansatz
-from vmcsr.models.ansatze.local_backflow import LocalBackflowAnsatz
+from vmcsr.models.ansatze.bond_backflow import BondBackflowAnsatz
 from vmcsr.models.ansatze.pair import PairAnsatz
 from vmcsr.models.ansatze.projectable import Projectable
+from vmcsr.models.ansatze.total_spin import is_above_the_least
 from vmcsr.physics.hamiltonians.base import Hamiltonian
 
 _SEARCH: StageKeys = {"ansatz.sector": "search", "optimizer.search_steps": 30, SAMPLES: 512, STEPS: 40}
@@ -37,6 +38,7 @@ def with_projection(recipe: Recipe, asked: AutoAnsatz, hamiltonian: Hamiltonian,
         numbers = {name: value for name, value in proof.numbers._asdict().items() if value}
         return _in_proven_sector(recipe, replace(ansatz, symmetry=symmetry, **numbers), hamiltonian)
     is_a_guess = hamiltonian.has_guessed_sector() and (hamiltonian.is_fermionic or needs_signs(hamiltonian))
+    is_a_guess |= is_above_the_least(hamiltonian, asked.total_spin)
     searches = asked.sector_choice == "search" or (is_a_guess and asked.sector_choice is None)
     if asked.least_symmetry():  # The job wants it from the first step.
         search = {"ansatz.sector": "search", "optimizer.search_steps": 40} if searches else {}
@@ -45,9 +47,10 @@ def with_projection(recipe: Recipe, asked: AutoAnsatz, hamiltonian: Hamiltonian,
     if searches:
         projections = [_SEARCH | {"ansatz.symmetry": name} for name in levels]
     else:
-        if isinstance(ansatz, LocalBackflowAnsatz) and ansatz.closed_shells(hamiltonian) is not None:
-            levels = [name for name in levels if name != "translation"]  # ψ has that symmetry already.
         projections = [{"ansatz.symmetry": name, STEPS: recipe.first[STEPS]} for name in levels]
+    if isinstance(ansatz, BondBackflowAnsatz):  # Its mean field has most symmetries, so a larger network gains more.
+        projections = [keys | {"ansatz.orbitals": "free"} for keys in projections]
+        return recipe._replace(upgrades=[*recipe.upgrades[:1], *projections, *recipe.upgrades[1:]])
     if getattr(ansatz, "start", None) == "majorana":  # That start lies in the right sector already.
         return recipe._replace(upgrades=[*recipe.upgrades[:1], *projections, *recipe.upgrades[1:]])
     return recipe._replace(upgrades=[*projections, *recipe.upgrades])

@@ -12,17 +12,17 @@ from vmcsr.jobs.auto.choice import SAMPLES, STEPS, Recipe, StageKeys
 from vmcsr.jobs.auto.projecting import suits, with_projection
 from vmcsr.jobs.auto.proofs import Proof
 from vmcsr.jobs.fitting import needs_signs
-from vmcsr.jobs.settings import ResourcesKeys
 from vmcsr.models.ansatze import ANSATZE, graph
 from vmcsr.models.ansatze.auto import AutoAnsatz
 from vmcsr.models.ansatze.base import Ansatz
+from vmcsr.models.ansatze.bond_backflow import BondBackflowAnsatz
 from vmcsr.models.ansatze.cnn import CNNAnsatz
 from vmcsr.models.ansatze.graph import GraphAnsatz
-from vmcsr.models.ansatze.local_backflow import LocalBackflowAnsatz
-from vmcsr.models.ansatze.pair import PairAnsatz, counts_of, has_kitaev_bonds
+from vmcsr.models.ansatze.pair import PairAnsatz, has_kitaev_bonds
 from vmcsr.models.ansatze.projectable import Projectable
 from vmcsr.models.ansatze.rbm import RBMAnsatz
 from vmcsr.models.ansatze.table import TableAnsatz
+from vmcsr.models.ansatze.total_spin import counts_of
 from vmcsr.physics.hamiltonians.base import Hamiltonian
 from vmcsr.physics.hartree_fock import has_mean_field
 from vmcsr.physics.sectors import Sector
@@ -32,23 +32,25 @@ from vmcsr.schema import keys_of
 
 _SMALL = 24  # sites, up to which a pair state can afford a free f and every symmetry from its first step
 _MOST_SITES_FOR_PAIRS = 400
-_MOST_SITES_FOR_A_PFAFFIAN = 64  # An amplitude takes of the order of sites³ operations.
-_MOST_SITES_FOR_A_RANDOM_PFAFFIAN = 36
+_MOST_SITES_FOR_BACKFLOW = 1024
+_MOST_SITES_FOR_A_RANDOM_PFAFFIAN = 64  # Kitaev's solution is worth starting from at any size.
 # Merging repeated samples would compile the solve anew for each number of rows, which so few samples do not repay.
 _OPENING: StageKeys = {"sampling.chains": 64, "sampling.discard": 0, "sampling.unique": False, SAMPLES: 512, STEPS: 100}
 
 
-def recipe_for(asked: AutoAnsatz, hamiltonian: Hamiltonian, proof: Proof | None, seconds: float) -> Recipe:
+def recipe_for(asked: AutoAnsatz, hamiltonian: Hamiltonian, proof: Proof | None) -> Recipe:
     """Return the recipe for the lowest state of `hamiltonian` within the keys that are `asked`.
 
-    `proof` is what a diagonalisation has shown, if there was one. The run has a budget of so many `seconds`.
+    `proof` is what a diagonalisation has shown, if there was one.
     """
     if proof and proof.is_out_of_reach:
         return Recipe(asked.constraining(TableAnsatz()), {SAMPLES: 512, STEPS: 10}, [])
+    if asked.total_spin is not None:
+        return with_projection(_with_total_spin(asked, hamiltonian), asked, hamiltonian, None)
     if _suits_the_graph_network(asked, hamiltonian, proof):
         return _graph_network(asked, hamiltonian)
-    if _suits_backflow(asked, hamiltonian, seconds):
-        recipe = _backflow(hamiltonian)
+    if _suits_backflow(asked, hamiltonian):
+        recipe = _backflow()
     elif _suits_pairs(hamiltonian):
         recipe = (
             _electron_pairs(asked, hamiltonian) if hamiltonian.is_fermionic else _spin_pairs(asked, hamiltonian, proof)
@@ -71,6 +73,8 @@ def ansatz_for_one_stage(
     It serves a job with stages of its own, which set the `later_keys` of [ansatz], and one that `is_excited`. The state
     of either may lie in any sector, so it is projected only as far as the job says.
     """
+    if asked.total_spin is not None or asked.start or asked.stripes:
+        return asked.constraining(PairAnsatz(pairs="antiparallel"))
     has_only_its_keys = set(later_keys) <= keys_of(GraphAnsatz).keys()
     is_positive = not (is_excited or hamiltonian.is_fermionic or needs_signs(hamiltonian))
     if has_only_its_keys and is_positive and _suits_the_graph_network(asked, hamiltonian, None):
@@ -177,17 +181,39 @@ def _may_be_a_singlet(hamiltonian: Hamiltonian, proof: Proof | None) -> bool:
 
 def _electron_pairs(asked: AutoAnsatz, hamiltonian: Hamiltonian) -> Recipe:
     ansatz = PairAnsatz(pairs="antiparallel", start="hartree_fock" if has_mean_field(hamiltonian) else "mean_field")
-    if hamiltonian.on_site_repulsion() < 0 and hamiltonian.ground_state_spin() == 0 and not asked.names_a_sector:
+    if (
+        hamiltonian.on_site_repulsion() < 0
+        and hamiltonian.ground_state_spin() == 0
+        and not (asked.names_a_sector or asked.total_spin)
+    ):
         ansatz = replace(ansatz, pairs="singlet")
     factors = [{"ansatz.alpha": alpha, SAMPLES: 512 * alpha, STEPS: 150} for alpha in (2, 4, 8, 16)]
     first = _OPENING | {"optimizer.blur": "auto", STEPS: 150}
     return _with_a_cell(Recipe(ansatz, first, factors), asked, hamiltonian, None)
 
 
+def _with_total_spin(asked: AutoAnsatz, hamiltonian: Hamiltonian) -> Recipe:
+    """Return a pair state with the total spin that is `asked`. Spins can have no factors, so only f grows."""
+    if hamiltonian.is_fermionic:
+        return _electron_pairs(asked, hamiltonian)
+    first, upgrades = _OPENING | {"optimizer.blur": "auto", STEPS: 80}, [{"ansatz.dtype": "complex128", STEPS: 100}]
+    ansatz = PairAnsatz(pairs="antiparallel", total_spin=asked.total_spin)
+    if asked.total_spin == 0:  # Singlet pairs have that spin without the cost of a projection.
+        ansatz, upgrades = replace(ansatz, pairs="singlet"), [{"ansatz.pairs": "antiparallel", STEPS: 100}, *upgrades]
+    return _with_a_cell(Recipe(ansatz, first, upgrades), asked, hamiltonian, None)
+
+
 def _with_a_cell(recipe: Recipe, asked: AutoAnsatz, hamiltonian: Hamiltonian, proof: Proof | None) -> Recipe:
     """Let the parameters of a large pair state repeat after two cells at first, and be freed later."""
     lattice = hamiltonian.lattice
-    if lattice is None or hamiltonian.n_sites <= _SMALL or asked.names_a_sector or proof:
+    if (
+        lattice is None
+        or hamiltonian.n_sites <= _SMALL
+        or asked.names_a_sector
+        or proof
+        or asked.start == "stripes"
+        or asked.stripes
+    ):
         return recipe
     whole = lattice.size or (lattice.n_sites,) * lattice.dimension
     cell = tuple(
@@ -201,37 +227,28 @@ def _with_a_cell(recipe: Recipe, asked: AutoAnsatz, hamiltonian: Hamiltonian, pr
     return recipe._replace(ansatz=tied, upgrades=[{"ansatz.cell": list(whole), STEPS: 100}, *recipe.upgrades])
 
 
-def _suits_backflow(asked: AutoAnsatz, hamiltonian: Hamiltonian, seconds: float) -> bool:
-    """Return whether H is of many fermions that repel each other, in two or three dimensions, and few enough to afford.
-
-    Each amplitude takes whole determinants, so a large system would get too few steps within a budget of `seconds`.
-    """
+def _suits_backflow(asked: AutoAnsatz, hamiltonian: Hamiltonian) -> bool:
+    """Return whether H is of many fermions that repel each other, on a lattice of two or three dimensions."""
     lattice = hamiltonian.lattice
     if not hamiltonian.has_fermions or lattice is None or "complex" in str(asked.dtype) or asked.names_a_sector:
         return False
-    if lattice.dimension == 1 or hamiltonian.n_sites <= _SMALL or hamiltonian.on_site_repulsion() < 0:
-        return False
-    ansatz, first, _ = _backflow(hamiltonian)
-    work = ansatz.work(hamiltonian, Sector(hamiltonian))
-    assert work is not None
-    ratios = first[SAMPLES] * (hamiltonian.hilbert().size + hamiltonian.moves_of_a_sample())
-    # A run with a small budget may be continued later, so it gets the ansatz of the default budget.
-    return bool(first[STEPS] * ratios * work.ratio_seconds <= max(seconds, 60 * ResourcesKeys().core_minutes))
+    is_large = _SMALL < hamiltonian.n_sites <= _MOST_SITES_FOR_BACKFLOW
+    return is_large and lattice.dimension > 1 and hamiltonian.on_site_repulsion() >= 0
 
 
-def _backflow(hamiltonian: Hamiltonian) -> Recipe:
-    start = "hartree_fock" if has_mean_field(hamiltonian) else "mean_field"
-    ansatz = LocalBackflowAnsatz(features=(16, 8), shells=2, start=start)  # type: ignore[arg-type]
-    upgrades = [{"ansatz.features": [width, width // 2], SAMPLES: 16 * width, STEPS: 200} for width in (32, 64, 128)]
-    return Recipe(ansatz, _OPENING | {"optimizer.heat": 0, STEPS: 200}, upgrades)
+def _backflow() -> Recipe:
+    sizes = (3, 16, 1024), (3, 32, 2048), (4, 32, 4096)
+    upgrades: list[StageKeys] = [
+        {"ansatz.shells": shells, "ansatz.channels": channels, SAMPLES: samples, STEPS: 150}
+        for shells, channels, samples in sizes
+    ]
+    return Recipe(BondBackflowAnsatz(), _OPENING | {STEPS: 200}, upgrades)
 
 
 def _suits_a_pfaffian(hamiltonian: Hamiltonian) -> bool:
     if hamiltonian.sites != Spins(0.5) or counts_of(hamiltonian):
         return False
-    if hamiltonian.n_sites <= _MOST_SITES_FOR_A_RANDOM_PFAFFIAN:
-        return True
-    return hamiltonian.n_sites <= _MOST_SITES_FOR_A_PFAFFIAN and has_kitaev_bonds(hamiltonian)
+    return hamiltonian.n_sites <= _MOST_SITES_FOR_A_RANDOM_PFAFFIAN or has_kitaev_bonds(hamiltonian)
 
 
 def _pfaffian(hamiltonian: Hamiltonian) -> Recipe:

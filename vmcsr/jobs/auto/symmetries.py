@@ -35,7 +35,7 @@ def permutations_for(asked: Stage, hamiltonian: Hamiltonian, *, is_diagonalised:
         return ()
     # A run with a small budget may be continued later, so it gets the symmetries of the default budget.
     seconds = 60 * max(asked.resources.core_minutes, ResourcesKeys().core_minutes)
-    ansatz, first, _ = recipe_for(AutoAnsatz(dtype=auto.dtype), hamiltonian, None, seconds)
+    ansatz, first, _ = recipe_for(AutoAnsatz(dtype=auto.dtype, total_spin=auto.total_spin), hamiltonian, None)
     if not isinstance(ansatz, Projectable):
         return ()
     searches = hamiltonian.has_guessed_sector() and not is_diagonalised

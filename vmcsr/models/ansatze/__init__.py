@@ -16,6 +16,7 @@ ANSATZE = Table(
     plaquette="vmcsr.models.ansatze.plaquette:PlaquetteAnsatz",
     pair="vmcsr.models.ansatze.pair:PairAnsatz",
     backflow="vmcsr.models.ansatze.backflow:BackflowAnsatz",
+    bond_backflow="vmcsr.models.ansatze.bond_backflow:BondBackflowAnsatz",
     local_backflow="vmcsr.models.ansatze.local_backflow:LocalBackflowAnsatz",
     table="vmcsr.models.ansatze.table:TableAnsatz",
 )

@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from vmcsr.models.ansatze.base import Ansatz
 from vmcsr.models.ansatze.projectable import Projectable
+from vmcsr.models.ansatze.total_spin import TotalSpin
+from vmcsr.physics.fermion_starts import Stripes
 from vmcsr.schema import key, keys_of
 
 
@@ -21,15 +23,24 @@ class AutoAnsatz(Projectable, frozen=True, kw_only=True):
         Literal["default", "search"] | None,
         key("Unset, the sector is searched for unless it is known, or the job names one of its quantum numbers."),
     ] = field(name="sector", default=None)  # type: ignore[assignment]
+    total_spin: TotalSpin = None
+    start: Annotated[
+        Literal["mean_field", "hartree_fock", "stripes", "d_wave"] | None,
+        key("For fermions: the mean field to start from. Unset, each that may suit the system gets a short run."),
+    ] = None
+    stripes: Stripes = None
 
     @property
     def names_a_sector(self) -> bool:
-        """True if the keys give a quantum number, so that the job may ask for another state than the ground state."""
+        """True if the keys give a quantum number, so that the job may ask for another state than the ground state.
+
+        The total spin does not count, since it leaves the search for the other numbers as it is.
+        """
         return self.wave_vector is not None or self.spin_flip in (-1, 1) or self.irrep not in (None, "none")
 
     def suits_120(self) -> bool:
         """Return whether the job asks for no projection, from which the 120° rule would take symmetries away."""
-        return self.least_symmetry() in (None, "none")
+        return self.least_symmetry() in (None, "none") and self.total_spin is None
 
     def least_symmetry(self) -> Literal["none", "translation", "full"] | None:
         """Return the value of `symmetry`, or if that is unset, the least one that the other keys need."""
@@ -43,6 +54,8 @@ class AutoAnsatz(Projectable, frozen=True, kw_only=True):
         unset, its_keys = AutoAnsatz(), keys_of(type(ansatz))
         names = [field.name for name, field in keys_of(AutoAnsatz).items() if name in its_keys]
         given = {name: getattr(self, name) for name in names if getattr(self, name) != getattr(unset, name)}
+        if "stripes" in given:
+            given.setdefault("start", "stripes")
         if getattr(ansatz, "symmetry", None) == "none" and self.least_symmetry():
             given["symmetry"] = self.least_symmetry()
         return replace(ansatz, **given)

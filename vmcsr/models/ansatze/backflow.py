@@ -1,14 +1,13 @@
-"""The keys of kind = "backflow", and the orbitals that it starts from."""
+"""The keys of kind = "backflow"."""
 
 from typing import TYPE_CHECKING, ClassVar, Self
-
-import numpy as np
 
 from vmcsr import models
 from vmcsr.models.ansatze.base import RealDtype, Widths, require_memory
 from vmcsr.models.ansatze.growth import Arrays, larger_perceptron
 from vmcsr.models.ansatze.projectable import Projectable
 from vmcsr.physics.hamiltonians.base import Hamiltonian
+from vmcsr.physics.hartree_fock import free_orbitals
 from vmcsr.physics.sectors import Sector
 
 if TYPE_CHECKING:
@@ -40,11 +39,3 @@ class BackflowAnsatz(Projectable, frozen=True, kw_only=True):
             fermions, orbitals=orbitals + 0j if hamiltonian.has_complex_orbitals() else orbitals, **self.arguments()
         )
         return self.projected(model, hamiltonian, sector, 32 * max(fermions) + n_sites)
-
-
-def free_orbitals(hopping: np.ndarray) -> np.ndarray:
-    """Return the levels of the matrix `hopping` as columns, lowest first."""
-    # A small, irregular potential fixes the basis within a degenerate level, on any processor.
-    potential = 1e-3 * abs(hopping).max() * np.random.default_rng(0).normal(size=len(hopping))
-    levels = np.linalg.eigh(hopping + np.diag(potential))[1]
-    return np.round(levels * np.sign(potential @ levels).conj(), 6) + 0.0

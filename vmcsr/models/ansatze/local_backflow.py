@@ -4,13 +4,12 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 import numpy as np
 
-from vmcsr.models.ansatze.backflow import free_orbitals
 from vmcsr.models.ansatze.base import RealDtype, Widths, Work, require_memory
 from vmcsr.models.ansatze.growth import Arrays, larger_perceptron
 from vmcsr.models.ansatze.projectable import Projectable
 from vmcsr.physics.hamiltonians.base import Hamiltonian
 from vmcsr.physics.hamiltonians.fermions import FermionModel
-from vmcsr.physics.hartree_fock import mean_field_of
+from vmcsr.physics.hartree_fock import free_orbitals, mean_field_of
 from vmcsr.physics.lattices import Lattice
 from vmcsr.physics.sectors import Sector
 from vmcsr.schema import key

@@ -11,15 +11,23 @@ from vmcsr import models
 from vmcsr.errors import InputError
 from vmcsr.models.ansatze.base import Work
 from vmcsr.models.ansatze.growth import Arrays, more_hidden_units
-from vmcsr.models.ansatze.pair_work import determinant_work, pfaffian_work
+from vmcsr.models.ansatze.pair_work import pair_work
 from vmcsr.models.ansatze.projectable import Projectable
+from vmcsr.models.ansatze.total_spin import (
+    TotalSpin,
+    counts_of,
+    is_above_the_least,
+    require_total_spin,
+    spin_flip_parity,
+)
 from vmcsr.models.pair.form import Form, form_of
+from vmcsr.models.pair.free_form import free_form
 from vmcsr.models.pair.growth import grown
 from vmcsr.models.pair.majorana import kitaev_bonds, majorana_pairs
-from vmcsr.models.pair.mean_field import boundary_signs, free_pairs, lowest_fluxes
+from vmcsr.models.pair.mean_field import boundary_signs, free_pairs, lowest_fluxes, with_triplets
+from vmcsr.physics.fermion_starts import INTERACTING, Stripes, completed_stripes, start_of
 from vmcsr.physics.hamiltonians.base import Hamiltonian
 from vmcsr.physics.hamiltonians.summed import Summed
-from vmcsr.physics.hartree_fock import mean_field_of
 from vmcsr.physics.lattices import MAX_SITES, Bond, Lattice, marshall_sublattice
 from vmcsr.physics.sectors import Sector
 from vmcsr.physics.sites import Spins
@@ -46,13 +54,18 @@ class PairAnsatz(Projectable, frozen=True, kw_only=True):
     ] = None
     jastrow: Annotated[
         Literal["none", "gutzwiller", "full"] | None,
-        key("Which pairs of modes have a Jastrow factor. Unset, it is full, unless pairs is any."),
+        key("Which pairs of modes have a Jastrow factor. Unset, it is full where pairs and total_spin allow one."),
     ] = None
-    alpha: Annotated[float, key("The RBM's hidden units per site.", ge=0, le=1024)] = 1.0
+    alpha: Annotated[
+        Annotated[float, Meta(ge=0, le=1024)] | None,
+        key("The RBM's hidden units per site. Unset, it is 1, or 0 for spins with a total_spin."),
+    ] = None
+    total_spin: TotalSpin = None
     start: Annotated[
-        Literal["mean_field", "hartree_fock", "majorana", "random"],
+        Literal["mean_field", "hartree_fock", "stripes", "d_wave", "majorana", "random"],
         key("The first pair amplitudes f. With pairs = any, all values but majorana give random ones."),
     ] = "mean_field"
+    stripes: Stripes = None
 
     starts_with_signs: ClassVar = True
 
@@ -69,8 +82,12 @@ class PairAnsatz(Projectable, frozen=True, kw_only=True):
     def completed(self, hamiltonian: Hamiltonian) -> Self:
         """Return the ansatz with its pairs, Jastrow factor, dtype and boundaries chosen for `hamiltonian`."""
         self.check_projection(hamiltonian)
+        if self.total_spin is not None:
+            require_total_spin(hamiltonian, self.total_spin)
+        has_no_factors = self.total_spin is not None and not hamiltonian.is_fermionic
+        alpha = float(not has_no_factors) if self.alpha is None else self.alpha
         if not isinstance(hamiltonian, Summed) and self.pairs in (None, "any"):
-            return replace(self, pairs="any", dtype=self.dtype or "complex128")
+            return replace(self, pairs="any", alpha=alpha, dtype=self.dtype or "complex128")
         self._require_two_states(hamiltonian)
         counts = counts_of(hamiltonian)
         pairs = self.pairs or ("antiparallel" if counts else "any")
@@ -82,14 +99,37 @@ class PairAnsatz(Projectable, frozen=True, kw_only=True):
         done = replace(
             self,
             pairs=pairs,
-            jastrow=self.jastrow or ("none" if pairs == "any" else "full"),
+            alpha=alpha,
+            jastrow=self.jastrow or ("none" if pairs == "any" or has_no_factors else "full"),
+            stripes=completed_stripes(hamiltonian, self.start, self.stripes),
             dtype=self.dtype or ("complex128" if is_complex else "float64"),
         )
         done._check(hamiltonian, counts)
+        if self.total_spin is not None:
+            done = done._in_sector_of(hamiltonian, self.total_spin)
         if self.cell and self.antiperiodic is None and not hamiltonian.is_fermionic:
             antiperiodic, _ = done._spinons(hamiltonian)
             return replace(done, antiperiodic=antiperiodic)
         return done
+
+    def _in_sector_of(self, hamiltonian: Hamiltonian, spin: float) -> Self:
+        """Return the ansatz with the defaults of its other quantum numbers that go with the total `spin`."""
+        if self.pairs == "any" or (self.pairs == "singlet" and spin):
+            raise InputError(f'ansatz.total_spin = {spin:g} needs pairs = "antiparallel". Set that, or remove pairs')
+        if not hamiltonian.is_fermionic and (self.alpha or self.jastrow != "none"):
+            raise InputError(
+                'ansatz.total_spin: the Jastrow and RBM factors of spins would break it. Set jastrow = "none" and '
+                "alpha = 0, or remove those keys"
+            )
+        parity = spin_flip_parity(hamiltonian, spin)
+        if parity and self.spin_flip == -parity:
+            raise InputError(f"ansatz.total_spin = {spin:g} has spin_flip = {parity} here. Set that, or remove it")
+        if self.symmetry == "none" or not is_above_the_least(hamiltonian, spin):
+            return self
+        # The default sector is that of the ground state, and the lowest state with a higher spin mostly has another.
+        is_named = self.wave_vector is not None or self.irrep not in (None, "none")
+        spin_flip = parity if self.spin_flip == "auto" and self.symmetry == "full" else self.spin_flip
+        return replace(self, spin_flip=spin_flip, sector_choice=self.sector_choice if is_named else "search")
 
     def is_positive(self) -> bool:
         """Return False, since a determinant has signs even if its parameters are real."""
@@ -105,10 +145,10 @@ class PairAnsatz(Projectable, frozen=True, kw_only=True):
         dtype = np.dtype(self.dtype)
         if self.pairs == "any":
             self._check_pfaffian(hamiltonian)
-            model = models.PairProduct(self.alpha, dtype.type, start=self._start_of_a_pfaffian(hamiltonian))
+            model = models.PairProduct(self.alpha or 0, dtype.type, start=self._start_of_a_pfaffian(hamiltonian))
             return self.projected(model, hamiltonian, sector, site_bytes=32 * hamiltonian.n_sites)
         self.require_to_hold(hamiltonian, sector)
-        gutzwiller = mean_field_of(hamiltonian).gutzwiller if self.start == "hartree_fock" else 1.0
+        gutzwiller = start_of(hamiltonian, self.start, self.stripes).gutzwiller if self.start in INTERACTING else 1.0
         model = models.PairProduct(
             param_dtype=dtype.type, start=self._start(hamiltonian), gutzwiller=gutzwiller, **self._fields(hamiltonian)
         )
@@ -132,12 +172,11 @@ class PairAnsatz(Projectable, frozen=True, kw_only=True):
 
     def work(self, hamiltonian: Hamiltonian, sector: Sector) -> Work:
         """Return the cost of the pair state on `hamiltonian`, with all the images that `sector` gives it."""
-        images = len(sector.projection())
+        images, is_complex, n_sites = len(sector.projection()), "complex" in str(self.dtype), hamiltonian.n_sites
         if self.pairs == "any":
-            return pfaffian_work(hamiltonian.n_sites, self.alpha, images)
+            return pair_work(free_form(n_sites, int((self.alpha or 0) * n_sites)), images, is_complex=is_complex)
         form = self._form(hamiltonian)
-        images = max(images // len(form.invariances()), 1)
-        return determinant_work(form, images, is_complex="complex" in str(self.dtype))
+        return pair_work(form, max(images // len(form.invariances()), 1), is_complex=is_complex)
 
     def require_to_hold(self, hamiltonian: Hamiltonian, sector: Sector) -> None:
         """Refuse a `sector` of `hamiltonian` that contradicts a symmetry which ψ has by its form."""
@@ -171,8 +210,6 @@ class PairAnsatz(Projectable, frozen=True, kw_only=True):
                 'ansatz.start = "majorana" needs pairs = "any", and Kitaev\'s three bonds at every site as the main '
                 "couplings. Remove it"
             )
-        if self.start == "hartree_fock":
-            mean_field_of(hamiltonian)
         if self.pairs == "any":
             self._check_pfaffian(hamiltonian)
             return
@@ -207,6 +244,7 @@ class PairAnsatz(Projectable, frozen=True, kw_only=True):
             "counts": counts_of(hamiltonian),
             "fermions": hamiltonian.is_fermionic,
             "alpha": self.alpha,
+            "total_spin": self.total_spin,
             "jastrow": self.jastrow,
             "singlet": self.pairs == "singlet",
         }
@@ -229,10 +267,13 @@ class PairAnsatz(Projectable, frozen=True, kw_only=True):
             return None
         hopping = hamiltonian.hopping() if hamiltonian.is_fermionic else self._spinons(hamiltonian)[1]
         hopping = hopping if "complex" in str(self.dtype) else hopping.real
-        if self.start == "hartree_fock":
-            pairs = mean_field_of(hamiltonian)._replace(hopping=hopping).pairs(self.translations(hamiltonian))
+        shifts = self.translations(hamiltonian)
+        if self.start in INTERACTING:
+            pairs = start_of(hamiltonian, self.start, self.stripes).pairs(shifts, is_real=np.isrealobj(hopping))
         else:
             pairs = free_pairs(hopping, counts_of(hamiltonian))
+        if is_above_the_least(hamiltonian, self.total_spin):
+            pairs = with_triplets(pairs, abs(hopping - np.diag(hopping.diagonal())), shifts)
         return pairs * (len(pairs) ** 0.5 / np.linalg.norm(pairs))
 
     def _start_of_a_pfaffian(self, hamiltonian: Hamiltonian) -> np.ndarray | None:
@@ -272,14 +313,6 @@ class PairAnsatz(Projectable, frozen=True, kw_only=True):
         if self.antiperiodic:
             return [lattice.per_axis("", self.antiperiodic)]
         return list(itertools.product(*([False, True] if wraps else [False] for wraps in lattice.periodic)))
-
-
-def counts_of(hamiltonian: Hamiltonian) -> tuple[int, ...]:
-    """Return the number of particles of each spin in `hamiltonian`, as `PairProduct` takes them, or () if free."""
-    if hamiltonian.is_fermionic:
-        return hamiltonian.fermion_counts()
-    down = hamiltonian.total_level()
-    return () if down is None else (hamiltonian.n_sites - down, down)
 
 
 def has_kitaev_bonds(hamiltonian: Hamiltonian) -> bool:

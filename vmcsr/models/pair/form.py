@@ -10,6 +10,7 @@ import numpy as np
 
 from vmcsr.errors import InputError
 from vmcsr.models.constant import Constant
+from vmcsr.models.pair.skew import Skew, possible_spins, spin_projection
 from vmcsr.physics.symmetry import Array, Symmetry, signs_of_permutations
 from vmcsr.pytrees import PyTree
 
@@ -56,6 +57,7 @@ class Form:
     translations: Constant | None
     boundary_signs: Constant | None
     sign_rule: Constant | None
+    total_spin: float | None = None
 
     @property
     def n_sites(self) -> int:
@@ -71,6 +73,23 @@ class Form:
     def is_balanced(self) -> bool:
         """True if there are as many up as down."""
         return self.counts == (self.n_pairs,) * 2
+
+    @property
+    def may_swap_spins(self) -> bool:
+        """True if the kernel can take an image in which up and down have changed their parts."""
+        return self.is_balanced
+
+    @property
+    def n_first(self) -> int:
+        """The number of up spins, or of fermions in the first block."""
+        return self.counts[0]
+
+    @functools.cached_property
+    def skew(self) -> Skew | None:
+        """The Pfaffians that make up ψ, or None if it is a determinant. Singlet pairs need no projection."""
+        if self.total_spin is None or self.singlet:
+            return None
+        return spin_projection(self.counts, self.n_sites, self.total_spin, None if self.fermions else self.rule)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -98,7 +117,13 @@ class Form:
     def mode_group(self) -> np.ndarray:
         """The permutations of the modes under which the Jastrow and RBM factors are invariant."""
         group = np.hstack([self.shifts + first for first in range(0, self.n_modes, self.n_sites)])
-        return np.vstack([group, (group + self.n_sites) % self.n_modes]) if self.fermions and self.singlet else group
+        has_the_flip = self.fermions and self.singlet and self.total_spin is None
+        return np.vstack([group, (group + self.n_sites) % self.n_modes]) if has_the_flip else group
+
+    @property
+    def n_inputs(self) -> int:
+        """The number of weights of a filter. With a total spin, the two modes of a site share theirs."""
+        return self.n_modes if self.total_spin is None else self.n_sites
 
     @property
     def n_filters(self) -> int:
@@ -118,6 +143,8 @@ class Form:
             raise InputError('jastrow="gutzwiller" needs fermions with spin. Use "full" or "none".')
         if self.fermions and (self.boundary_signs is not None or self.sign_rule is not None):
             raise InputError("boundary_signs and sign_rule are for spins. Leave them out.")
+        if self.total_spin is not None:
+            self._check_total_spin(self.total_spin)
         shifts, crossings, rule = self.shifts, self.crossings, self.rule
         if shifts.ndim != 2 or shifts.shape[1] != n or np.any(np.sort(shifts) != np.arange(n)):
             raise InputError(f"Each row of translations must list the sites from 0 to {n - 1} once.")
@@ -131,13 +158,23 @@ class Form:
         if np.any(abs(rule[shifts] @ rule) != n):
             raise InputError("Each of the translations must keep sign_rule, or reverse all of it. Choose fewer.")
 
+    def _check_total_spin(self, spin: float) -> None:
+        if len(self.counts) != 2 or spin not in possible_spins(self.counts, self.n_sites):
+            raise InputError(f"total_spin = {spin:g} is not possible with counts = {self.counts}. Choose another.")
+        if self.singlet and spin:
+            raise InputError("singlet pairs have total_spin = 0. Leave one of the two out.")
+        if not self.fermions and (self.alpha or self.jastrow != "none"):
+            raise InputError(
+                'The Jastrow and RBM factors of spins would break total_spin. Use alpha=0, jastrow="none".'
+            )
+
     @functools.cached_property
     def ties(self) -> Matrices:
         """The `Tied` form of each matrix, with indices into its own parameter, or None for one that is left out."""
         group, filters, n = self.mode_group, self.n_filters, self.n_sites
         bias = weights = couplings = None
         if filters:
-            index = (group.T[:, None] * filters + np.arange(filters)[:, None]).reshape(self.n_modes, -1)
+            index = (group.T[:, None] % self.n_inputs * filters + np.arange(filters)[:, None]).reshape(self.n_modes, -1)
             weights = Tied(index, np.ones(index.shape, np.int8))
             if self.fermions or not self.singlet:
                 bias = Tied(np.repeat(np.arange(filters), len(group)), np.ones(index.shape[1], np.int8))
@@ -145,6 +182,8 @@ class Form:
             apart = abs(np.subtract.outer(*[np.arange(self.n_modes)] * 2))
             used = apart == n if self.jastrow == "gutzwiller" else apart > 0
             couplings = orbits(used, zip(group, np.ones(group.shape), strict=True), is_symmetric=True)
+        if couplings and self.total_spin is not None:  # Only the charges of the sites may be coupled.
+            couplings = _between_charges(couplings, n)
         used = np.ones(self.shape, bool)
         used[np.diag_indices(0 if self.fermions else n)] = False
         moves = zip(self.shifts, self.crossings, strict=True) if self.is_balanced else ()
@@ -167,17 +206,28 @@ class Form:
     @functools.cached_property
     def _invariances(self) -> Symmetry:
         shifts, rule, n_pairs = self.shifts, self.rule, self.n_pairs
+        has_the_flip = self.singlet or (self.total_spin is not None and self.is_balanced)
+        parity = (-1) ** (n_pairs + int(self.total_spin or 0))
         if self.fermions:
-            group = self.mode_group
-            factors = np.where(group[:, 0] < self.n_sites, 1, (-1) ** n_pairs)
-            return Symmetry(group, np.ones(len(group)), factors, fermions=True)
+            group = self.mode_group[: len(shifts)]
+            group = np.vstack([group, (group + self.n_sites) % self.n_modes]) if has_the_flip else group
+            return Symmetry(group, np.ones(len(group)), np.where(group[:, 0] < self.n_sites, 1, parity), fermions=True)
         factors = (
             signs_of_permutations(shifts) * self.crossings.prod(axis=1) * (rule[shifts[:, 0]] * rule[0]) ** n_pairs
         )
-        if not self.singlet:
+        if not has_the_flip:
             return Symmetry(shifts, np.ones(len(shifts)), factors)
-        flipped = factors * (-1) ** n_pairs * rule.prod()
+        flipped = factors * parity * rule.prod()
         return Symmetry(np.vstack([shifts, shifts]), np.repeat([1, -1], len(shifts)), np.append(factors, flipped))
+
+
+def _between_charges(couplings: Tied, n_sites: int) -> Tied:
+    """Tie the Jastrow `couplings` of electrons on `n_sites` sites further, so that they do not depend on the spins."""
+    opposite = couplings.behind[:n_sites, n_sites:]
+    is_used = couplings.factors != 0
+    behind = np.zeros_like(couplings.behind)
+    behind[is_used] = np.unique(np.tile(np.minimum(opposite, opposite.T), (2, 2))[is_used], return_inverse=True)[1]
+    return Tied(behind, couplings.factors)
 
 
 def form_of(n_modes: int, **fields: Any) -> Form:

@@ -26,12 +26,19 @@ def grown(
     """
     old = earlier.matrices(saved)
     ties = form.ties
+    gains_a_spin = earlier.total_spin is None and form.total_spin is not None
+    if gains_a_spin and (old.weights is not None or (old.couplings is not None and not form.fermions)):
+        raise InputError(
+            "ansatz.total_spin cannot follow a state with an RBM factor, or one of spins with a Jastrow factor. Set it "
+            "from the first stage on"
+        )
     params = {name: _FAINT * array if name == "kernel" else 0 * array for name, array in fresh.items()}
     for name, tied, matrix in (NAMES.pairs, ties.pairs, old.pairs), (NAMES.couplings, ties.couplings, old.couplings):
         if matrix is None:
             continue
         nearest = tied.nearest(matrix) if tied else None
-        if nearest is None or not np.allclose(tied.of(nearest), matrix, atol=1e-6):
+        may_lose_spins = name == NAMES.couplings and gains_a_spin  # Their couplings would break the total spin.
+        if nearest is None or not (may_lose_spins or np.allclose(tied.of(nearest), matrix, atol=1e-6)):
             raise InputError("ansatz.cell, antiperiodic, pairs and jastrow may only change so as to free parameters")
         params[name] = nearest
     pairs = params["pairs"]
@@ -48,7 +55,7 @@ def grown(
             filters.append(unit)
     if len(filters) > form.n_filters or len(filters) * len(form.mode_group) > old.weights.shape[1]:
         raise InputError("ansatz.alpha may only grow, and so may ansatz.cell")
-    for name, array in (NAMES.weights, old.weights), (NAMES.bias, old.bias):
+    for name, array in (NAMES.weights, old.weights[: form.n_inputs]), (NAMES.bias, old.bias):
         if array is not None:
             params[name] = np.concatenate([array[..., filters], params[name][..., len(filters) :]], axis=-1)
     return params

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from vmcsr.backend.device import Device
-from vmcsr.models.pair.form import Form
+from vmcsr.models.pair.free_form import AnyForm
 from vmcsr.models.pair.native import NativePairs, native_pairs
 from vmcsr.physics.symmetry import Symmetry
 from vmcsr.pytrees import Variables
@@ -21,7 +21,7 @@ class PairKernel:
         symmetry: the images that ψ sums over, or None if it is not projected.
     """
 
-    form: Form
+    form: AnyForm
     states: tuple[float, ...]
     symmetry: Symmetry | None = None
 
@@ -40,11 +40,12 @@ class PairKernel:
             return None
         blocks = symmetry.permutations.reshape(len(symmetry), -1, form.n_sites) // form.n_sites
         is_swapped = (symmetry.signs < 0) | (blocks[:, 0, 0] > 0)
-        if np.any(blocks != blocks[..., :1]) or (is_swapped.any() and not form.is_balanced):
+        if np.any(blocks != blocks[..., :1]) or (is_swapped.any() and not form.may_swap_spins):
             return None
         return dataclasses.replace(self, symmetry=symmetry)
 
     def at(self, variables: Variables, device: Device) -> NativePairs | None:
         """Return the kernel with its tables for these `variables`, or None if it cannot run on `device` with them."""
-        identity = Symmetry(np.arange(self.form.n_modes)[None], np.ones(1), np.ones(1), self.form.fermions)
+        n_modes = self.form.n_modes if self.form.fermions else self.form.n_sites
+        identity = Symmetry(np.arange(n_modes)[None], np.ones(1), np.ones(1), self.form.fermions)
         return native_pairs(self.form, self.symmetry or identity, variables["params"], self.states, device)

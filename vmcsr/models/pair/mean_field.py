@@ -12,6 +12,7 @@ from vmcsr.physics.lattices import Lattice
 _STRONG = 0.6  # Spinons hop on the bonds with at least this fraction of the largest exchange.
 _MOST_WORK = 3e8  # of a search for fluxes, in sites³
 _RESTARTS = 6
+_TRIPLETS = 0.15  # relative to the singlets, for each unit by which the moments of two sites differ
 
 
 def free_pairs(hopping: np.ndarray, counts: Sequence[int]) -> np.ndarray:
@@ -39,6 +40,25 @@ def free_pairs(hopping: np.ndarray, counts: Sequence[int]) -> np.ndarray:
     shell = abs(levels - levels[paired - 1]) <= 1e-8 * abs(levels).max()
     weights = np.where(shell, 0.5 if shell[paired:].any() else 1, levels < levels[paired - 1])
     return orbitals * weights @ orbitals.T
+
+
+def with_triplets(pairs: np.ndarray, exchange: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """Return the amplitudes `pairs` with a weak magnetic order, so that the state has a part with each low total spin.
+
+    The order is the one that the antiferromagnetic `exchange`, (n_sites, n_sites), favours among those that repeat
+    under the `shifts`, (G, n_sites), plus an irregular one.
+    """
+    n_sites = len(exchange)
+    averaging = np.zeros((n_sites, n_sites))
+    averaging[np.arange(n_sites), shifts] = 1 / len(shifts)
+    irregular = averaging @ np.random.default_rng(0).normal(size=n_sites)
+    levels, orders = np.linalg.eigh(averaging @ exchange @ averaging)
+    lowest = orders[:, np.isclose(levels, levels[0])]
+    favoured = lowest @ lowest.T @ irregular
+    moments = favoured / (favoured.std() or 1) + 0.3 * irregular / (irregular.std() or 1)
+    factors = np.ones(pairs.shape)
+    factors[:n_sites, :n_sites] += _TRIPLETS * np.subtract.outer(moments, moments)
+    return pairs * factors
 
 
 def boundary_signs(lattice: Lattice, translations: np.ndarray, antiperiodic: Sequence[bool]) -> np.ndarray:

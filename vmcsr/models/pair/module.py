@@ -10,8 +10,10 @@ import numpy as np
 
 from vmcsr.errors import InputError
 from vmcsr.models.constant import Constant
+from vmcsr.models.images import log_sum
 from vmcsr.models.log_cosh import sum_log_cosh
 from vmcsr.models.pair.form import NAMES, Form, form_of
+from vmcsr.models.pair.free_form import AnyForm, free_form
 from vmcsr.models.pair.kernel import PairKernel
 from vmcsr.models.pfaffian import log_pfaffian
 from vmcsr.physics.symmetry import Symmetry
@@ -35,7 +37,7 @@ class PairProduct(nn.Module):
         alpha: hidden units for each site, rounded up to whole sets of `translations`; 0 leaves the RBM out.
         param_dtype: a real or complex floating type.
         counts: the up and down spins, or the fermions in each block of modes. With None, ψ is a Pfaffian of singlet
-            and triplet pairs of spins times the RBM, for any magnetisation. That takes only a `start`, and is slower.
+            and triplet pairs of spins times the RBM, for any magnetisation. That takes only a `start`.
         fermions: whether a configuration holds occupations.
         jastrow: "none", "full", or "gutzwiller" for only the two modes of each site.
         singlet: f is symmetric, and the other factors do not tell up from down.
@@ -45,6 +47,8 @@ class PairProduct(nn.Module):
         sign_rule: for spins, ±1 (n_sites,), by which each down spin multiplies ψ.
         start: the first f, to which a little noise is added. With None it is random.
         gutzwiller: for fermions with spin and a Jastrow factor, the first factor of each doubly occupied site.
+        total_spin: the spin S that the determinant is projected on, by a sum over rotations of all spins. The other
+            factors then depend on the charges alone, so spins ½ can have none.
     """
 
     alpha: float = 1
@@ -58,6 +62,7 @@ class PairProduct(nn.Module):
     sign_rule: Any = None
     start: Any = None
     gutzwiller: float = 1.0
+    total_spin: float | None = None
 
     def __post_init__(self) -> None:
         self.alpha = checked("alpha", self.alpha, NotNegative)
@@ -74,7 +79,9 @@ class PairProduct(nn.Module):
                 or not any(self.counts)
             ):
                 raise InputError(f"counts must be one or two numbers of particles, not {self.counts}.")
-        elif set(given) - {"start"} or self.fermions or self.singlet or self.jastrow != "none":
+        elif (
+            set(given) - {"start"} or self.fermions or self.singlet or (self.jastrow, self.total_spin) != ("none", None)
+        ):
             raise InputError("Without counts, PairProduct takes only alpha, param_dtype and start. Give the counts.")
         super().__post_init__()
 
@@ -82,13 +89,13 @@ class PairProduct(nn.Module):
     def __call__(self, samples: jax.Array) -> jax.Array:
         if self.counts is None:
             return self._by_pfaffian(samples)
-        form = self.form(samples.shape[-1])
+        form = self._form_with_counts(samples.shape[-1])
         names = [name for name, tied in zip(NAMES, form.ties, strict=True) if tied]
         params = {name: self.param(name, self._first, name, form) for name in names}
         if self.is_initializing():  # `init` drops log ψ, and compiling it would take longer than all the rest.
             return jnp.zeros_like(samples[..., 0], jnp.result_type(params["pairs"], jnp.complex64))
         bias, couplings, weights, pairs = form.matrices(params)
-        log_psi = _log_determinant(form, jnp.asarray(pairs), samples > 0)
+        log_psi = (_log_determinant if form.skew is None else _log_pfaffians)(form, jnp.asarray(pairs), samples > 0)
         sigma = jnp.where(samples > 0, 1, -1).astype(pairs.real.dtype)
         if couplings is not None:
             log_psi += jnp.sum(sigma @ couplings * sigma, axis=-1) / 2
@@ -97,21 +104,27 @@ class PairProduct(nn.Module):
         return log_psi
 
     @nn.nowrap
-    def form(self, n_modes: int) -> Form:
+    def form(self, n_modes: int) -> AnyForm:
         """Return how the parameters are tied on `n_modes` modes."""
+        return free_form(n_modes, int(self.alpha * n_modes)) if self.counts is None else self._form_with_counts(n_modes)
+
+    @nn.nowrap
+    def _form_with_counts(self, n_modes: int) -> Form:
         return form_of(n_modes, **{field.name: getattr(self, field.name) for field in dataclasses.fields(Form)[1:]})
 
     @nn.nowrap
     def invariances(self, n_modes: int) -> Symmetry | None:
         """Return the symmetries that ψ has by its form, on `n_modes` modes."""
-        return None if self.counts is None else self.form(n_modes).invariances()
+        return None if self.counts is None else self._form_with_counts(n_modes).invariances()
 
     @nn.nowrap
     def cpu_kernel(self, n_sites: int, local_states: tuple[float, ...]) -> PairKernel | None:
-        """Return the kernel for `n_sites` modes that take the values `local_states`. A Pfaffian has none."""
+        """Return the kernel for `n_sites` modes that take the values `local_states`."""
         if len(local_states) != 2 or not min(local_states) <= 0 < max(local_states):
             raise InputError(f"PairProduct is for spins ½ and fermions, not for the values {list(local_states)}.")
-        return None if self.counts is None else PairKernel(self.form(n_sites), local_states)
+        if self.counts is None and sorted(local_states) != [-1, 1]:  # Its RBM reads the values, and the kernel ±1.
+            return None
+        return PairKernel(self.form(n_sites), local_states)
 
     @nn.nowrap
     def _first(self, key: jax.Array, name: str, form: Form) -> jax.Array:
@@ -125,7 +138,7 @@ class PairProduct(nn.Module):
         drawn = jax.random.normal(key, (size,), dtype)
         noise = drawn if isinstance(drawn, jax.core.Tracer) else np.asarray(drawn)  # NumPy has nothing to compile.
         if name == "kernel":
-            return jax.device_put(_FIRST_ANGLE / form.n_modes**0.5 * noise.reshape(form.n_modes, -1))
+            return jax.device_put(_FIRST_ANGLE / form.n_modes**0.5 * noise.reshape(form.n_inputs, -1))
         if self.start is None:
             return drawn
         start = np.asarray(self.start)
@@ -174,3 +187,23 @@ def _log_determinant(form: Form, pairs: jax.Array, occupied: jax.Array) -> jax.A
         sign *= 1 - 2 * (jnp.sum(jnp.cumsum(~first, axis=-1) * first, axis=-1) % 2)
     is_within = (used[0].sum(axis=-1) == n) & (used[1].sum(axis=-1) == n)
     return jnp.where(is_within, log_size + jnp.log(sign + 0j), -jnp.inf)
+
+
+def _log_pfaffians(form: Form, pairs: jax.Array, occupied: jax.Array) -> jax.Array:
+    """Return the logarithm of the determinant's part of ψ after the projection on a total spin, or −∞ as above."""
+    skew, n_sites = form.skew, form.n_sites
+    assert skew is not None
+    on_sites = (
+        occupied if form.fermions else jnp.stack([occupied, ~occupied], axis=-1).reshape(*occupied.shape[:-1], -1)
+    )
+    used = jnp.concatenate([on_sites, jnp.ones((*on_sites.shape[:-1], len(skew.rows) - 2 * n_sites), bool)], axis=-1)
+    modes = jnp.argsort(~used, axis=-1, stable=True)[..., : skew.order]
+    factors = (skew.row_factors[:, :, None] * skew.column_factors[:, None]).astype(pairs.real.dtype)
+    halves = factors * pairs[skew.rows[:, None], skew.columns]
+    first, second = (modes[..., each] for each in np.triu_indices(skew.order, 1))
+    upper = jnp.moveaxis((halves - halves.mT)[:, first, second], 0, -2)
+    irregular = np.random.default_rng(0).normal(size=upper.shape[-1]).astype(pairs.real.dtype)
+    size = 30 * jnp.finfo(pairs.dtype).eps * jax.lax.stop_gradient(abs(pairs).mean())
+    terms = log_pfaffian(upper + size * irregular)
+    is_within = (used.sum(axis=-1) == skew.order) & (occupied[..., :n_sites].sum(axis=-1) == form.n_first)
+    return jnp.where(is_within, log_sum(terms, jnp.asarray(skew.weights, terms.real.dtype)), -jnp.inf)

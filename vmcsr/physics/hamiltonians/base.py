@@ -94,6 +94,10 @@ class Hamiltonian(Keys, frozen=True, kw_only=True):
         """Return the matrix of the terms c†c, (n_sites, n_sites). Only a model of fermions has one."""
         raise NotImplementedError
 
+    def zeeman_energies(self) -> np.ndarray:
+        """Return by how much one fermion in the first block of modes lies above one in the last, on each site."""
+        return np.zeros(self.n_sites)
+
     def fermion_counts(self) -> tuple[int, ...]:
         """Return the number of fermions in each block of modes, or () unless the space fixes those."""
         return ()

@@ -42,7 +42,15 @@ class FermionModel(Summed, frozen=True, kw_only=True):
 
     def hopping(self) -> np.ndarray:
         """Return the Hamiltonian of one fermion alone in the last block of modes, (n_sites, n_sites)."""
-        matrix, first = np.zeros((self.n_sites,) * 2, complex), self.n_sites * (self.sites.n_blocks - 1)
+        return self._one_body(self.sites.n_blocks - 1)
+
+    def zeeman_energies(self) -> np.ndarray:
+        """Return by how much one fermion with spin down lies above one with spin up, on each site."""
+        return (self._one_body(0) - self.hopping()).diagonal().real
+
+    def _one_body(self, block: int) -> np.ndarray:
+        """Return the Hamiltonian of one fermion alone in this `block` of modes."""
+        matrix, first = np.zeros((self.n_sites,) * 2, complex), self.n_sites * block
         for part in self.terms.products:
             if sorted(part.charges[part.charges != 0]) == [-1, 1]:
                 ends = [int(part.charges.argmax()), int(part.charges.argmin())]
@@ -50,7 +58,7 @@ class FermionModel(Summed, frozen=True, kw_only=True):
                 factor = np.sign(ends[1] - ends[0]) * np.prod(empty)
             else:
                 ends, factor = [0, 0], part.words == ("+-",)
-            inside = part.modes[:, ends].min(axis=1) >= first
+            inside = np.all(part.modes[:, ends] // self.n_sites == block, axis=1)
             np.add.at(matrix, tuple(part.modes[inside][:, ends].T - first), factor * part.factors[inside])
         return matrix if matrix.imag.any() else matrix.real
 
