@@ -58,20 +58,29 @@ def ansatz_of(plan, stage=0):
         (f"{RING}, J2 = 0.5, delta = 0.5", {"kind": "pair", "pairs": "antiparallel", "cell": None}),
         (f"{RING}, J2 = 0.5, hx = 1", {"kind": "pair", "pairs": "any", "start": "mean_field"}),
         ('model = "kitaev", lattice = "honeycomb", size = 3, K = 1, J = 0.1', {"kind": "pair", "start": "majorana"}),
-        (f'model = "hubbard", {SQUARE}, U = 8, n_up = 16, n_down = 16', {"kind": "local_backflow"}),
-        ('model = "hubbard", lattice = "square", size = 12, U = 8, n_up = 72, n_down = 72', {"kind": "pair"}),
+        (f'model = "hubbard", {SQUARE}, U = 8, n_up = 16, n_down = 16', {"kind": "bond_backflow"}),
+        ('model = "hubbard", lattice = "square", size = 12, U = 8, n_up = 72, n_down = 72', {"kind": "bond_backflow"}),
         (f'model = "hubbard", {SQUARE}, U = -4, n_up = 13, n_down = 13', {"kind": "pair", "pairs": "singlet"}),
-        ('model = "tj", lattice = "chain", size = 16, J = 1, n_up = 6, n_down = 6', {"start": "mean_field"}),
+        ('model = "tj", lattice = "chain", size = 16, J = 1, n_up = 6, n_down = 6', {"start": "hartree_fock"}),
     ],
 )
 def test_the_ansatz_follows_from_the_structure_of_the_hamiltonian(system, expected):
     assert expected.items() <= ansatz_of(plan_of(system)).items()
 
 
-@pytest.mark.parametrize(("particles", "is_projected"), [(13, False), (14, True)])
-def test_backflow_of_closed_shells_spends_nothing_on_translations_that_it_has(particles, is_projected):
-    upgrades = plan_of(f'model = "tv", {SQUARE}, V = 1, particles = {particles}').choice.upgrades
-    assert any(keys.get("ansatz.symmetry") == "translation" for keys in upgrades) == is_projected
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        (
+            "n_up = 14, n_down = 14",
+            [("hartree_fock", None), ("stripes", 1), ("stripes", 2), ("mean_field", None), ("d_wave", None)],
+        ),
+        ("n_up = 16, n_down = 16", []),
+    ],
+)
+def test_the_mean_fields_that_may_suit_doped_electrons_are_all_tried(keys, expected):
+    plan = plan_of(f'model = "hubbard", lattice = "square", size = [8, 4], periodic = [false, true], U = 8, {keys}')
+    assert [tuple(each.values()) for each in plan.choice.starts] == expected
 
 
 @pytest.mark.parametrize(

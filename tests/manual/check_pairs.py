@@ -21,7 +21,9 @@ def test_the_kernel_is_the_module(name):
     assert_kernel_is_module(name, float)
 
 
-@pytest.mark.parametrize(("name", "single"), [("spins", True), ("more up", False), ("unpaired", False)])
+@pytest.mark.parametrize(
+    ("name", "single"), [("spins", True), ("free", True), ("doublet", False), ("more up", False), ("unpaired", False)]
+)
 def test_with_complex_parameters(name, single):
     assert_kernel_is_module(name, complex, single=single)
 
@@ -31,6 +33,11 @@ def test_most_images_may_be_singular():
     apart = abs(np.subtract.outer(*[np.arange(12)] * 2))[~np.eye(12, dtype=bool)]
     near = np.isin(apart, [1, 3, 4])
     assert_kernel_is_module("spins", float, change=lambda p: p | {"pairs": p["pairs"] * near})
+
+
+def test_most_pfaffians_may_be_singular():
+    first, second = np.triu_indices(10, 1)
+    assert_kernel_is_module("free", float, change=lambda p: p | {"pairs": p["pairs"] * np.isin(second - first, [1, 4])})
 
 
 @pytest.mark.parametrize(
@@ -84,3 +91,12 @@ def test_a_state_that_is_freed_in_stages_is_the_same_on_two_ranks(run, tmp_path)
     energies = [[line["energy"] for line in read_log(folder)[:12]] for folder in (alone.folder, tmp_path / "two")]
     np.testing.assert_allclose(*energies, rtol=1e-6)
     assert abs(alone.result["relative_error"]) < 1e-3 and abs(read_result(tmp_path / "two")["relative_error"]) < 1e-3
+
+
+def test_a_default_job_finds_the_lowest_triplet_at_no_magnetisation(run):  # noqa: F811
+    system = 'system = { model = "heisenberg", lattice = "chain", size = 10, J2 = 0.2 }'
+    result = run("ansatz.total_spin=1", "resources.core_minutes=1", text=system).result
+    graph = nk.graph.Chain(10, max_neighbor_order=2)
+    magnetised = nk.operator.Heisenberg(nk.hilbert.Spin(0.5, 10, total_sz=1), graph, [1, 0.2], sign_rule=[False] * 2)
+    assert result["energy"] == pytest.approx(nk.exact.lanczos_ed(magnetised)[0], rel=3e-4)
+    assert result["sector"]["total_sz"] == 0 and not result["warnings"]

@@ -69,6 +69,15 @@ class Explicit:
         matrix = a.conj() @ b.T
         return np.mean([matrix[np.ix_(g, g)] for g in (self.group if group is None else group)], axis=0)
 
+    def rows(self, matrices):
+        """The correlations with site 0, and under "middle" those with the site nearest to the open axes' middle."""
+        found = {name: matrix[0] for name, matrix in matrices.items()}
+        if self.lattice:
+            points = (self.lattice.positions() * np.logical_not(self.lattice.periodic)) @ self.lattice.basis
+            middle = np.linalg.norm(points - points.mean(axis=0), axis=1).round(6).argmin()
+            found["middle"] = {name: matrix[middle] for name, matrix in matrices.items()}
+        return found
+
     def waves(self, entry):
         return np.exp(1j * np.array(entry["q"]) @ (self.lattice.positions() @ self.lattice.basis).T)
 
@@ -108,8 +117,7 @@ class Explicit:
         return found
 
     def correlations(self, entry):
-        rows = {name: matrix[0] for name, matrix in self.spin_matrices(self.turns).items()}
-        return rows | {"sites": {"z": self.one(self.z).real}}
+        return self.rows(self.spin_matrices(self.turns)) | {"sites": {"z": self.one(self.z).real}}
 
     def structure_factor(self, entry):
         matrices, signs = self.spin_matrices(np.ones(self.n)), self.neel()
@@ -157,7 +165,7 @@ class Explicit:
         sites = {name: self.one(operators).real for name, operators in local.items()}
         pairs = {"nn": self.two(n).real, "nn_connected": self.two(n).real - np.outer(sites["n"], sites["n"])}
         found = {name: values.mean() for name, values in sites.items()}
-        found |= {"sites": sites, "correlations": {name: matrix[0] for name, matrix in pairs.items()}}
+        found |= {"sites": sites, "correlations": self.rows(pairs)}
         if self.lattice:
             factor = self.fourier(entry["structure_factor"], pairs)
             found["structure_factor"] = factor | {"peak": factor["nn_connected"].max()}
@@ -172,7 +180,7 @@ class Explicit:
         return {"": sum(each), "down": each[0], "up": each[-1]}
 
     def green_function(self, entry):
-        found = {spin: {"real": G[0].real, "imaginary": G[0].imag} for spin, G in self.one_body().items()}
+        found = {spin: self.rows({"real": G.real, "imaginary": G.imag}) for spin, G in self.one_body().items()}
         return found | found[""]
 
     def momentum_distribution(self, entry):
@@ -192,7 +200,7 @@ class Explicit:
         matrices = {name: f @ pairs @ f.T for name, f in factors.items()}
         matrices["on_site"] = self.two([a @ b for a, b in zip(down, up, strict=True)]).real
         uniform = {name: matrix.sum() / self.n for name, matrix in matrices.items()}
-        return {name: M[0] for name, M in matrices.items()} | {"uniform": uniform, "bond": {"singlet": pairs[0]}}
+        return self.rows(matrices) | {"uniform": uniform, "bond": {"singlet": pairs[0]}}
 
     def renyi(self, entry):
         modes = [mode for mode in range(self.psi.ndim) if mode % self.n in (self.region or range(self.n // 2))]

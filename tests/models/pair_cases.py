@@ -51,7 +51,7 @@ def cases(dtype):
         "triplet": (
             {"counts": (6, 6), "alpha": 0, "total_spin": 1, **tied},
             12,
-            (ring(12, mirrored=True), None, -1),
+            (ring(12), None, -1),
         ),
         "quartet": ({"counts": (3, 4), "alpha": 0, "total_spin": 1.5}, 7, (ring(7),)),
         "singlet electrons": ({"counts": (3, 3), "total_spin": 0, **electrons}, 6, (ring(6, blocks=2), None, -1, True)),

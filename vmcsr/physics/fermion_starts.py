@@ -26,6 +26,7 @@ Stripes = Annotated[
 INTERACTING = ("hartree_fock", "stripes", "d_wave")  # the starts that are for electrons, and are no Fermi sea
 
 _D_WAVE_GAP = 0.1  # on a bond, in units of the largest hopping
+_PHASES = 16  # The number of fermions of one spin hardly ever differs from its mean by so many.
 _ON_SITE_SHARE = 0.02  # of that gap. It decides whether a level on a node of the gap is filled.
 _LARGEST_AMPLITUDE = 20.0  # of a pair in a level that is all but full, beside 1 at the Fermi energy
 
@@ -36,6 +37,7 @@ class Start:
     def __init__(self, hamiltonian: Hamiltonian, name: str, stripes: int | None) -> None:
         self._hamiltonian, self._name, self._counts = hamiltonian, name, hamiltonian.fermion_counts()
         self._field: MeanField | None = None
+        self._overlaps: dict[bytes, complex] = {}
         if name != "mean_field":
             self._field = mean_field_of(hamiltonian, name)._replace(zeeman=hamiltonian.zeeman_energies())
         if self._field and stripes:
@@ -95,6 +97,25 @@ class Start:
         particles, holes = np.split(self.orbitals, 2)
         left, sizes, right = np.linalg.svd(particles @ np.linalg.pinv(holes))
         return left * np.minimum(sizes, _LARGEST_AMPLITUDE) @ right
+
+    @property
+    def is_unique(self) -> bool:
+        """True unless the state is one of many that fill an open shell equally well."""
+        return self.has_pairs or self.is_magnetic or self.is_a_closed_shell
+
+    def overlap_with_image(self, permutation: np.ndarray) -> complex:
+        """Return ⟨Φ|g|Φ⟩ for the determinant Φ of the `orbitals` at the job's numbers of fermions, up to a factor.
+
+        g is the `permutation` of the modes in use. A mean over phases between the two spins picks out those numbers.
+        """
+        name = permutation.tobytes()
+        if name not in self._overlaps:
+            first, n_sites = self.orbitals.conj().T, self._hamiltonian.n_sites
+            of_spins = [first[:, modes] @ self.orbitals[permutation[modes]] for modes in np.s_[:n_sites, n_sites:]]
+            phases = np.exp(2j * np.pi * np.arange(_PHASES) / _PHASES)
+            determinants = np.linalg.det(phases[:, None, None] * of_spins[0] + of_spins[1])
+            self._overlaps[name] = complex(np.mean(determinants * phases ** -self._counts[0]))
+        return self._overlaps[name]
 
     @property
     def _closed_shell_levels(self) -> np.ndarray | None:

@@ -49,7 +49,7 @@ def with_projection(recipe: Recipe, asked: AutoAnsatz, hamiltonian: Hamiltonian,
     else:
         projections = [{"ansatz.symmetry": name, STEPS: recipe.first[STEPS]} for name in levels]
     if isinstance(ansatz, BondBackflowAnsatz):  # Its mean field has most symmetries, so a larger network gains more.
-        projections = [keys | {"ansatz.orbitals": "free"} for keys in projections]
+        projections = [keys | {"ansatz.orbitals": "free", STEPS: 100} for keys in projections]
         return recipe._replace(upgrades=[*recipe.upgrades[:1], *projections, *recipe.upgrades[1:]])
     if getattr(ansatz, "start", None) == "majorana":  # That start lies in the right sector already.
         return recipe._replace(upgrades=[*recipe.upgrades[:1], *projections, *recipe.upgrades[1:]])

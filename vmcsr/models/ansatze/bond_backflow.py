@@ -10,7 +10,7 @@ from vmcsr.errors import InputError
 from vmcsr.models.ansatze.base import RealDtype, Work, require_memory
 from vmcsr.models.ansatze.growth import Arrays
 from vmcsr.models.ansatze.projectable import Projectable
-from vmcsr.models.bond_backflow.layout import Layout, layout_of
+from vmcsr.models.bond_backflow.layout import Layout, layout_of, signs_of_images
 from vmcsr.models.constant import Constant
 from vmcsr.physics.fermion_starts import Start, Stripes, completed_stripes, start_of
 from vmcsr.physics.hamiltonians.base import Hamiltonian
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _A_MOVE, _A_WEIGHT_OF_THE_NETWORK, _AN_ENTRY_OF_THE_MINOR, _A_PRODUCT = 1e-7, 4e-11, 5e-9, 4e-11
 _A_DERIVATIVE = 1.5e-9
 _COMPLEX_OVER_REAL = 2.5
+_LEAST_WEIGHT = 1e-3  # of the mean field in a sector, for a search to try it
 
 
 class BondBackflowAnsatz(Projectable, frozen=True, kw_only=True):
@@ -63,7 +64,14 @@ class BondBackflowAnsatz(Projectable, frozen=True, kw_only=True):
         if done.start_for(hamiltonian).has_pairs and self.spin_flip in (-1, 1):
             raise InputError("ansatz.spin_flip: a bond_backflow state of BCS pairs has no such projection. Remove it")
         has_no_order = done.start_for(hamiltonian).is_a_closed_shell
-        return replace(done, orbitals=self.orbitals or ("fixed" if has_no_order else "free"))
+        # An order has quantum numbers of its own, which the default sector knows nothing of.
+        is_named = self.wave_vector is not None or self.irrep not in (None, "none")
+        searches = self.symmetry != "none" and hamiltonian.has_guessed_sector() and not is_named
+        return replace(
+            done,
+            orbitals=self.orbitals or ("fixed" if has_no_order else "free"),
+            sector_choice="search" if searches else self.sector_choice,
+        )
 
     def start_for(self, hamiltonian: Hamiltonian) -> Start:
         """Return the mean field of `hamiltonian` that the keys name."""
@@ -77,6 +85,15 @@ class BondBackflowAnsatz(Projectable, frozen=True, kw_only=True):
         """Return the sector of `hamiltonian`. BCS pairs treat the two spins differently, so they have no spin flip."""
         ansatz = replace(self, spin_flip=0) if self.start_for(hamiltonian).has_pairs else self
         return Projectable.sector(ansatz, hamiltonian)
+
+    def can_hold(self, hamiltonian: Hamiltonian, sector: Sector) -> bool:
+        """Return whether the mean field of `hamiltonian` has a part in `sector`. The steps do not lead far from it."""
+        start, symmetry = self.start_for(hamiltonian), sector.projection()
+        if not start.is_unique or (start.has_pairs and symmetry.spin_flip):
+            return True
+        overlaps = np.array([start.overlap_with_image(np.argsort(row)) for row in symmetry.permutations])
+        terms = symmetry.coefficients * signs_of_images(self._layout(hamiltonian), symmetry.group()) * overlaps
+        return bool(abs(terms.mean()) > _LEAST_WEIGHT * abs(overlaps).max())
 
     def module(self, hamiltonian: Hamiltonian, sector: Sector) -> "nn.Module":
         """Return the determinant for `hamiltonian`, projected on `sector`."""
@@ -92,10 +109,10 @@ class BondBackflowAnsatz(Projectable, frozen=True, kw_only=True):
 
     def parameters_from(self, earlier: Self, saved: Arrays, fresh: Arrays, hamiltonian: Hamiltonian) -> Arrays:
         """Return the arrays `saved` of an `earlier` state of `hamiltonian`, within the larger tables of `fresh`."""
-        self.require_growth(earlier, "channels", "shells")
+        self.require_growth(earlier, "channels", "shells", kept=("start", "stripes"))
         old, new = earlier._layout(hamiltonian), self._layout(hamiltonian)
         if old.holes.any() != new.holes.any():
-            raise InputError("ansatz.start cannot change between a state of BCS pairs and one without them")
+            raise InputError("ansatz.init: only one of the two runs has BCS pairs, as the sign of U differs. Remove it")
         sizes = saved["params/hidden"].shape[0], saved["params/jastrow"].size, saved["start/orbitals"].shape[1:]
         if sizes != (old.triples.max() + 1, fresh["params/jastrow"].size, fresh["start/orbitals"].shape[1:]):
             return saved  # It is a state of another system, which the caller will say.

@@ -11,6 +11,7 @@ from vmcsr.models.constant import Constant
 from vmcsr.physics.hamiltonians.base import Hamiltonian
 from vmcsr.physics.permutation_group import PermutationGroup
 from vmcsr.physics.sectors import Sector
+from vmcsr.physics.symmetry import Symmetry, reordering_signs
 
 _MOST_POTENTIALS = 4  # Sites with more different potentials than this are disordered, and share their network anyway.
 _MOST_COUPLINGS_OF_A_SITE = 4  # With more classes of pairs, the Jastrow factor depends on their displacement alone.
@@ -182,3 +183,18 @@ def _phases(hopping: np.ndarray) -> np.ndarray:
         paths = paths @ hops
         phases = np.where((phases == 0) & (abs(paths) > 1e-9), np.sign(paths), phases)
     return np.where(phases == 0, 1, phases).round(12) + 0.0
+
+
+@functools.lru_cache(maxsize=16)
+def signs_of_images(layout: Layout, group: Symmetry) -> np.ndarray:
+    """Return the sign that the holes of `layout` give to each element of `group`, beside that of its orbitals."""
+    if not layout.holes.any():
+        return np.ones(len(group))
+    x = (np.arange(layout.n_sites) < np.array(layout.counts)[:, None]).ravel()
+    is_used = x != layout.holes
+
+    def sign_of(row: np.ndarray) -> float:
+        of_holes = layout.signs[is_used].prod() * layout.signs[is_used[row]].prod()
+        return of_holes * reordering_signs(np.array([x, is_used]), row).prod()
+
+    return np.array([sign_of(row) for row in group.permutations])

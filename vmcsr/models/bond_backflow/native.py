@@ -10,10 +10,10 @@ import numpy as np
 
 from vmcsr.backend.device import Device
 from vmcsr.backend.kernels import Kernel
-from vmcsr.models.bond_backflow.layout import Layout
+from vmcsr.models.bond_backflow.layout import Layout, signs_of_images
 from vmcsr.models.constant import Constant
 from vmcsr.models.occupation_kernel import SMALLEST_PIVOT, OccupationKernel, Tabulated
-from vmcsr.physics.symmetry import Symmetry, reordering_signs
+from vmcsr.physics.symmetry import Symmetry
 from vmcsr.pytrees import ApplyFunction, PyTree, Variables
 from vmcsr.sampling.connections import Connections
 from vmcsr.sampling.moves.exchange import Exchange
@@ -82,21 +82,6 @@ def _kinds(layout: Layout) -> _Kinds:
     return _Kinds(of_modes.ravel(), examples)
 
 
-@functools.lru_cache(maxsize=16)
-def _signs_of_images(layout: Layout, group: Symmetry) -> np.ndarray:
-    """Return the sign of each image's term beside the determinant of its permuted orbitals. Without holes it is 1."""
-    if not layout.holes.any():
-        return np.ones(len(group))
-    x = (np.arange(layout.n_sites) < np.array(layout.counts)[:, None]).ravel()
-    is_used = x != layout.holes
-
-    def sign_of(row: np.ndarray) -> float:
-        of_holes = layout.signs[is_used].prod() * layout.signs[is_used[row]].prod()
-        return of_holes * reordering_signs(np.array([x, is_used]), row).prod()
-
-    return np.array([sign_of(row) for row in group.permutations])
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class NativeBackflow(OccupationKernel):
     """The kernel of a state with this `layout`, summed over `images`, with these `params` and `orbitals`."""
@@ -129,7 +114,7 @@ class NativeBackflow(OccupationKernel):
         at_once, bond_width = self.cpu.CHANNELS_AT_ONCE, -(-layout.neighbours.shape[1] // lanes)
         n_channels = at_once * -(-self.params["readout"].shape[1] // at_once)
         hidden, linear, readout = self._network()
-        coefficients = self.images.coefficients * _signs_of_images(layout, self.images.group())
+        coefficients = self.images.coefficients * signs_of_images(layout, self.images.group())
         tables = self.cpu.Tables(
             orbitals=orbitals,
             coefficients=coefficients.astype(np.result_type(self.dtype, float)),
