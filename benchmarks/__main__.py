@@ -15,10 +15,11 @@ _ON_ANY_DEVICE = ["mlp", "transformer", "resnet"]
 # Each is a module with a function main(names, rounds).
 SECTIONS = [
     *("steps", "precision", "methods", "shortcuts", "ranks", "auto", "quantax", "memory", "start", "projection"),
-    *("results", "control", "variants", "tolerance", "accuracy", "suite", "ladder", "error_bars", "device"),
+    *("results", "control", "variants", "tolerance", "accuracy", "suite", "ladder", "error_bars", "gfmc"),
+    *("records", "device"),
 ]
 # These only start other processes. The rest get one of their own.
-_STARTERS = ("steps", "methods", "ranks", "quantax", "memory", "start", "results", "ladder")
+_STARTERS = ("steps", "methods", "ranks", "quantax", "memory", "start", "results", "ladder", "records")
 
 
 def main() -> None:

@@ -26,7 +26,7 @@ class Problem(NamedTuple):
     target: float
 
 
-NO_SIGNS, MOTT, FRUSTRATED, LARGE_FRUSTRATED, FERMIONS, HARDEST = 5e-4, 2e-3, 2e-3, 5e-3, 3e-3, 2e-2
+NO_SIGNS, MOTT, FRUSTRATED, LARGE_FRUSTRATED, FERMIONS, HARDEST = 5e-4, 2e-3, 2e-3, 5e-3, 3e-3, 1e-2
 
 _RING, _SQUARE = 'lattice = "chain", size =', 'lattice = "square", size ='
 _SPINS, _ELECTRONS = 'model = "heisenberg",', 'model = "hubbard",'

@@ -337,3 +337,38 @@ def test_the_summary_of_a_run_has_every_scalar():
         ["mean", "2.000", "±", "0.010"],
         ["renyi.half", "nan"],
     ]
+
+
+CYLINDER = "system.size=[6,4]", "system.periodic=[false,true]"
+
+
+def test_stripes_are_drawn_as_maps_and_as_profiles_from_the_middle(folder, drawn):
+    x, y = np.divmod(np.arange(24), 4)
+    density, envelope, distance = 1 - 0.1 * (x == 3) + 0.01 * y, np.where(x < 3, 0.2, -0.3), [1.0] * 24
+    from_the_middle = {"site": 9, "distance": distance, "dot": entry((-1.0) ** (x + y + 1) * envelope)}
+    correlations = {"distance": distance, "dot": entry(np.ones(24)), "middle": from_the_middle}
+    name = folder("a", -1.0, *CYLINDER, densities={"sites": {"n": entry(density)}}, correlations=correlations)
+    map_of_n, _, along_n, map_of_spins, _, along_spins = drawn(name, "--show", "stripes").axes  # with two colour bars
+
+    discs = map_of_n.collections[-1]
+    np.testing.assert_allclose(discs.get_offsets(), np.transpose([x, y]))
+    np.testing.assert_allclose(discs.get_array(), density)
+    np.testing.assert_allclose(points(along_n)[0], [[k, 1.015 - 0.1 * (k == 3)] for k in range(6)])
+    staggered = np.ma.filled(map_of_spins.collections[-1].get_array(), np.nan)
+    np.testing.assert_allclose(staggered, np.where(np.arange(24) == 9, np.nan, envelope))
+    np.testing.assert_allclose(points(along_spins)[0], list(enumerate(envelope[::4])))
+    assert along_spins.get_ylabel().startswith("staggered") and "staggered" not in along_n.get_ylabel()
+
+
+def test_pinned_spins_take_the_place_of_their_correlations(folder, drawn):
+    x, y = np.divmod(np.arange(24), 4)
+    correlations = {"distance": [1.0] * 24, "dot": entry(np.ones(24)), "sites": {"z": entry(0.4 * (-1.0) ** (x + y))}}
+    along = drawn(folder("a", -1.0, *CYLINDER, correlations=correlations), "--show", "stripes").axes[-1]
+    np.testing.assert_allclose(points(along)[0], [[k, 0.4] for k in range(6)])
+
+
+@pytest.mark.parametrize(("word", "cause"), [("stripes", "densities,correlations"), ("dimers@map", "over the sites")])
+def test_a_map_of_what_is_not_on_the_sites_is_refused(word, cause, folder, capsys):
+    name = folder("a", -1.0, dimers={"connected": entry([0.1, 0.2])})
+    assert main(["report", name, "--show", word, "--plot", "figure.pdf"]) == 2
+    assert cause in capsys.readouterr().err

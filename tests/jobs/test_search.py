@@ -84,7 +84,7 @@ def test_a_search_that_missed_or_could_not_decide_says_so(job_from):
 
     def doubt(*figures):
         trials = [
-            {"stage": 0, "round": 1, "keys": k, "sector": {"wave_vector": [k]}, "steps": 1}
+            {"stage": 0, "round": 1, "keys": {"wave_vector": [k]}, "sector": {"wave_vector": [k]}, "steps": 1}
             | {"energy": energy, "energy_error": error}
             for k, (energy, error) in enumerate(figures)
         ]

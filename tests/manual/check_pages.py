@@ -26,6 +26,13 @@ SHORTER = {
         "system.size=6 resources.core_minutes=4": "optimizer.steps=1",
         "system.size=6 resources.core_minutes=8 measure.lanczos=true": "optimizer.steps=2 measure.lanczos=32",
     },
+    "stripes.md": {
+        "size = [8, 4]": "size = [4, 2]",
+        "n_up = 14\nn_down = 14": "n_up = 3\nn_down = 3",
+        "--out runs/cylinder\n": "--out runs/cylinder --set optimizer.steps=2 ansatz.kind=bond_backflow\n",
+        "measure.samples=8192": "measure.samples=64",
+        "measure.gfmc=2": "measure.gfmc=0.005",
+    },
     "study.md": {
         "for J2 in 0.30 0.40 0.45 0.50 0.55;": "for J2 in 0.50;",
         "size = [4, 4]": "size = [4, 2]",

@@ -46,6 +46,8 @@ JOBS = {
     "pair-fermions": (HUBBARD.replace("n_down = 1", "n_down = 2"), 'kind = "pair"', "", ""),
     "gcnn": (RING, 'kind = "gcnn"\nchannels = 2\ndepth = 2', "", ""),
     "local_backflow": (HUBBARD, 'kind = "local_backflow"\nfeatures = [4]\nshells = 1', "", ""),
+    "bond_backflow": (HUBBARD, 'kind = "bond_backflow"\nchannels = 2\nshells = 1', "", "gfmc = 0.01"),
+    "total-spin": (RING + "\nJ2 = 0.4", 'kind = "pair"\ntotal_spin = 1', "", ""),
     "graph": (RING, "", "", ""),
     "table": (HUBBARD, 'kind = "table"', "", ""),
     "auto": (RING + "\nJ2 = 0.4", "", "search_steps = 1", ""),

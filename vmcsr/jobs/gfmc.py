@@ -32,6 +32,7 @@ _RELATIVE_ERROR, _LEAST_SECONDS, _MOST_SECONDS = 1e-5, 10.0, 300.0
 _GAIN_OF_A_NEW_WALK = 4  # A budget that pays for so many times the walkers of the stored walk begins another.
 # Single precision may change the guide by this share of the relative spread of its local energy, and at most by this.
 _ROUNDING_OVER_SPREAD, _MOST_ROUNDING = 1e-3, 1e-4
+_LEAST_RELATIVE_ERROR = 1e-13  # If the guide is exact, the error bar is that of rounding.
 
 
 def most_seconds_of(keys: MeasureKeys) -> float:
@@ -142,7 +143,7 @@ class Projection:
         energy = energy_from(growths, design.interval, design.sweep)
         entry = {
             "energy": pilot.energy + energy.mean,
-            "energy_error": energy.error,
+            "energy_error": max(energy.error, _LEAST_RELATIVE_ERROR * abs(pilot.energy)),
             "fixed_node": walkers.is_fixed,
             "statistical_error": energy.statistical_error,
             "population_bias": energy.population_bias,

@@ -90,9 +90,8 @@ class Start:
         """
         assert self._field is not None
         if self._name != "d_wave":
-            return self._field._replace(hopping=self._field.hopping.real if is_real else self._field.hopping).pairs(
-                shifts
-            )
+            hopping = self._field.hopping.real if is_real else self._field.hopping
+            return self._field._replace(hopping=hopping).pairs(shifts)
         # With particles u and holes v, f is u v⁻¹. A level that is full has v = 0, and gets a large finite amplitude.
         particles, holes = np.split(self.orbitals, 2)
         left, sizes, right = np.linalg.svd(particles @ np.linalg.pinv(holes))
@@ -191,17 +190,14 @@ def starts_to_try(hamiltonian: Hamiltonian) -> list[tuple[str, int | None]]:
     usual: list[tuple[str, int | None]] = [("hartree_fock", None)]
     if lattice is None or lattice.dimension == 1 or hamiltonian.on_site_repulsion() <= 0:
         return usual
-    if (
-        sum(counts) == lattice.n_sites
-        and start_of(hamiltonian, *usual[0]).is_magnetic
-        and neel_signs(lattice) is not None
-    ):
+    is_half_filled, is_magnetic = sum(counts) == lattice.n_sites, start_of(hamiltonian, *usual[0]).is_magnetic
+    if is_half_filled and is_magnetic and neel_signs(lattice) is not None:
         return usual
     others: list[tuple[str, int | None]] = []
-    if lattice.size and sum(counts) != lattice.n_sites:
+    if lattice.size and not is_half_filled:
         numbers = dict.fromkeys(stripes_for(hamiltonian, holes) for holes in (1.0, 0.5))
         others += [("stripes", count) for count in numbers if start_of(hamiltonian, "stripes", count).is_magnetic]
-    if start_of(hamiltonian, *usual[0]).is_magnetic:
+    if is_magnetic:
         others.append(("mean_field", None))
     if counts[0] == counts[1] and has_d_wave(hamiltonian):
         others.append(("d_wave", None))

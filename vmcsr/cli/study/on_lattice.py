@@ -19,11 +19,13 @@ class Shown(NamedTuple):
         mean: (sites,), with NaN for the site that a correlation starts from, whose large value would hide the others.
         error: (sites,), their error bars.
         is_staggered: whether they have the sign of their sublattice, so that an antiferromagnet looks uniform.
+        is_near: (sites,), which are that site or its first neighbours. Their colours may lie beyond the scale.
     """
 
     mean: np.ndarray
     error: np.ndarray
     is_staggered: bool
+    is_near: np.ndarray
 
 
 def shown_of(name: str, array: Array, lattice: Lattice) -> Shown:
@@ -31,15 +33,20 @@ def shown_of(name: str, array: Array, lattice: Lattice) -> Shown:
     is_of_spins = "correlations" in name.split(".") and "densities" not in name.split(".")
     signs = neel_signs(lattice) if is_of_spins else None
     mean = array.mean * (1 if signs is None else signs * signs[array.origin or 0])
+    is_near = np.zeros(len(mean), bool)
     if array.origin is not None:
         mean[array.origin] = np.nan
-    return Shown(mean, array.error, signs is not None)
+        bonds = lattice.links(1).sites
+        is_near[bonds[(bonds == array.origin).any(axis=1)]] = True
+        if is_near.all():  # The lattice is so small that the neighbours must set the scale.
+            is_near = np.isnan(mean)
+    return Shown(mean, array.error, signs is not None, is_near)
 
 
 def draw_sites(panel: Axes, shown: Shown, lattice: Lattice, limits: tuple[float, float]) -> EllipseCollection:
     """Draw the values `shown` as coloured discs on the sites of a plane `lattice`, and return them for a colour bar.
 
-    `limits` are the least and the largest value of all maps of the quantity. The longer side of the map is horizontal.
+    `limits` are the ends of the scale of all maps of the quantity. The longer side of the map is horizontal.
     """
     points = lattice.positions() @ lattice.basis
     order = [1, 0] if np.ptp(points[:, 1]) > np.ptp(points[:, 0]) + 1e-6 else [0, 1]

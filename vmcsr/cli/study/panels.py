@@ -102,7 +102,7 @@ def _drawings(scan: Scan, shown: Scalar | Profile) -> Iterator[Callable[[Axes], 
         else:
             variable = "r" if array.distance is not None else "q" if array.q is not None and run.lattice else "j"
             curves.setdefault(variable, {})[run] = array
-    yield from (partial(_draw_curves, scan, Profile(shown.name, values), name) for name, values in curves.items())
+    yield from (partial(_draw_curves, scan, shown._replace(values=values), name) for name, values in curves.items())
 
 
 def _goes_on_lattice(profile: Profile, array: Array, lattice: Lattice) -> bool:
@@ -262,8 +262,9 @@ def _draw_sites(scan: Scan, profile: Profile, run: Run, panel: Axes) -> None:
         for each, array in profile.values.items()
         if each.lattice
     }
-    every = np.concatenate([each.mean for each in shown.values()])
-    discs = on_lattice.draw_sites(panel, shown[run], run.lattice, (np.nanmin(every), np.nanmax(every)))
-    bar = panel.figure.colorbar(discs, ax=panel, location="bottom", shrink=0.8, aspect=25)
+    on_scale = np.concatenate([each.mean[~each.is_near] for each in shown.values()])
+    discs = on_lattice.draw_sites(panel, shown[run], run.lattice, (on_scale.min(), on_scale.max()))
+    extend = "both" if shown[run].is_near.any() else "neither"
+    bar = panel.figure.colorbar(discs, ax=panel, location="bottom", shrink=0.8, aspect=25, extend=extend)
     bar.set_label(_array_label(profile, "j"))
     panel.set_title(_run_label(scan, run, list(profile.values)), loc="left")

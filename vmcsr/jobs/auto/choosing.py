@@ -50,17 +50,15 @@ def choose(
     require_a_configuration(hamiltonian)
     _require_keys_to_apply(auto, hamiltonian)
     # A diagonalisation gives the lowest state of any total spin.
-    may_diagonalise, is_excited = (
-        asked.measure.exact is not False and auto.total_spin is None,
-        bool(asked.optimizer.orthogonal_to),
-    )
-    if total_sz is None and hamiltonian.has_open_sz() and auto.total_spin is not None:
-        # In a field, the lowest state of a multiplet is the one that points along it.
-        total_sz = (
-            math.copysign(auto.total_spin, hamiltonian.classical_sz()) if hamiltonian.has_estimated_sz() else None
-        )
-    elif total_sz is None and hamiltonian.has_open_sz():
-        total_sz = _magnetisation_of_lower_run(asked) if is_excited else _known_sz(hamiltonian, may_diagonalise)
+    may_diagonalise = asked.measure.exact is not False and auto.total_spin is None
+    is_excited = bool(asked.optimizer.orthogonal_to)
+    if total_sz is None and hamiltonian.has_open_sz():
+        if auto.total_spin is not None:
+            total_sz = _lowest_sz_of_a_multiplet(hamiltonian, auto.total_spin)
+        elif is_excited:
+            total_sz = _magnetisation_of_lower_run(asked)
+        else:
+            total_sz = _known_sz(hamiltonian, may_diagonalise)
     if total_sz is not None:
         hamiltonian = hamiltonian.near_sz(total_sz)
     is_long_enough = request.total_steps is None or request.total_steps >= _LEAST_STEPS_TO_SEARCH
@@ -93,9 +91,8 @@ def choose(
     if taken_over and origin:
         recipe = _from_a_state(recipe, taken_over, origin)
     ansatz = structs.replace(recipe.ansatz, init=auto.init)
-    is_open = (
-        is_long_enough and not (taken_over or auto.start or auto.stripes) and isinstance(ansatz, BondBackflowAnsatz)
-    )
+    has_a_start = taken_over or auto.start or auto.stripes
+    is_open = is_long_enough and not has_a_start and isinstance(ansatz, BondBackflowAnsatz)
     starts = [{"start": name, "stripes": stripes} for name, stripes in starts_to_try(hamiltonian)] if is_open else []
     return choice._replace(
         ansatz=_table_of(ansatz, hamiltonian, has_origin=keeps_init),
@@ -106,12 +103,16 @@ def choose(
     )
 
 
+def _lowest_sz_of_a_multiplet(hamiltonian: Hamiltonian, total_spin: float) -> float | None:
+    """Return the magnetisation that points along the field of `hamiltonian`, or None if it has no field."""
+    return math.copysign(total_spin, hamiltonian.classical_sz()) if hamiltonian.has_estimated_sz() else None
+
+
 def _require_keys_to_apply(auto: AutoAnsatz, hamiltonian: Hamiltonian) -> None:
     """Refuse the keys of `auto` that only some kinds have, if `hamiltonian` can get none of those."""
     if auto.total_spin is not None:
-        require_total_spin(
-            hamiltonian.near_sz(auto.total_spin) if hamiltonian.has_open_sz() else hamiltonian, auto.total_spin
-        )
+        with_a_magnetisation = hamiltonian.near_sz(auto.total_spin) if hamiltonian.has_open_sz() else hamiltonian
+        require_total_spin(with_a_magnetisation, auto.total_spin)
     if (auto.start or auto.stripes) and not hamiltonian.fermion_counts():
         raise InputError('ansatz.start and ansatz.stripes need fermions, or ansatz.kind = "pair". Remove them')
 

@@ -181,11 +181,8 @@ def _may_be_a_singlet(hamiltonian: Hamiltonian, proof: Proof | None) -> bool:
 
 def _electron_pairs(asked: AutoAnsatz, hamiltonian: Hamiltonian) -> Recipe:
     ansatz = PairAnsatz(pairs="antiparallel", start="hartree_fock" if has_mean_field(hamiltonian) else "mean_field")
-    if (
-        hamiltonian.on_site_repulsion() < 0
-        and hamiltonian.ground_state_spin() == 0
-        and not (asked.names_a_sector or asked.total_spin)
-    ):
+    forms_singlets = hamiltonian.on_site_repulsion() < 0 and hamiltonian.ground_state_spin() == 0
+    if forms_singlets and not (asked.names_a_sector or asked.total_spin):
         ansatz = replace(ansatz, pairs="singlet")
     factors = [{"ansatz.alpha": alpha, SAMPLES: 512 * alpha, STEPS: 150} for alpha in (2, 4, 8, 16)]
     first = _OPENING | {"optimizer.blur": "auto", STEPS: 150}
@@ -206,14 +203,8 @@ def _with_total_spin(asked: AutoAnsatz, hamiltonian: Hamiltonian) -> Recipe:
 def _with_a_cell(recipe: Recipe, asked: AutoAnsatz, hamiltonian: Hamiltonian, proof: Proof | None) -> Recipe:
     """Let the parameters of a large pair state repeat after two cells at first, and be freed later."""
     lattice = hamiltonian.lattice
-    if (
-        lattice is None
-        or hamiltonian.n_sites <= _SMALL
-        or asked.names_a_sector
-        or proof
-        or asked.start == "stripes"
-        or asked.stripes
-    ):
+    has_stripes = asked.start == "stripes" or asked.stripes
+    if lattice is None or hamiltonian.n_sites <= _SMALL or asked.names_a_sector or proof or has_stripes:
         return recipe
     whole = lattice.size or (lattice.n_sites,) * lattice.dimension
     cell = tuple(
