@@ -1,5 +1,7 @@
 """Bond-backflow states in every form and type, and their jobs: pytest tests/manual/check_backflow.py"""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -45,7 +47,10 @@ def test_a_default_job_tries_its_mean_fields_and_goes_on_from_within_that_search
         n_down = 12
     """
     assert run(text=text, max_time=1e-3).result is None
-    result = run(text=text).result
+    end = run(text=text)
+    result = end.result
     assert {each["start"] for each in result["starts"]} == {"hartree_fock", "stripes", "mean_field", "d_wave"}
-    assert result["starts"][0]["start"] == "stripes" and result["energy"] < result["starts"][0]["energy"] + 0.1
+    lowest = min(result["starts"], key=lambda each: each["energy"])
+    assert json.loads((end.folder / "job.json").read_text())["ansatz"]["start"] == lowest["start"] != "hartree_fock"
+    assert result["starts"][0] == lowest and result["energy"] < lowest["energy"] + 0.1
     assert run(text=text).result["starts"] == result["starts"]
