@@ -13,6 +13,7 @@ from vmcsr.errors import InputError, NonFiniteError
 from vmcsr.jobs.build import Setup
 from vmcsr.jobs.cost import cost_of
 from vmcsr.jobs.meter import Meter
+from vmcsr.jobs.plan import Stage
 from vmcsr.jobs.starting import Origin, start_from
 from vmcsr.jobs.stopping import Stopped
 from vmcsr.jobs.vanishing import has_symmetry
@@ -43,6 +44,18 @@ _GROUPS_BETWEEN_CLEARINGS = 24
 def seconds_of_a_trial(step_seconds: float, steps: int) -> float:
     """Return the work of a trial that takes so many `steps`, each of `step_seconds`."""
     return _SETTING_UP + step_seconds * (steps + _OTHER_WORK)
+
+
+def trials_within(stage: Stage, share: float, n_trials: float, least_steps: int, most_steps: int) -> tuple[int, float]:
+    """Divide this `share` of the budget of `stage` among `n_trials` trials, and return their steps and all their work.
+
+    Each trial gets from `least_steps` to `most_steps` steps, whatever the budget is.
+    """
+    allowed = share * 60 * stage.resources.core_minutes / n_trials
+    step_seconds = cost_of(stage).step
+    affordable = int((allowed - seconds_of_a_trial(step_seconds, 0)) / step_seconds)
+    steps = min(max(affordable, least_steps), most_steps)
+    return steps, n_trials * seconds_of_a_trial(step_seconds, steps)
 
 
 def problem_to_optimise(setup: Setup) -> Problem:

@@ -46,7 +46,7 @@ def correlations(survey: Survey) -> dict[str, Any]:
         found |= {"transverse": transverse, "dot": found["zz"] + transverse}
         found["dot_connected"] = found["zz_connected"] + transverse - (lowered[:, [origin]].conj() * lowered).real
         if _may_tilt(survey):
-            difference = (_lowered_twice(survey)[:, row] * phases[origin] * phases).real  # xx − yy
+            difference = (survey.shared(_lowered_twice)[:, row] * phases[origin] * phases).real  # xx − yy
             found |= {"xx": (transverse + difference) / 2, "yy": (transverse - difference) / 2}
         return {name: estimate(values) for name, values in found.items()}
 

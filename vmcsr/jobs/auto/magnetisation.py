@@ -5,10 +5,9 @@ from collections.abc import Callable
 
 from vmcsr.jobs.auto.pacing import FOR_SEARCHES
 from vmcsr.jobs.build import set_up
-from vmcsr.jobs.cost import cost_of
 from vmcsr.jobs.plan import Plan
 from vmcsr.jobs.resolve import with_magnetisation
-from vmcsr.jobs.trials import TrialRunner, seconds_of_a_trial
+from vmcsr.jobs.trials import TrialRunner, trials_within
 from vmcsr.parallel import announce
 from vmcsr.physics.hamiltonians.base import Hamiltonian
 from vmcsr.physics.sites import Spins
@@ -18,13 +17,8 @@ _LEAST_STEPS, _MOST_STEPS = 20, 100
 
 def planned_search(plan: Plan) -> tuple[int, float]:
     """Return the steps of each trial in the search for the magnetisation of `plan`, and about how much work it is."""
-    first = plan.stages[0]
     n_trials = 3 + 2 * math.log2(2 * _first_stride(plan.hamiltonian))
-    allowed = FOR_SEARCHES * 60 * first.resources.core_minutes / n_trials
-    step_seconds = cost_of(first).step
-    affordable = int((allowed - seconds_of_a_trial(step_seconds, 0)) / step_seconds)
-    steps = min(max(affordable, _LEAST_STEPS), _MOST_STEPS)
-    return steps, n_trials * seconds_of_a_trial(step_seconds, steps)
+    return trials_within(plan.stages[0], FOR_SEARCHES, n_trials, _LEAST_STEPS, _MOST_STEPS)
 
 
 def search_magnetisation(plan: Plan, runner: TrialRunner) -> float:

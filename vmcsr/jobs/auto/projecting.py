@@ -48,10 +48,11 @@ def with_projection(recipe: Recipe, asked: AutoAnsatz, hamiltonian: Hamiltonian,
         projections = [_SEARCH | {"ansatz.symmetry": name} for name in levels]
     else:
         projections = [{"ansatz.symmetry": name, STEPS: recipe.first[STEPS]} for name in levels]
-    if isinstance(ansatz, BondBackflowAnsatz):  # Its mean field has most symmetries, so a larger network gains more.
+    is_backflow = isinstance(ansatz, BondBackflowAnsatz)
+    if is_backflow:
         projections = [keys | {"ansatz.orbitals": "free", STEPS: 100} for keys in projections]
-        return recipe._replace(upgrades=[*recipe.upgrades[:1], *projections, *recipe.upgrades[1:]])
-    if getattr(ansatz, "start", None) == "majorana":  # That start lies in the right sector already.
+    # These starts have most or all of the symmetries already, so a larger network gains more than a projection.
+    if is_backflow or getattr(ansatz, "start", None) == "majorana":
         return recipe._replace(upgrades=[*recipe.upgrades[:1], *projections, *recipe.upgrades[1:]])
     return recipe._replace(upgrades=[*projections, *recipe.upgrades])
 

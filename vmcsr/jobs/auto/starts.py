@@ -6,10 +6,9 @@ correlated state which grows from it.
 
 from vmcsr.jobs.auto.choice import StartKeys
 from vmcsr.jobs.build import set_up
-from vmcsr.jobs.cost import cost_of
 from vmcsr.jobs.plan import Plan
 from vmcsr.jobs.resolve import with_start
-from vmcsr.jobs.trials import TrialRunner, seconds_of_a_trial
+from vmcsr.jobs.trials import TrialRunner, trials_within
 from vmcsr.parallel import announce
 from vmcsr.storage.trials import ranked
 
@@ -20,12 +19,7 @@ _LEAST_STEPS, _MOST_STEPS = 10, 100
 def planned_trials(plan: Plan) -> tuple[int, float]:
     """Return the steps of each trial among the starts of `plan`, and about how much work all of them are."""
     assert plan.choice is not None
-    first, n_trials = plan.stages[0], len(plan.choice.starts)
-    allowed = _SHARE_OF_THE_BUDGET * 60 * first.resources.core_minutes / n_trials
-    step_seconds = cost_of(first).step
-    affordable = int((allowed - seconds_of_a_trial(step_seconds, 0)) / step_seconds)
-    steps = min(max(affordable, _LEAST_STEPS), _MOST_STEPS)
-    return steps, n_trials * seconds_of_a_trial(step_seconds, steps)
+    return trials_within(plan.stages[0], _SHARE_OF_THE_BUDGET, len(plan.choice.starts), _LEAST_STEPS, _MOST_STEPS)
 
 
 def search_starts(plan: Plan, runner: TrialRunner) -> StartKeys:

@@ -31,7 +31,7 @@ _LEAST_WEIGHT = 1e-3  # of the mean field in a sector, for a search to try it
 
 
 class BondBackflowAnsatz(Projectable, frozen=True, kw_only=True):
-    """For fermions on a lattice: one determinant with backflow along the bonds, times a Jastrow factor."""
+    """This state of lattice fermions is one determinant with backflow along the bonds, times a Jastrow factor."""
 
     channels: Annotated[int, key("The hidden units of each bond.", ge=1, le=256)] = 8
     shells: Annotated[int, key("The orders of neighbours that a site sees, and mixes orbitals with.", ge=1, le=8)] = 2
