@@ -6,14 +6,13 @@ vmcsr was chosen with the problems of `HELD_OUT` in view. Runs are kept in bench
 
 import json
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from benchmarks.exact import hubbard_ring, ising_ring, mott_ring, xxz_ring
+from benchmarks.one_core import costs_of_job
 from benchmarks.scale import CACHE, sized
 from benchmarks.tables import table
 
@@ -101,21 +100,21 @@ def run(name: str, problem: Problem, free_cores: SimpleQueue) -> dict[str, Any]:
     if not (folder / "row.json").exists():
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "job.toml").write_text(f"system = {{ {problem.system} }}\n")
-        core = free_cores.get()
-        command = ["taskset", "-c", str(core), sys.executable, "-m", "vmcsr", "run", folder / "job.toml"]
-        command += sized([], ["--set", "resources.core_minutes=0.01"])
+        toy = sized([], ["--set", "resources.core_minutes=0.01"])
         # Without --out, a run that was cut short begins anew, so that all of its time is counted.
         with (folder / "output.txt").open("w") as output, TemporaryDirectory() as empty:
             # JAX's cache is on and empty, as it is in a user's first job.
             cache = {"JAX_ENABLE_COMPILATION_CACHE": "true", "JAX_COMPILATION_CACHE_DIR": empty}
-            process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output, env=os.environ | cache)
-            _, status, usage = os.wait4(process.pid, 0)
-        free_cores.put(core)
-        assert status == 0, f"see {folder / 'output.txt'}"
+            surroundings = {"cwd": folder, "stdout": output, "stderr": output, "env": os.environ | cache}
+            core = free_cores.get()
+            try:
+                costs = costs_of_job(core, folder / "job.toml", *toy, **surroundings)
+            finally:
+                free_cores.put(core)
         newest = max((folder / "runs").iterdir())
         row = json.loads((newest / "result.json").read_text())
         row["kind"] = json.loads((newest / "job.json").read_text())["ansatz"]["kind"]
-        (folder / "row.json").write_text(json.dumps(row | {"cpu_seconds": usage.ru_utime + usage.ru_stime}))
+        (folder / "row.json").write_text(json.dumps(row | costs))
     return json.loads((folder / "row.json").read_text())
 
 

@@ -7,11 +7,11 @@ that all of its time is counted. `python -m benchmarks.records NAME ...` takes o
 import json
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks.one_core import costs_of_job
 from benchmarks.scale import CACHE, sized
 from benchmarks.tables import table
 from vmcsr.cli.summary import with_error
@@ -64,11 +64,8 @@ def run(job: str) -> dict[str, Any]:
     folder = CACHE / "records" / job
     if not (folder / "row.json").exists():
         shutil.rmtree(folder, ignore_errors=True)
-        command = [sys.executable, "-m", "vmcsr", "run", JOBS / f"{job}.toml", "--out", folder, *sized([], _TOY)]
-        process = subprocess.Popen(["taskset", "-c", str(min(os.sched_getaffinity(0))), *command], stdout=sys.stderr)
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0, f"{job} has failed"
-        costs = {"cpu_seconds": usage.ru_utime + usage.ru_stime, "peak_bytes": 1024 * usage.ru_maxrss}
+        core = min(os.sched_getaffinity(0))
+        costs = costs_of_job(core, JOBS / f"{job}.toml", "--out", folder, *sized([], _TOY), stdout=sys.stderr)
         (folder / "row.json").write_text(json.dumps(json.loads((folder / "result.json").read_text()) | costs))
     return json.loads((folder / "row.json").read_text())
 

@@ -89,7 +89,7 @@ class Setup:
     @property
     def sector_name(self) -> dict[str, Any]:
         """The quantum numbers of the state, as result.json holds them."""
-        name, spin = name_sector(self.stage.sector, self.space.hilbert), getattr(self.stage.ansatz, "total_spin", None)
+        name, spin = name_sector(self.stage.sector, self.space.hilbert), self.stage.ansatz.imposed_spin
         return name if spin is None else name | {"total_spin": spin}
 
     def in_sector(self, found: QuantumNumbers) -> "Setup":

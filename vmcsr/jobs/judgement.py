@@ -90,7 +90,7 @@ def _doubt_about_search(
 def wants_diagonalisation(stage: Stage) -> bool:
     """Return whether measure.exact of `stage` asks for a diagonalisation. It refuses one that is too large."""
     setting = stage.measure.exact
-    if setting is not True and (setting != "auto" or getattr(stage.ansatz, "total_spin", None) is not None):
+    if setting is not True and (setting != "auto" or stage.ansatz.imposed_spin is not None):
         return False
     limit = MAX_EXACT_STATES if setting is True else AUTO_EXACT_STATES
     small = space_of(stage.hamiltonian.hilbert()).has_at_most(limit)

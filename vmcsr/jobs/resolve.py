@@ -93,7 +93,7 @@ def completed_measure(stage: Stage, keys: MeasureKeys) -> MeasureKeys:
             raise InputError(
                 f"measure.{name} would lead back to the states of optimizer.orthogonal_to: set it to false"
             )
-    if keys.exact is True and getattr(stage.ansatz, "total_spin", None) is not None:
+    if keys.exact is True and stage.ansatz.imposed_spin is not None:
         raise InputError("measure.exact = true does not know of ansatz.total_spin. Give the energy as a number")
     return keys.completed(stage.hamiltonian, stage.sampling.samples)
 

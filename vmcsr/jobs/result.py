@@ -232,7 +232,7 @@ def _samples_of(walk: Walk) -> Samples:
 def require_measure_to_fit(stage: Stage) -> None:
     """Refuse the keys of [measure] that do not fit the system of `stage`."""
     stage.measure.require_to_apply(stage.hamiltonian)
-    if stage.measure.gfmc and is_above_the_least(stage.hamiltonian, getattr(stage.ansatz, "total_spin", None)):
+    if stage.measure.gfmc and is_above_the_least(stage.hamiltonian, stage.ansatz.imposed_spin):
         raise InputError(
             "measure.gfmc does not keep ansatz.total_spin, and would lead to the lower spins. Give the system that "
             "spin as its magnetisation, or set measure.gfmc to false"

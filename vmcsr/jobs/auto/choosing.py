@@ -150,7 +150,7 @@ def _taken_over(auto: AutoAnsatz, origin: Stage | None, hamiltonian: Hamiltonian
     """Return the ansatz of `origin` within the keys of `auto`, or None if it cannot hold the state that is sought."""
     if origin is None or isinstance(origin.ansatz, OwnAnsatz | TableAnsatz):
         return None
-    if auto.total_spin is not None and getattr(origin.ansatz, "total_spin", None) != auto.total_spin:
+    if auto.total_spin is not None and origin.ansatz.imposed_spin != auto.total_spin:
         return None
     ansatz = origin.ansatz_in_sector
     if origin.found.as_keys():

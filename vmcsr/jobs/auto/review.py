@@ -101,7 +101,7 @@ def doubt_about_spin(state: Opened, seconds: float) -> Doubt | None:
         "none",
         0,
     )
-    has_a_spin = is_a_singlet or getattr(ansatz, "total_spin", None) is not None
+    has_a_spin = is_a_singlet or ansatz.imposed_spin is not None
     if has_a_spin or not hamiltonian.has_spin_rotation() or hamiltonian.classical_energy() is not None:
         return None
     exchanges = min(hamiltonian.n_sites**2, MOST_PRODUCTS) / 2

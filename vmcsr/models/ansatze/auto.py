@@ -26,7 +26,7 @@ class AutoAnsatz(Projectable, frozen=True, kw_only=True):
     total_spin: TotalSpin = None
     start: Annotated[
         Literal["mean_field", "hartree_fock", "stripes", "d_wave"] | None,
-        key("For fermions: the mean field to start from. Unset, each that may suit the system gets a short run."),
+        key("The mean field that fermions start from. Unset, each that may suit the system gets a short run."),
     ] = None
     stripes: Stripes = None
 
@@ -36,7 +36,7 @@ class AutoAnsatz(Projectable, frozen=True, kw_only=True):
 
         The total spin does not count, since it leaves the search for the other numbers as it is.
         """
-        return self.wave_vector is not None or self.spin_flip in (-1, 1) or self.irrep not in (None, "none")
+        return self.names_a_spatial_sector or self.spin_flip in (-1, 1)
 
     def suits_120(self) -> bool:
         """Return whether the job asks for no projection, from which the 120° rule would take symmetries away."""

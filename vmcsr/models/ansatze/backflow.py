@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class BackflowAnsatz(Projectable, frozen=True, kw_only=True):
-    """For fermions: a determinant for each spin, whose orbitals depend on the configuration."""
+    """This state of fermions has a determinant for each spin, whose orbitals depend on the configuration."""
 
     features: Widths = (64,)
     dtype: RealDtype = "float64"

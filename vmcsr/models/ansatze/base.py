@@ -70,6 +70,11 @@ class Ansatz(Keys, frozen=True, kw_only=True):
         """True if the first parameters may be those of the ground state, so that the first steps must be short."""
         return False
 
+    @property
+    def imposed_spin(self) -> float | None:
+        """The total spin that the job has asked ψ to have, or None if it has not, or this kind has no such key."""
+        return None
+
     def completed(self, hamiltonian: Hamiltonian) -> Self:
         """Return the ansatz with the defaults that depend on `hamiltonian`, or raise InputError if it does not suit."""
         if self.is_for_fermions != hamiltonian.has_fermions:

@@ -65,8 +65,7 @@ class BondBackflowAnsatz(Projectable, frozen=True, kw_only=True):
             raise InputError("ansatz.spin_flip: a bond_backflow state of BCS pairs has no such projection. Remove it")
         has_no_order = done.start_for(hamiltonian).is_a_closed_shell
         # An order has quantum numbers of its own, which the default sector knows nothing of.
-        is_named = self.wave_vector is not None or self.irrep not in (None, "none")
-        searches = self.symmetry != "none" and hamiltonian.has_guessed_sector() and not is_named
+        searches = self.symmetry != "none" and hamiltonian.has_guessed_sector() and not self.names_a_spatial_sector
         return replace(
             done,
             orbitals=self.orbitals or ("fixed" if has_no_order else "free"),

@@ -24,7 +24,7 @@ _ROW_OVER_PASS = 20
 
 
 class GraphAnsatz(Ansatz, frozen=True, kw_only=True):
-    """For spins and bosons: a network with all the symmetries of H, on any graph, times a Jastrow factor."""
+    """This network for spins and bosons has all the symmetries of H, on any graph, and a Jastrow factor."""
 
     channels: Annotated[Width, key("The width of every layer.")] = 12
     depth: Annotated[Depth, key("The number of convolutions. Each reaches the second neighbours of a site.")] = 3

@@ -25,7 +25,7 @@ _ROW_OVER_PASS = 15
 
 
 class LocalBackflowAnsatz(Projectable, frozen=True, kw_only=True):
-    """For fermions on large lattices: backflow by a small network that all sites share, times a Jastrow factor."""
+    """This state of lattice fermions has backflow by a small network that all sites share, and a Jastrow factor."""
 
     features: Widths = (32, 16)
     shells: Annotated[int, key("The orders of neighbours that a site sees, and mixes orbitals with.", ge=1, le=8)] = 3

@@ -41,7 +41,7 @@ Cell = Annotated[tuple[Annotated[int, Meta(ge=1, le=MAX_SITES)], ...], PER_AXIS]
 
 
 class PairAnsatz(Projectable, frozen=True, kw_only=True):
-    """For spins ½ and fermions: pairs, which bring their own signs, times Jastrow and RBM factors."""
+    """This state of spins ½ or fermions is made of pairs, which bring their own signs, and Jastrow and RBM factors."""
 
     pairs: Annotated[
         Literal["singlet", "antiparallel", "any"] | None,
@@ -78,6 +78,11 @@ class PairAnsatz(Projectable, frozen=True, kw_only=True):
     def may_start_exact(self) -> bool:
         """True if the state starts from Kitaev's solution."""
         return self.start == "majorana"
+
+    @property
+    def imposed_spin(self) -> float | None:
+        """The value of the key `total_spin`."""
+        return self.total_spin
 
     def completed(self, hamiltonian: Hamiltonian) -> Self:
         """Return the ansatz with its pairs, Jastrow factor, dtype and boundaries chosen for `hamiltonian`."""
@@ -127,9 +132,9 @@ class PairAnsatz(Projectable, frozen=True, kw_only=True):
         if self.symmetry == "none" or not is_above_the_least(hamiltonian, spin):
             return self
         # The default sector is that of the ground state, and the lowest state with a higher spin mostly has another.
-        is_named = self.wave_vector is not None or self.irrep not in (None, "none")
         spin_flip = parity if self.spin_flip == "auto" and self.symmetry == "full" else self.spin_flip
-        return replace(self, spin_flip=spin_flip, sector_choice=self.sector_choice if is_named else "search")
+        sector_choice = self.sector_choice if self.names_a_spatial_sector else "search"
+        return replace(self, spin_flip=spin_flip, sector_choice=sector_choice)
 
     def is_positive(self) -> bool:
         """Return False, since a determinant has signs even if its parameters are real."""

@@ -40,6 +40,11 @@ class Projectable(Ansatz, frozen=True, kw_only=True):
         key("How the quantum numbers that no key gives are chosen. With search, each sector gets a short run."),
     ] = field(name="sector", default="default")
 
+    @property
+    def names_a_spatial_sector(self) -> bool:
+        """True if the keys give a wave vector or an irrep."""
+        return self.wave_vector is not None or self.irrep not in (None, "none")
+
     def completed(self, hamiltonian: Hamiltonian) -> Self:
         """Check that the ansatz and its projection suit `hamiltonian`, and return the ansatz."""
         super().completed(hamiltonian)

@@ -19,7 +19,7 @@ _SMALLEST_AMPLITUDE = 1e-14  # It stands for a zero, whose logarithm would not b
 
 
 class TableAnsatz(Ansatz, frozen=True, kw_only=True):
-    """For up to 4,096 configurations: an amplitude for each, which starts exact, and is sampled without chains."""
+    """This table has an amplitude for each of up to 4,096 configurations. It starts exact, and needs no chains."""
 
     is_sampled_exactly: ClassVar = True
 
