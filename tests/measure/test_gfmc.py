@@ -17,7 +17,7 @@ from vmcsr.cli import main
 from vmcsr.errors import InputError
 from vmcsr.jobs.stopping import Stopped, StopRequest
 from vmcsr.measure.gfmc import pilot
-from vmcsr.measure.gfmc.energy import energy_from
+from vmcsr.measure.gfmc.energy import energy_from, first_settled
 from vmcsr.measure.gfmc.fitting import Features
 from vmcsr.measure.gfmc.hops import Guide
 from vmcsr.measure.gfmc.population import Walkers
@@ -126,6 +126,15 @@ def test_the_error_bar_includes_the_bias_of_too_few_walkers(kernels_on):
     assert 4 * energy.statistical_error < energy.mean - ising_ring(32, 1) < 2 * energy.error
     entry = energy._asdict() | {"energy": energy.mean, "walkers": 32}
     assert [doubt["code"] for doubt in doubts_about_measurement({"gfmc": entry})] == ["gfmc_bias"]
+
+
+def test_two_noisy_populations_that_agree_by_chance_do_not_rule_out_a_bias():
+    main, noise = np.random.default_rng(0).normal(0, [[0.3], [1]], (2, 4000))
+    first = first_settled(len(main), sweep=9)
+    small = main + noise - noise[first:].mean()
+    energy = energy_from(np.column_stack([main, small]), interval=1, sweep=9)
+    fluctuation, error_of_the_difference = 0.3 * np.sqrt(2 * 9), 1 / np.sqrt(len(main) - first)
+    assert energy.population_bias == pytest.approx(0.8 * fluctuation * error_of_the_difference, rel=0.4)
 
 
 def test_terms_that_cancel_are_no_hops():

@@ -19,9 +19,10 @@ BLOCKS = 20  # of consecutive generations, for the jackknife
 _SETTLING_SHARE, _LEAST_SETTLING_SWEEPS = 0.1, 6  # of a walk, which are left out while it leaves ψ behind
 _LONGEST_PRODUCT = 1 / 32  # of the walk
 _MOST_VARIANCE = 0.5  # of log G
-# The bias that G leaves is about this share of the difference between the two populations, for each unit by which the
-# logarithm of the weight fluctuates within so many sweeps. That was measured with constant guides for spins and bosons.
-_REMAINING_SHARE, _SWEEPS_OF_A_FLUCTUATION = 0.4, 2
+# The bias that G leaves is up to this share of the difference between the two populations, for each unit by which the
+# logarithm of the weight fluctuates within so many sweeps. With this share, two error bars held the exact energy in at
+# least 18 of 20 walks under a random guide, for each of ten systems of spins and bosons.
+_REMAINING_SHARE, _SWEEPS_OF_A_FLUCTUATION = 0.8, 2
 
 
 class Energy(NamedTuple):
@@ -59,7 +60,7 @@ def energy_from(growths: np.ndarray, interval: float, sweep: int) -> Energy:
     # Under a good guide the weights fluctuate little, and G removes all the bias. Under a poor one the bias comes from
     # rare generations that the walk has missed, and what remains of it rivals the difference between the populations.
     fluctuation = log_products(main, _SWEEPS_OF_A_FLUCTUATION * sweep)[first:].std()
-    remaining = _REMAINING_SHARE * fluctuation * abs(main[first:].mean() - small[first:].mean())
+    remaining = _REMAINING_SHARE * fluctuation * _size_of_the_mean(main[first:] - small[first:])
     bias = max(abs(growth - with_half_the_product), remaining)
     return Energy(-growth / interval, error / interval, float(bias) / interval)
 
@@ -90,3 +91,10 @@ def _mean_growth(growths: np.ndarray, first: int, length: int) -> tuple[float, f
     mean = np.average(gains, weights=weights)
     deviations = [block.sum() for block in np.array_split(weights * (gains - mean) / weights.sum(), BLOCKS)]
     return float(centre + np.log1p(mean)), float(np.sqrt(variance_of_total(np.array(deviations))) / (1 + mean))
+
+
+def _size_of_the_mean(series: np.ndarray) -> float:
+    """Return the root mean square of what the mean of a correlated `series` may be. A mean may be small by chance."""
+    mean = series.mean()
+    deviations = [block.sum() / len(series) for block in np.array_split(series - mean, BLOCKS)]
+    return math.sqrt(mean**2 + variance_of_total(np.array(deviations)))
