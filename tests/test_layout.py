@@ -14,6 +14,7 @@ ORDER = [
     "diagnostics",
     "measure",
     "netket",
+    "evolution",
     "vmc",
     "storage",
     "models",

@@ -164,7 +164,7 @@ def test_a_walk_that_stops_or_is_extended_ends_like_one_that_never_did(tmp_path)
     whole = walk(state, tmp_path / "whole")
     with pytest.raises(Stopped, match="SIGTERM") as stopped:
         walk(state, tmp_path / "cut", StopAfter(50))
-    assert stopped.value.walked.startswith("50 of ")
+    assert stopped.value.beyond_steps.startswith("50 of ")
     assert walk(state, tmp_path / "cut") == whole
 
     keys = state.setup.stage.measure
@@ -173,7 +173,7 @@ def test_a_walk_that_stops_or_is_extended_ends_like_one_that_never_did(tmp_path)
     assert walk(state, tmp_path / "cut", StopAfter(0)) == longer
     with pytest.raises(Stopped) as stopped:  # The checkpoint is of another state.
         walk(state_of(ISING, RBM, roughness=0.01), tmp_path / "cut", StopAfter(0))
-    assert stopped.value.walked.startswith("0 of ")
+    assert stopped.value.beyond_steps.startswith("0 of ")
 
 
 @pytest.mark.slow
@@ -196,7 +196,7 @@ def test_the_command_stops_on_two_ranks_and_goes_on_on_one(tmp_path):
 def test_a_job_goes_on_from_within_its_walk(run, tmp_path):
     keys = "optimizer.steps=0", "measure.gfmc=0.02", "measure.exact=true"
     stopped = run(*keys, max_time=1e-3)
-    assert stopped.result is None and stopped.walked.startswith("1 of ")
+    assert stopped.result is None and stopped.beyond_steps.startswith("1 of ")
     result = run(*keys).result
     assert_near(result["gfmc"], result["exact_energy"], 0.01)
     assert result["measured"]["gfmc"] > result["gfmc"]["walkers"]

@@ -21,6 +21,7 @@ _HEAD = """\
 # A table [[system.term]] adds to H, with keys such as operators = "x x", on = 1 and coupling = 0.3.
 # With kind = "auto", chosen.toml in the run folder is the job with its choices. Copy that to edit them.
 # A table [[stage]] at the end goes on with other keys, such as ansatz.symmetry = "full" and optimizer.steps = 100.
+# A table [quench] evolves the ground state in time, with keys such as system.delta = 0.5, time = 1.0 and every = 0.1.
 """
 _EXAMPLE: dict[str, dict[str, Any]] = {
     "system": {"model": "heisenberg", "lattice": "chain", "size": 12, "periodic": True, "J": 1.0},
@@ -49,6 +50,8 @@ def template() -> str:
     for name, kind in HAMILTONIANS.items():
         text += f"#   {name + ':':<14}{kind.__doc__.splitlines()[0]}\n#{'':17}keys: {', '.join(keys_of(kind))}\n"
     for name in all_keys():
+        if name == "quench":
+            continue
         given = _EXAMPLE.get(name, {})
         text += f"\n[{name}]\n"
         text += "".join(_line(key, given) for kind in classes_of(name, given) for key in keys_of(kind).values())

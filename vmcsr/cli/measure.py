@@ -29,7 +29,7 @@ def main(arguments: Namespace) -> int:
         result, names = remeasure(folder, wanted, comm, stop, None if arguments.no_progress else ProgressDisplay())
     except Stopped as stopped:
         ignore_signals()
-        console.say(f"Stopped by {stopped.reason} after {stopped.walked} of GFMC. To go on, repeat this command.")
+        console.say(f"Stopped by {stopped.reason} after {stopped.beyond_steps}. To go on, repeat this command.")
         return STOPPED
     for doubt in result.get("warnings") or ():
         if doubt["code"] in CODES and comm.rank == 0:

@@ -34,7 +34,7 @@ def main(arguments: Namespace) -> int:
     if end.result is not None:
         console.say(describe_result(end.result) + f"\nSaved in {end.folder}")
         return FINISHED
-    done = f"all steps, and {end.walked} of GFMC" if end.walked else plan.describe_steps(end.step)
+    done = f"all steps, and {end.beyond_steps}" if end.beyond_steps else plan.describe_steps(end.step)
     console.say(
         f"Stopped by {end.stopped_by} after {done}. To go on:\n"
         f"  {console.launcher()}{_command_to_go_on(arguments, end.folder)}"

@@ -18,6 +18,7 @@ from vmcsr.jobs.lower_runs import LowerRun
 from vmcsr.jobs.meter import Progress
 from vmcsr.jobs.opening import Opened
 from vmcsr.jobs.plan import Plan
+from vmcsr.jobs.quench.running import QuenchRun
 from vmcsr.jobs.result import measure
 from vmcsr.jobs.stopping import StopRequest
 from vmcsr.optim.verdict import Evidence
@@ -38,8 +39,8 @@ class Finish:
         ending: why no other stage follows.
         lower: the runs that the state is orthogonal to.
         doubts: those that this command had before its first step.
-        stop: may interrupt Green-function Monte Carlo.
-        progress: is shown the generations of that walk.
+        stop: may interrupt Green-function Monte Carlo and a quench.
+        progress: is shown how far those two have come.
     """
 
     plan: Plan
@@ -53,17 +54,19 @@ class Finish:
     def write_result(self, folder: RunFolder, final: Opened, penalty: Penalty | None) -> dict[str, Any]:
         """Measure the `final` state, judge it, and write the result into `folder`. All ranks must call it, and get it.
 
-        `penalty` is what has kept an excited state orthogonal to the lower ones. If Green-function Monte Carlo is asked
-        to stop, this raises `Stopped`.
+        `penalty` is what has kept an excited state orthogonal to the lower ones. If Green-function Monte Carlo or a quench
+        is asked to stop, this raises `Stopped`.
         """
         setup, ledger = final.setup, self.ledger
         comm, parameters = setup.problem.comm, to_arrays(final.variables)
         with comm.together():
             earlier = folder.result_of_state(setup.stage.number, ledger.steps, parameters) if comm.rank == 0 else None
         earlier, keys = comm.host_broadcast(earlier) or {}, setup.stage.measure
-        # The walk comes first, so that a run which stops within it does not repeat the other measurements.
-        projected = Projection(final, keys, folder, self.stop, self.progress).entries(earlier) if keys.gfmc else {}
-        result, evidence = measure(final, earlier, ledger.fall(comm), self.ending.energy_samples, projected)
+        # These two come first, so that a run which stops within them does not repeat the other measurements.
+        taken = Projection(final, keys, folder, self.stop, self.progress).entries(earlier) if keys.gfmc else {}
+        if setup.stage.quench:
+            taken |= QuenchRun(final, folder, self.plan.is_chosen, self.stop, self.progress).entries()
+        result, evidence = measure(final, earlier, ledger.fall(comm), self.ending.energy_samples, taken)
         if not np.isfinite(result["energy"]):
             raise NonFiniteError(
                 "the final energy is not finite. Raise optimizer.steps, with the same --out, to go on from the last "

@@ -84,7 +84,7 @@ def forecast_plan(plan: Plan, ranks: int) -> list[StageForecast]:
     """
     setups = set_up_all(plan, SERIAL)
     warn_of(doubts_about_setup(setups))
-    refuse_what_would_fail(setups)
+    refuse_what_would_fail(plan, setups)
     open_named_runs(setups)
     if not any(stage.searches for stage in plan.stages):
         last = plan.stages[-1]

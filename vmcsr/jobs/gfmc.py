@@ -124,7 +124,8 @@ class Projection:
                     self._save(walkers, pauses)
                 if stops:
                     reasons = comm.host_gather(self.stop.reason(progressed=True))
-                    raise Stopped(next(filter(None, reasons)), f"{walkers.generation} of {generations} generations")
+                    walked = f"{walkers.generation} of {generations} generations of GFMC"
+                    raise Stopped(next(filter(None, reasons)), walked)
                 walkers.advance(guide, comm)
                 with comm.together():
                     show(walkers.generation - 1, _recent_energy(walkers))

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from vmcsr.errors import InputError
 from vmcsr.jobs.measure_keys import MeasureKeys
+from vmcsr.jobs.quench.keys import QuenchKeys
 from vmcsr.jobs.settings import OptimizerKeys, OutputKeys, ResourcesKeys, SamplingKeys
 from vmcsr.models.ansatze import ANSATZE
 from vmcsr.models.ansatze.own import OwnAnsatz
@@ -45,6 +46,7 @@ def all_keys() -> dict[str, list[str]]:
         "system": [ModelKey, Lattice, BondList, OwnHamiltonian, *HAMILTONIANS.values()],
         "ansatz": [KindKey, OwnAnsatz, *ANSATZE.values()],
         **{name: [kind] for name, kind in SETTINGS.items()},
+        "quench": [QuenchKeys],
     }
     return {name: list({key: None for kind in kinds for key in keys_of(kind)}) for name, kinds in classes.items()}
 
@@ -53,6 +55,8 @@ def classes_of(name: str, table: Mapping[str, Any]) -> list[Any]:
     """Return the classes whose keys apply in `table`, which has this `name`. The last is the class of its object."""
     if name in SETTINGS:
         return [SETTINGS[name]]
+    if name == "quench":
+        return [QuenchKeys]
     if name == "ansatz":
         return [OwnAnsatz] if "python" in table else [KindKey, ANSATZE[table["kind"]]]
     has_lattice = "lattice" in table or not table.keys() & {"bonds", "python"}

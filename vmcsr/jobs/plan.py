@@ -11,6 +11,7 @@ from vmcsr.jobs.auto.choice import Choice, Goal
 from vmcsr.jobs.doubts import Doubt
 from vmcsr.jobs.keys import SETTINGS
 from vmcsr.jobs.measure_keys import MeasureKeys
+from vmcsr.jobs.quench.keys import QuenchKeys
 from vmcsr.jobs.settings import OptimizerKeys, OutputKeys, ResourcesKeys, SamplingKeys
 from vmcsr.models.ansatze.base import Ansatz
 from vmcsr.models.ansatze.projectable import Projectable
@@ -32,6 +33,7 @@ class Stage:
     """One stretch of a run, with an object for each table of the job file.
 
     Attributes:
+        quench: the evolution in time that follows the last stage, if the job has one.
         number: 0 for the tables at the top, 1 for the first [[stage]], and so on.
         asked: the tables as the job file gave them, before any default was derived. A restart compares with these.
         migrated: what `storage/migrate.py` has noted about the stage. It is only passed on.
@@ -46,6 +48,7 @@ class Stage:
     measure: MeasureKeys
     output: OutputKeys
     resources: ResourcesKeys
+    quench: QuenchKeys | None = None
     number: int = 0
     asked: Mapping[str, Record] = field(default_factory=dict, compare=False, repr=False)
     migrated: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
@@ -90,13 +93,15 @@ class Stage:
     def tables(self) -> dict[str, Record]:
         """Return every key that applies, with its value, by table."""
         tables = {"system": records.system_table(self.hamiltonian), "ansatz": records.ansatz_table(self.ansatz)}
-        return tables | {name: to_record(getattr(self, name)) for name in SETTINGS}
+        tables |= {name: to_record(getattr(self, name)) for name in SETTINGS}
+        return tables | ({"quench": to_record(self.quench)} if self.quench else {})
 
     def to_record(self) -> Record:
         """Return the stage as job.json holds it. `vmcsr.storage.records` describes that form."""
         hamiltonian = self.hamiltonian
         files = {"bonds": as_json(getattr(hamiltonian.graph, "rows", None))}
-        for name, part in (("system", hamiltonian), ("ansatz", self.ansatz), ("measure", self.measure)):
+        parts = {"system": hamiltonian, "ansatz": self.ansatz, "measure": self.measure, "quench": self.quench}
+        for name, part in parts.items():
             code = getattr(part, "code", None)
             if code:
                 files[name] = code._asdict()
@@ -121,6 +126,7 @@ class Stage:
             hamiltonian or records.hamiltonian_in(record),
             records.ansatz_in(record),
             **settings,
+            quench=records.table_in(record, "quench", QuenchKeys) if "quench" in record else None,
             number=record.get("stage", 0),
             asked={name: table | asked.get(name, {}) for name, table in records.tables_of(record).items()},
             migrated=defaults.get("migrated", {}),
@@ -159,6 +165,11 @@ class Plan:
     def hamiltonian(self) -> Hamiltonian:
         """The Hamiltonian, which all stages share."""
         return self.stages[0].hamiltonian
+
+    @property
+    def is_chosen(self) -> bool:
+        """True if kind = "auto" has chosen the ansatz, and not the user."""
+        return self.choice is not None
 
     @property
     def has_stages(self) -> bool:

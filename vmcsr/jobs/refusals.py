@@ -11,6 +11,8 @@ from vmcsr.jobs.keys import about_stage
 from vmcsr.jobs.lower_runs import open_lower_runs
 from vmcsr.jobs.other_run import open_other_run
 from vmcsr.jobs.plan import Plan
+from vmcsr.jobs.quench.ansatz import set_up_evolving
+from vmcsr.jobs.quench.refusals import refuse_unfit_quench
 from vmcsr.jobs.result import own_operators, require_measure_to_fit
 from vmcsr.jobs.starting import variables_from
 from vmcsr.jobs.vanishing import refuse_if_it_vanishes
@@ -34,8 +36,8 @@ def set_up_all(plan: Plan, comm: Communicator) -> list[Setup]:
     return setups
 
 
-def refuse_what_would_fail(setups: list[Setup]) -> None:
-    """Raise InputError if the `setups` have a Hamiltonian, a measurement or a projection that cannot work.
+def refuse_what_would_fail(plan: Plan, setups: list[Setup]) -> None:
+    """Raise InputError if the `setups` of `plan` have a Hamiltonian, measurement, projection or quench that cannot work.
 
     It is not collective.
     """
@@ -51,6 +53,8 @@ def refuse_what_would_fail(setups: list[Setup]) -> None:
     for setup in setups:
         with about_stage(setup.stage.number):
             refuse_if_it_vanishes(setup)
+    if last.stage.quench:
+        refuse_unfit_quench(set_up_evolving(last.stage, last.problem.comm, may_grow=plan.is_chosen))
 
 
 def open_named_runs(setups: list[Setup]) -> None:

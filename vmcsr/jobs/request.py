@@ -167,6 +167,8 @@ class Request:
         for name, table in tables.items():
             if table.get("python"):
                 files[name] = read_code(name, table["python"], folder)
+        if "python" in tables.get("quench", {}).get("system", {}):
+            files["quench"] = read_code("quench.system", tables["quench"]["system"]["python"]["start"], folder)
         for table, key in ((tables["ansatz"], "init"), (tables["measure"], "fidelity")):
             table[key] = table[key] and str((folder / table[key]).absolute())
         optimizer = tables["optimizer"]

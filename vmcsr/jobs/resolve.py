@@ -21,6 +21,7 @@ from vmcsr.jobs.doubts import Doubt, doubt
 from vmcsr.jobs.keys import about_stage
 from vmcsr.jobs.measure_keys import MeasureKeys
 from vmcsr.jobs.plan import Chosen, Plan, Stage
+from vmcsr.jobs.quench.couplings import Quench
 from vmcsr.jobs.reading.tables import Written
 from vmcsr.jobs.reading.writing import describe_choice, job_file_of
 from vmcsr.jobs.request import Request, about_file
@@ -133,6 +134,7 @@ def _chosen_anew(request: Request, *, total_sz: float | None = None, start: Star
         first.sampling.completed()
         first.optimizer.completed()
         completed_measure(replace(first, hamiltonian=hamiltonian), first.measure)
+        _check_quench(first, hamiltonian)
 
         from vmcsr.jobs.auto.choosing import choose
         from vmcsr.jobs.auto.pacing import first_stage_within_budget
@@ -205,12 +207,19 @@ def _completed_stages(
         hamiltonian = hamiltonian.with_permutations(choice.permutations)
     if choice and choice.may_project and before is None:
         hamiltonian = hamiltonian.allowing_120(False)
+    _check_quench(asked[0], hamiltonian)
     stages: list[Stage] = []
     for stage, keys in zip(asked, written, strict=True):
         is_trained = any(each.optimizer.steps for each in stages)
         with about_stage(stage.number):
             stages.append(_completed(replace(stage, hamiltonian=hamiltonian), keys, stored, is_trained=is_trained))
     return stages
+
+
+def _check_quench(asked: Stage, hamiltonian: Hamiltonian) -> None:
+    """Refuse the [quench] of the stage as it is `asked`, if it has one that `hamiltonian` cannot undergo."""
+    if asked.quench:
+        Quench(hamiltonian, asked.quench.completed()).check()
 
 
 def _completed_hamiltonian(stages: list[Stage], before: Stage | None) -> Hamiltonian:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from netket.operator import AbstractOperator
 
 from vmcsr.errors import InputError
@@ -40,7 +41,7 @@ def measure(
     earlier: dict[str, Any] | None = None,
     fall: float = 0.0,
     energy_samples: int = 0,
-    projected: dict[str, Any] | None = None,
+    taken: dict[str, Any] | None = None,
 ) -> tuple[dict[str, Any], Evidence]:
     """Measure the energy of `state`, and all that [measure] asks for in its stage. All ranks must call it.
 
@@ -49,7 +50,7 @@ def measure(
     Args:
         earlier: a stored result of the same state, with which this one will be merged. See `Measurement`.
         fall, energy_samples: as for `Measurement.take_energy`.
-        projected: the entries that Green-function Monte Carlo has given, which are passed on.
+        taken: the entries that Green-function Monte Carlo and a quench have given, which are passed on.
 
     Returns:
         The entries of result.json, with the doubts about the measurement under "warnings"; and the evidence for the
@@ -57,7 +58,7 @@ def measure(
     """
     measurement = Measurement(state, state.setup.stage.measure, earlier or {})
     evidence = measurement.take_energy(fall, energy_samples)
-    measurement.entries |= projected or {}
+    measurement.entries |= taken or {}
     measurement.take_others(evidence.energy)
     return measurement.entries | {"warnings": doubts_about_measurement(measurement.entries)}, evidence
 
@@ -71,9 +72,11 @@ class Measurement:
     `earlier` is a stored result of the same state, or empty. Three kinds of its figures cannot stay beside new ones: a
     fidelity and the operators, since the other run or the code may have changed, and the Lanczos figures, which belong
     to one α. So those are measured anew, with at least as many samples as they have there.
+
+    Observables are averaged over the permutations `symmetries`, which are by default those of the state's sector.
     """
 
-    def __init__(self, state: Opened, keys: MeasureKeys, earlier: dict[str, Any]) -> None:
+    def __init__(self, state: Opened, keys: MeasureKeys, earlier: dict[str, Any], symmetries: np.ndarray | None = None) -> None:
         self.entries: dict[str, Any] = {}
         self.walk = state.walk(keys.samples)
         self._setup, self._keys, self._earlier = state.setup, keys, earlier
@@ -81,6 +84,7 @@ class Measurement:
         self._comm = state.setup.problem.comm
         self._survey: Survey | None = None
         with self._comm.together():
+            self._symmetries = state.setup.stage.sector.symmetries() if symmetries is None else symmetries
             stage = dataclasses.replace(state.setup.stage, measure=keys)
             require_measure_to_fit(stage)
             self._own_operators = own_operators(stage)
@@ -96,6 +100,10 @@ class Measurement:
             for name, figures in renewed.items()
         }
         require_room(keys, self.walk, {"measure.samples": self._first, "measure.lanczos": keys.lanczos} | self._least)
+
+    def samples(self) -> Samples:
+        """Return the samples that the last figures have been measured on. If there are none, they are drawn."""
+        return _samples_of(self.walk)
 
     def take_energy(self, fall: float = 0.0, energy_samples: int = 0) -> Evidence:
         """Measure the energy. measure.error applies to it if no observable is asked for.
@@ -192,10 +200,7 @@ class Measurement:
         if least > self.walk.n_samples:
             self._resize(least)
         if self._survey is None:
-            stage = self._setup.stage
-            self._survey = Survey(
-                stage.hamiltonian, stage.sector.symmetries(), _samples_of(self.walk), self._keys.region
-            )
+            self._survey = Survey(self._setup.stage.hamiltonian, self._symmetries, self.samples(), self._keys.region)
         return self._survey
 
     def _draw_more(self, errors: dict[str, float]) -> list[str]:

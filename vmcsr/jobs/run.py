@@ -27,6 +27,8 @@ from vmcsr.jobs.meter import Meter, Progress
 from vmcsr.jobs.opening import Opened
 from vmcsr.jobs.other_run import open_other_run
 from vmcsr.jobs.plan import Plan, Stage
+from vmcsr.jobs.quench.description import describe_system
+from vmcsr.jobs.quench.running import require_same_quench
 from vmcsr.jobs.reading.writing import THEN, is_as_written
 from vmcsr.jobs.refusals import refuse_what_would_fail, set_up_all
 from vmcsr.jobs.resolve import with_magnetisation, with_start
@@ -37,7 +39,6 @@ from vmcsr.jobs.stored import run_to_go_on_with
 from vmcsr.jobs.trials import TrialRunner, problem_to_optimise
 from vmcsr.parallel import Communicator, announce, launched
 from vmcsr.parallel.resources import usable_threads
-from vmcsr.physics.description import describe_hamiltonian
 from vmcsr.physics.sectors import QuantumNumbers, describe_sector
 from vmcsr.storage.checkpoints import write_durably
 from vmcsr.storage.lock import locked
@@ -64,14 +65,14 @@ class RunEnd(NamedTuple):
         step: the steps of all stages that are done.
         result: the content of result.json, if the run is finished.
         stopped_by: the reason, if it has stopped before that.
-        walked: how far Green-function Monte Carlo has come, in words, if the run has stopped there.
+        beyond_steps: how far the work after the last step has come, in words, if the run has stopped there.
     """
 
     folder: Path
     step: int
     result: dict[str, Any] | None = None
     stopped_by: str | None = None
-    walked: str | None = None
+    beyond_steps: str | None = None
 
 
 def run_plan(
@@ -85,15 +86,17 @@ def run_plan(
     root = comm.rank == 0
     with comm.together():
         stored = run_to_go_on_with(RunFolder(out)) if root and out else None
+        if stored and out:
+            require_same_quench(plan.stages[-1], RunFolder(out))
         setups = set_up_all(plan, comm)
         setups[0].problem.device.expect_kernels()
         doubts = [*plan.doubts, *doubts_about_setup(setups)]
         if root:
-            announce(describe_hamiltonian(plan.hamiltonian))
+            announce(describe_system(plan))
             warn_of(doubts)
         for setup in setups:
             _require_room(setup)
-        refuse_what_would_fail(setups)
+        refuse_what_would_fail(plan, setups)
     lower = open_lower_runs(setups[-1], out, stored)
 
     with comm.together():
@@ -158,12 +161,12 @@ class _Run:
             self._lengthen(outcome)
 
     def _finish(self, last: Opened, ending: Ending, penalty: Penalty | None) -> RunEnd:
-        """Measure the `last` state, and write the result. Green-function Monte Carlo may stop before that."""
+        """Measure the `last` state, and write the result. A walk or a quench may stop before that."""
         finish = Finish(self.plan, self.ledger, ending, self.lower, self.doubts, self.stop, self.progress)
         try:
             result = finish.write_result(self.folder, last, penalty)
         except Stopped as stopped:
-            return RunEnd(self.folder.path, self.ledger.steps, stopped_by=stopped.reason, walked=stopped.walked)
+            return RunEnd(self.folder.path, self.ledger.steps, stopped_by=stopped.reason, beyond_steps=stopped.beyond_steps)
         return RunEnd(self.folder.path, self.ledger.steps, result)
 
     def _lengthen(self, plan: Plan) -> None:
@@ -190,7 +193,7 @@ class _Run:
         with self.comm.together():
             self.plan = decided()
             self.setups = set_up_all(self.plan, self.comm)
-            refuse_what_would_fail(self.setups)
+            refuse_what_would_fail(self.plan, self.setups)
             if self.comm.rank == 0:
                 self._write_job()
                 self._write_chosen()

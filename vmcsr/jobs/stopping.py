@@ -20,12 +20,12 @@ class Stopped(Exception):
 
     Attributes:
         reason: the name of the signal or of the time limit.
-        walked: how far Green-function Monte Carlo has come, in words, if that is what has stopped.
+        beyond_steps: how far Green-function Monte Carlo or a quench has come, in words, if that is what has stopped.
     """
 
-    def __init__(self, reason: str, walked: str | None = None) -> None:
+    def __init__(self, reason: str, beyond_steps: str | None = None) -> None:
         super().__init__(reason)
-        self.reason, self.walked = reason, walked
+        self.reason, self.beyond_steps = reason, beyond_steps
 
 
 class StopRequest:

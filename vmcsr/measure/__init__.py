@@ -2,6 +2,8 @@
 
 from vmcsr.lazy import Table
 
+SPECTRUM = "dynamical_structure_factor"  # This observable has a budget of its own, and is measured only if it is named.
+
 # By their names in measure.observables. Each is a collective function of a `Survey`; `scope` says where it applies.
 OBSERVABLES = Table(
     magnetisation="vmcsr.measure.spins:magnetisation",

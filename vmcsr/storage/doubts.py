@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-CODES = ("measure_error", "renyi", "lanczos_error", "gfmc_bias")
+CODES = ("measure_error", "renyi", "lanczos_error", "gfmc_bias", "quench", "sum_rule")
 MOST_SAMPLES = 100  # times measure.samples, for measure.error
 SQUARES = "lanczos.squares"  # the key under "measured" that counts the samples of H²
 
@@ -16,6 +16,7 @@ _BIAS_OVER_NOISE = 2  # The estimate of the bias is noisy itself, and seldom rea
 def doubts_about_measurement(result: dict[str, Any]) -> list[dict[str, str]]:
     """Return a "code", which is one of `CODES`, and a "message" for each doubt about the figures in `result`."""
     doubts = [*_missed_errors(result), *_unresolved_entropies(result), *_biased_walk(result)]
+    doubts += _distrusted_quench(result)
     if "doubt" in result.get("lanczos", {}):  # It stays with those figures until they are replaced.
         doubts.append(("lanczos_error", result["lanczos"]["doubt"]))
     return [{"code": code, "message": message} for code, message in doubts]
@@ -59,6 +60,26 @@ def _unresolved_entropies(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
                 f"renyi.{region} has no value: the samples cannot tell Tr ρ² from 0. Raise measure.samples, or name a "
                 "smaller measure.region.",
             )
+
+
+def _distrusted_quench(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    quench = result.get("quench")
+    if not quench:
+        return
+    trusted, broke_down_at = quench["trusted_until"], quench["broke_down_at"]
+    remedy = "To get further, take a larger ansatz or raise quench.samples, in a new run."
+    if broke_down_at is not None:
+        yield (
+            "quench",
+            f"The quench ends at t = {broke_down_at:.3g}, where its equation of motion ceased to be finite. It can be "
+            f"trusted up to t = {trusted:.3g}. {remedy}",
+        )
+    elif trusted < quench["time"][-1]:
+        yield (
+            "quench",
+            f"The quench can be trusted up to t = {trusted:.3g}. From then on, its integrated error allows a local "
+            f"observable to be off by 0.01 or more, which the error bars do not include. {remedy}",
+        )
 
 
 def _biased_walk(result: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -71,6 +71,7 @@ def sample_counts(result: dict[str, Any]) -> dict[str, int]:
     A figure that "measured" does not list has the samples of the energy.
     """
     figures = [name for name, entry in result.items() if _has_estimates(entry) or name == "lanczos"]
+    figures = [name for name in figures if name != "quench"]  # A new quench has all that an earlier one had.
     counts = {figure: result.get("samples", 0) for name in figures for figure in figures_in(name, result[name])}
     return counts | result.get("measured", {})
 

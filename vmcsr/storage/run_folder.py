@@ -51,6 +51,7 @@ class RunFolder:
     checkpoints = _Entry("checkpoints")
     lower_states = _Entry("orthogonal_to")
     gfmc = _Entry("gfmc")  # It holds the checkpoints of Green-function Monte Carlo.
+    quench = _Entry("quench")  # It holds the checkpoints and the log of the evolution in time.
 
     def __init__(self, path: Path) -> None:
         self._given_path = path
@@ -59,6 +60,11 @@ class RunFolder:
     def path(self) -> Path:
         """Where the folder is now. The job that holds its lock follows it if it is renamed."""
         return followed(self._given_path)
+
+    @property
+    def quench_log_file(self) -> Path:
+        """The file that has a line for each step in time."""
+        return self.quench / "log.jsonl"
 
     def checkpoints_of(self, stage: int) -> Path:
         """Return the folder for the checkpoints of the `stage` with this number."""

@@ -1,7 +1,10 @@
 """The samples of all ranks, blurred along the moves of the Hamiltonian. `vmcsr.sampling.blur` has the idea."""
 
+import math
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from vmcsr.sampling import blur
@@ -10,6 +13,10 @@ from vmcsr.sampling.streams import uniforms
 from vmcsr.vmc.samples import Samples
 
 _SEED = 0xB1_0000_0000
+# Where ψ is this much smaller than next to it, a sample adds nothing to S or F, and its gradient may overflow.
+_LARGEST_DENSITY = 1e16
+# In single precision a zero of ψ is rounding noise, whose density may be as low as this.
+_DOUBTFUL_DENSITY = 1e4
 
 
 class Blurred(NamedTuple):
@@ -58,3 +65,23 @@ def log_weights(
             return logarithms, None
         log_sizes = samples.evaluator.log_psi(x).real
         return logarithms + (2 - samples.power) * log_sizes.reshape(densities.shape), log_sizes
+
+
+def moved_onto_zeros(samples: Samples, found: Blurred) -> np.ndarray:
+    """Return the mask of the `samples` that the blur has `found` a zero of ψ for, and that are to be left out.
+
+    A sample that was drawn on a zero of ψ stays, since it shows a broken state.
+    """
+    evaluator = samples.evaluator
+    is_single = any(jnp.finfo(leaf.dtype).bits < 64 for leaf in jax.tree.leaves(evaluator.variables["params"]))
+    largest = math.sqrt(_LARGEST_DENSITY) if is_single else _LARGEST_DENSITY
+    moved = np.any(found.samples != samples.x, axis=-1)
+    with np.errstate(all="ignore"):
+        densities = found.densities ** (2 / samples.power)  # as they would be for |ψ|²
+    lost = moved & ~(densities < largest)
+    doubtful = moved & ~lost & (densities > _DOUBTFUL_DENSITY)
+    if evaluator.may_round and doubtful.any():
+        both = np.vstack([samples.x[doubtful], found.samples[doubtful]])
+        before, after = np.split(evaluator.rounded(0.0).log_psi(both).real, 2)
+        lost[doubtful] = ~(2 * (before - after) < math.log(largest))
+    return lost

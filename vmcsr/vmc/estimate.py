@@ -3,23 +3,17 @@
 import math
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from vmcsr.optim.safeguard import Reading
 from vmcsr.qgt.unique import distinct_samples
 from vmcsr.sampling.local_energy import local_energies
 from vmcsr.sampling.statistics import Statistics
-from vmcsr.vmc.blurred import Blurred, blurred, log_weights
+from vmcsr.vmc.blurred import blurred, log_weights, moved_onto_zeros
 from vmcsr.vmc.problem import Problem
 from vmcsr.vmc.reweighting import weighted_statistics
 from vmcsr.vmc.samples import Rows, Samples
 
-# Where ψ is this much smaller than next to it, a sample adds nothing to S or F, and its gradient may overflow.
-_LARGEST_DENSITY = 1e16
-# In single precision a zero of ψ is rounding noise, whose density may be as low as this.
-_DOUBTFUL_DENSITY = 1e4
 _ROUNDING_OVER_SPREAD = 1e-2
 
 
@@ -93,7 +87,7 @@ def _on_blurred_samples(problem: Problem, samples: Samples, share: float, step: 
     comm = samples.comm
     found = blurred(samples, problem.elements, share, step)
     with comm.together():
-        lost = _moved_onto_zeros(samples, found)
+        lost = moved_onto_zeros(samples, found)
         x = np.where(lost[..., None], samples.x, found.samples).reshape(lost.size, -1)
         values = np.where(lost, 0, found.energies)
         logarithms, log_sizes = log_weights(samples, x, found.densities, lost)
@@ -110,20 +104,3 @@ def _on_blurred_samples(problem: Problem, samples: Samples, share: float, step: 
     rows = Rows(x[places], weights, places, lost.size).settled(None, comm)
     sizes_of_rows = None if log_sizes is None else log_sizes[rows.places]
     return Estimate(rows, values.reshape(-1)[rows.places], statistics, by_chain, sizes_of_rows)
-
-
-def _moved_onto_zeros(samples: Samples, found: Blurred) -> np.ndarray:
-    """Return the mask of the samples to leave out. One that was drawn on a zero of ψ stays: it shows a broken state."""
-    evaluator = samples.evaluator
-    is_single = any(jnp.finfo(leaf.dtype).bits < 64 for leaf in jax.tree.leaves(evaluator.variables["params"]))
-    largest = math.sqrt(_LARGEST_DENSITY) if is_single else _LARGEST_DENSITY
-    moved = np.any(found.samples != samples.x, axis=-1)
-    with np.errstate(all="ignore"):
-        densities = found.densities ** (2 / samples.power)  # as they would be for |ψ|²
-    lost = moved & ~(densities < largest)
-    doubtful = moved & ~lost & (densities > _DOUBTFUL_DENSITY)
-    if evaluator.may_round and doubtful.any():
-        both = np.vstack([samples.x[doubtful], found.samples[doubtful]])
-        before, after = np.split(evaluator.rounded(0.0).log_psi(both).real, 2)
-        lost[doubtful] = ~(2 * (before - after) < math.log(largest))
-    return lost

@@ -1,19 +1,23 @@
 """The first `Choice` of kind = "auto" for a job: from the system, or from a run whose ansatz it takes over."""
 
 import contextlib
+import itertools
 import math
 from pathlib import Path
 
+import numpy as np
 from msgspec import structs
 
 from vmcsr.errors import InputError
 from vmcsr.jobs.auto.choice import SAMPLES, STEPS, Choice, Recipe, StageKeys, StartKeys
+from vmcsr.jobs.auto.evolving import within_kept_symmetries
 from vmcsr.jobs.auto.projecting import most_symmetry
 from vmcsr.jobs.auto.proofs import is_small, prove
 from vmcsr.jobs.auto.recipes import ansatz_for_one_stage, recipe_for
 from vmcsr.jobs.auto.symmetries import permutations_for, permutations_taken_over
 from vmcsr.jobs.fitting import lowest_magnetisation, needs_signs, require_a_configuration
 from vmcsr.jobs.plan import Stage
+from vmcsr.jobs.quench.couplings import Quench
 from vmcsr.jobs.request import Request
 from vmcsr.jobs.stored import stored_stage
 from vmcsr.models.ansatze.auto import AutoAnsatz
@@ -69,8 +73,14 @@ def choose(
         permutations = permutations_taken_over(origin.hamiltonian, hamiltonian)
     elif not (request.changes or is_excited or searches_sz):
         permutations = permutations_for(asked, hamiltonian, is_diagonalised=may_diagonalise and is_small(hamiltonian))
+    if permutations and asked.quench:
+        kept = Quench(hamiltonian, asked.quench).keeps(np.array(permutations))
+        permutations = tuple(itertools.compress(permutations, kept))
     if permutations:
         hamiltonian = hamiltonian.with_permutations(permutations)
+    quench = Quench(hamiltonian, asked.quench) if asked.quench else None
+    if quench:
+        auto = within_kept_symmetries(auto, quench)
 
     taken_over = _taken_over(auto, origin, hamiltonian, is_excited=is_excited)
     # A run that cannot be read, or is of another system, is kept, so that opening it gives the refusal.
@@ -87,7 +97,7 @@ def choose(
         proof = prove(hamiltonian.allowing_120(False), most_symmetry(auto, hamiltonian))
     if proof and any(request.sets("sampling", key) for key in ("moves", "power", "chains")):
         proof = proof._replace(is_out_of_reach=False)  # The job wants Markov chains.
-    recipe = recipe_for(auto, hamiltonian, proof)
+    recipe = recipe_for(auto, hamiltonian, proof, quench)
     if taken_over and origin:
         recipe = _from_a_state(recipe, taken_over, origin)
     ansatz = structs.replace(recipe.ansatz, init=auto.init)

@@ -9,9 +9,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from vmcsr.jobs.auto.choice import SAMPLES, STEPS, Recipe, StageKeys
+from vmcsr.jobs.auto.evolving import fit_for_evolving, keeps_all_symmetries, tied_rbm
 from vmcsr.jobs.auto.projecting import suits, with_projection
 from vmcsr.jobs.auto.proofs import Proof
 from vmcsr.jobs.fitting import needs_signs
+from vmcsr.jobs.quench.couplings import Quench
 from vmcsr.models.ansatze import ANSATZE, graph
 from vmcsr.models.ansatze.auto import AutoAnsatz
 from vmcsr.models.ansatze.base import Ansatz
@@ -38,18 +40,27 @@ _MOST_SITES_FOR_A_RANDOM_PFAFFIAN = 64  # Kitaev's solution is worth starting fr
 _OPENING: StageKeys = {"sampling.chains": 64, "sampling.discard": 0, "sampling.unique": False, SAMPLES: 512, STEPS: 100}
 
 
-def recipe_for(asked: AutoAnsatz, hamiltonian: Hamiltonian, proof: Proof | None) -> Recipe:
+def recipe_for(asked: AutoAnsatz, hamiltonian: Hamiltonian, proof: Proof | None, quench: Quench | None = None) -> Recipe:
     """Return the recipe for the lowest state of `hamiltonian` within the keys that are `asked`.
 
-    `proof` is what a diagonalisation has shown, if there was one.
+    `proof` is what a diagonalisation has shown, if there was one. With a `quench`, the ansatz has to follow that too.
     """
     if proof and proof.is_out_of_reach:
         return Recipe(asked.constraining(TableAnsatz()), {SAMPLES: 512, STEPS: 10}, [])
+    if quench is None:
+        return _variational_recipe(asked, hamiltonian, proof, None)
+    if _suits_the_tied_rbm(asked, hamiltonian):
+        return tied_rbm(asked, quench, _OPENING)
+    return fit_for_evolving(_variational_recipe(asked, hamiltonian, proof, quench), quench)
+
+
+def _variational_recipe(asked: AutoAnsatz, hamiltonian: Hamiltonian, proof: Proof | None, quench: Quench | None) -> Recipe:
+    """Return the recipe of the best ansatz for the ground state, among those that can follow any `quench`."""
     if asked.total_spin is not None:
         return with_projection(_with_total_spin(asked, hamiltonian), asked, hamiltonian, None)
-    if _suits_the_graph_network(asked, hamiltonian, proof):
+    if _suits_the_graph_network(asked, hamiltonian, proof) and (quench is None or keeps_all_symmetries(quench)):
         return _graph_network(asked, hamiltonian)
-    if _suits_backflow(asked, hamiltonian):
+    if _suits_backflow(asked, hamiltonian) and quench is None:
         recipe = _backflow()
     elif _suits_pairs(hamiltonian):
         recipe = (
@@ -57,7 +68,7 @@ def recipe_for(asked: AutoAnsatz, hamiltonian: Hamiltonian, proof: Proof | None)
         )
     elif _suits_a_pfaffian(hamiltonian):
         recipe = _pfaffian(hamiltonian)
-    elif _suits_the_periodic_network(asked, hamiltonian):
+    elif _suits_the_periodic_network(asked, hamiltonian) and quench is None:
         network = asked.constraining(CNNAnsatz(channels=8, complex_output=False))
         return Recipe(network, _OPENING, [{"ansatz.depth": 6, SAMPLES: 1024, STEPS: 150}])
     else:
@@ -108,6 +119,12 @@ def _suits_the_graph_network(asked: AutoAnsatz, hamiltonian: Hamiltonian, proof:
         return _has_the_numbers(own, AutoAnsatz(wave_vector=proof.numbers.wave_vector, irrep=proof.numbers.irrep))
     # A sign rule or a twist suggests the sector. Without one, an RBM can be projected on each in turn.
     return not proof and bool(hamiltonian.gauge().any())
+
+
+def _suits_the_tied_rbm(asked: AutoAnsatz, hamiltonian: Hamiltonian) -> bool:
+    """Return whether H is of spins ½ with a positive ground state, and the job asks for that state."""
+    is_plain = not asked.names_a_sector and asked.total_spin is None and asked.sector_choice != "search"
+    return is_plain and hamiltonian.sites == Spins(0.5) and not needs_signs(hamiltonian)
 
 
 def _has_the_numbers(sector: Sector, asked: AutoAnsatz) -> bool:

@@ -8,6 +8,8 @@ from msgspec.structs import FieldInfo
 
 from vmcsr.errors import InputError
 from vmcsr.jobs.keys import KindKey, ModelKey, about_stage, all_keys, classes_of
+from vmcsr.jobs.quench.keys import QuenchKeys
+from vmcsr.jobs.quench.reading import read_ramps
 from vmcsr.jobs.reading.text import MAX_LINE_LENGTH
 from vmcsr.jobs.reading.toml import Document, parse_option
 from vmcsr.jobs.reading.values import Expected, WrittenFloat, expected_of, fold, read_value, suggest
@@ -23,6 +25,8 @@ PATH_KEYS = ("bonds", "python", "init", "fidelity", "orthogonal_to")
 
 def read_tables(written: Written, lines: Lines, *, but_system: bool = False) -> dict[str, dict[str, Any]]:
     """Return every table, with every key that applies. A key that cannot take effect is refused.
+
+    The table [quench] is left out if it has no key.
 
     Args:
         written: the values as they stand in the file.
@@ -44,7 +48,8 @@ def read_tables(written: Written, lines: Lines, *, but_system: bool = False) -> 
         has_keys_of_a_kind = ansatz.keys() - map(fold, keys_of(AutoAnsatz))
         unset = classes_of("system", system)[-1].default_ansatz if has_keys_of_a_kind else "auto"
         ansatz["kind"] = value("ansatz", keys_of(KindKey)["kind"]) or unset
-    if but_system:
+    quench = given.pop("quench")
+    if but_system and not quench:
         del given["system"]
     tables = {}
     for name, table in given.items():
@@ -55,7 +60,17 @@ def read_tables(written: Written, lines: Lines, *, but_system: bool = False) -> 
                 f"whose keys are {', '.join(known)}"
             )
         tables[name] = {key: value(name, field) for key, field in known.items()}
-    return tables
+    if quench:
+        tables["quench"] = _read_quench(quench, tables["system"], lines)
+    return {name: table for name, table in tables.items() if not (but_system and name == "system")}
+
+
+def _read_quench(written: dict[str, Any], system: dict[str, Any], lines: Lines) -> dict[str, Any]:
+    """Return the table [quench] from its `written` keys, given the table `system` as it has been read."""
+    of_system = {key: field for kind in classes_of("system", system) for key, field in keys_of(kind).items()}
+    table: dict[str, Any] = {"system": read_ramps(written.get("system"), system, of_system)}
+    others = {key: field for key, field in keys_of(QuenchKeys).items() if key not in table}
+    return table | {key: _value("quench", written, field, lines) for key, field in others.items()}
 
 
 def as_written(document: Document, overrides: Sequence[str]) -> tuple[Written, list[Written], Lines]:
@@ -80,6 +95,8 @@ def as_written(document: Document, overrides: Sequence[str]) -> tuple[Written, l
     if len(stages) > MAX_STAGES:
         raise InputError(f"the job has more than the limit of {MAX_STAGES} stages")
     for number, stage in enumerate(stages, 1):
+        if stage["quench"]:
+            raise InputError(f"stage {number}: [quench] follows the last stage. Move it to the top of the file")
         for key in stage["system"]:
             raise InputError(
                 f"stage {number}: system.{key_name('system', key)} cannot change within a run. For another system, "
@@ -148,7 +165,7 @@ def _name_tables(document: dict[str, Any], *, in_stage: bool = False) -> Written
             if in_stage:
                 example = f"{homes.strip('[').partition(']')[0]}.{written}" if homes else "optimizer.steps"
                 raise InputError(f"{written[:60]} needs the name of its table, as in {example} = ...")
-            advice = f"move it under {homes}" if homes else "write [system], and its keys below that"
+            advice = f"move it under {homes}" if homes and fold(written) != "system" else "write [system], and its keys below that"
             raise InputError(f"{written[:60]} stands outside any table, or is not one: {advice}")
         name = _table_name(written)
         for key, value in table.items():
@@ -195,13 +212,13 @@ def _override(given: Written, override: str) -> tuple[str, str]:
     """Apply `override` to the tables `given`, and return the table and the folded key that it has set."""
     path, _, text = override.partition("=")
     parts = path.split(".")
-    if not text.strip() or len(parts) not in (2, 3, 4) or "\n" in text or len(text) > MAX_LINE_LENGTH:
+    if not text.strip() or not 2 <= len(parts) <= 6 or "\n" in text or len(text) > MAX_LINE_LENGTH:
         raise InputError(f"--set {override[:60]}: expected table.key=value, as in --set system.J2=0.5")
     table = _table_name(parts[0])
     key = key_name(table, parts[1])
-    value = parse_option(text, f"--set {override[:60]}", is_path=key in PATH_KEYS)
+    value = parse_option(text, f"--set {override[:60]}", is_path=key in PATH_KEYS or parts[-1] in PATH_KEYS)
     try:
-        given[table][fold(key)] = _with_part(given[table].get(fold(key)), parts[2:], value)
+        given[table][fold(key)] = _with_part(given[table].get(fold(key)), parts[2:], value, table == "quench")
     except LookupError:
         raise InputError(
             f"--set {override[:60]}: name one of the entries of {table}.{key} by its place, from 0, "
@@ -210,17 +227,20 @@ def _override(given: Written, override: str) -> tuple[str, str]:
     return table, fold(key)
 
 
-def _with_part(old: object, path: Sequence[str], value: object) -> object:
-    """Return `old` with `value` for the part at `path`, such as an end of a schedule or a key of one of the terms."""
+def _with_part(old: object, path: Sequence[str], value: object, may_patch: bool) -> object:
+    """Return `old` with `value` for the part at `path`, such as an end of a schedule or a key of one of the terms.
+
+    With `may_patch`, the place in a list that is not there becomes a key, as a quench names one of the terms of [system].
+    """
     if not path:
         return value
-    if path[0].isdecimal():
+    if path[0].isdecimal() and (isinstance(old, list) or not may_patch):
         if not isinstance(old, list | dict):
             raise LookupError
         entries = list(old) if isinstance(old, list) else [old]  # A single table counts as a list of one.
-        entries[int(path[0])] = _with_part(entries[int(path[0])], path[1:], value)
+        entries[int(path[0])] = _with_part(entries[int(path[0])], path[1:], value, may_patch)
         return entries
     if isinstance(old, list):
         raise LookupError
     keys = {fold(name): entry for name, entry in old.items()} if isinstance(old, dict) else {}
-    return {**keys, fold(path[0]): _with_part(keys.get(fold(path[0])), path[1:], value)}
+    return {**keys, fold(path[0]): _with_part(keys.get(fold(path[0])), path[1:], value, may_patch)}

@@ -10,7 +10,7 @@ import tomli_w
 
 from vmcsr.jobs.plan import Stage
 from vmcsr.jobs.reading.tables import PATH_KEYS, Written, key_name
-from vmcsr.jobs.reading.values import read_value
+from vmcsr.jobs.reading.values import fold, read_value
 from vmcsr.jobs.request import Request
 from vmcsr.jobs.settings import OptimizerKeys
 from vmcsr.schema import as_json, keys_of
@@ -81,6 +81,10 @@ def _tables(written: Written, folder: Path) -> Written:
             key = key_name(name, folded)
             if value is not None:
                 tables.setdefault(name, {})[key] = _absolute(key, value, folder) if key in PATH_KEYS else value
+    if "quench" in tables:
+        changes = tables["quench"]["system"].items()
+        with_paths = {key: _absolute(key, value, folder) if fold(key) == "python" else value for key, value in changes}
+        tables["quench"]["system"] = with_paths
     return tables
 
 

@@ -6,6 +6,7 @@ from vmcsr.lazy import Table
 ANSATZE = Table(
     auto="vmcsr.models.ansatze.auto:AutoAnsatz",
     rbm="vmcsr.models.ansatze.rbm:RBMAnsatz",
+    tied_rbm="vmcsr.models.ansatze.tied_rbm:TiedRBMAnsatz",
     jastrow="vmcsr.models.ansatze.jastrow:JastrowAnsatz",
     mlp="vmcsr.models.ansatze.mlp:MLPAnsatz",
     graph="vmcsr.models.ansatze.graph:GraphAnsatz",

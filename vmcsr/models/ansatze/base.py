@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple,
 
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import replace
 
 from vmcsr.errors import InputError
 from vmcsr.models.ansatze import ANSATZE
@@ -117,6 +118,19 @@ class Ansatz(Keys, frozen=True, kw_only=True):
         keys do not go together.
         """
         return saved
+
+    def for_real_time(self, hamiltonian: Hamiltonian, *, may_grow: bool) -> Self:
+        """Return the ansatz that evolves this one's state of `hamiltonian` in real time. It must hold that state.
+
+        It is complex, or else has a phase if the kind has a key for that, and is in double precision. With `may_grow`,
+        it may also be larger.
+        """
+        keys = keys_of(type(self))
+        if "dtype" not in keys:
+            return self
+        if keys["dtype"].type != RealDtype:
+            return replace(self, dtype="complex128")
+        return replace(self, dtype="float64", **({"complex_output": True} if "complex_output" in keys else {}))
 
     # For subclasses
 

@@ -37,6 +37,8 @@ from vmcsr.schema import PER_AXIS, key, show
 if TYPE_CHECKING:
     import flax.linen as nn
 
+_ALPHA_IN_REAL_TIME = 2
+
 Cell = Annotated[tuple[Annotated[int, Meta(ge=1, le=MAX_SITES)], ...], PER_AXIS]
 
 
@@ -168,6 +170,14 @@ class PairAnsatz(Projectable, frozen=True, kw_only=True):
         by_name = ({path.removeprefix("params/"): a for path, a in arrays.items()} for arrays in (saved, fresh))
         found = grown(earlier._form(hamiltonian), self._form(hamiltonian), *by_name)
         return {f"params/{name}": array for name, array in found.items()}
+
+    def for_real_time(self, hamiltonian: Hamiltonian, *, may_grow: bool) -> Self:
+        """Return the complex pair state of `hamiltonian`. If it `may_grow`, it gets free pairs and both factors."""
+        evolving = super().for_real_time(hamiltonian, may_grow=may_grow)
+        if not may_grow or (self.total_spin is not None and not hamiltonian.is_fermionic):
+            return evolving
+        evolving = replace(evolving, alpha=max(self.alpha or 0, _ALPHA_IN_REAL_TIME))
+        return evolving if self.pairs == "any" else replace(evolving, pairs="antiparallel", jastrow="full")
 
     def can_hold(self, hamiltonian: Hamiltonian, sector: Sector) -> bool:
         """Return whether this `sector` of `hamiltonian` agrees with the symmetries that ψ has by its form."""

@@ -124,13 +124,13 @@ class Summed(Hamiltonian, frozen=True, kw_only=True):
             first_key = next(iter(self.placed_terms))
             raise InputError(f"system.{first_key}: every coupling is 0, so there is nothing to minimise")
         if self.term and not self.terms.is_hermitian():
-            names = ", ".join(name for name, terms in self._alone() if not terms.is_hermitian())
+            names = ", ".join(name for name, terms in self.terms_by_key() if not terms.is_hermitian())
             raise InputError(
                 f"{names}: the Hamiltonian is not Hermitian. Set add_conjugate = true, or add the conjugate as a term"
             )
         for block, fixed in enumerate(self.fixed_levels()):
             if not self.terms.conserves(block):
-                names = ", ".join(name for name, terms in self._alone() if not terms.conserves(block))
+                names = ", ".join(name for name, terms in self.terms_by_key() if not terms.conserves(block))
                 remedy = "Remove that key, or this coupling" if fixed == "total_sz" else "Use terms that keep it"
                 raise InputError(f"{names}: the Hamiltonian changes what system.{fixed} fixes. {remedy}")
         if any(self.twist) and not any(len(part.words) > 1 for part in self.terms.off_diagonal()):
@@ -138,7 +138,8 @@ class Summed(Hamiltonian, frozen=True, kw_only=True):
         _ = self.permutations and self.named_symmetries
         return self
 
-    def _alone(self) -> Iterator[tuple[str, Terms]]:
+    def terms_by_key(self) -> Iterator[tuple[str, Terms]]:
+        """Yield each job key that brings terms, such as "system.J", with the sum of those terms alone."""
         for name, terms in self.placed_terms.items():
             yield f"system.{name}", self._sum_of(terms)
 
