@@ -51,6 +51,11 @@ def is_summed_exactly(problem: Problem) -> bool:
     return isinstance(space, Space) and space.has_at_most(problem.sampling.n_samples)
 
 
+def noise_of(problem: Problem) -> float:
+    """Return the relative noise of a mean over the points of `problem`, which is 0 if it is summed exactly."""
+    return 0.0 if is_summed_exactly(problem) else problem.sampling.n_samples**-0.5
+
+
 def draw_points(problem: Problem, state: TimeState) -> tuple[Points, Chains | None]:
     """Return the points for the step of `problem` from `state`, and the chains after them. All ranks must call it."""
     comm = problem.comm

@@ -2,32 +2,31 @@
 
 The midpoint rule uses the same three velocities, and its difference from Kutta's step estimates the error. That error
 is measured as an angle in Hilbert space, so a parameter that hardly changes ψ may be as wrong as it likes. The step need
-not be much more accurate than the ansatz is, so its tolerance grows with the error of the velocity itself.
+not be much more accurate than the ansatz and the samples are, so its tolerance grows with their errors.
 """
 
 import dataclasses
 import math
-import os
 from collections.abc import Sequence
 
 import jax
 import numpy as np
 
 from vmcsr.errors import NonFiniteError
-from vmcsr.evolution.points import Points, draw_points
+from vmcsr.evolution.points import Points, draw_points, noise_of
 from vmcsr.evolution.state import Evolution, StepRecord, TimeState, infidelity_of
 from vmcsr.evolution.velocity import EquationOfMotion, Velocity
 from vmcsr.pytrees import PyTree, Variables
 from vmcsr.vmc.problem import Problem
+from vmcsr.vmc.reweighting import wider_power
 
-# The midpoint rule may be off by this share of the angle that ψ turns by, or of the error of the velocity. Kutta's step
-# is several times more accurate than that.
-_SHARE_OF_THE_MOTION, _SHARE_OF_THE_ERROR = float(os.environ.get("TOL", 3e-3)), 0.5
+# The midpoint rule may be off by these shares of the angle that ψ turns by, of the noise of that angle, or of the error
+# of the velocity. Kutta's step is several times more accurate than that.
+_SHARE_OF_THE_MOTION, _SHARE_OF_THE_NOISE, _SHARE_OF_THE_ERROR = 3e-3, 0.2, 0.5
 _ACCEPTED = 1.5  # times the tolerance
 _SAFETY, _MOST_GROWTH, _MOST_SHRINKING = 0.85, 2.0, 0.2
 # These are lengths of steps, in units of the inverse of the strength of H on one site.
 _FIRST_LENGTH, _SHORTEST, _LONGEST = 0.02, 1e-3, 1.0
-_LEAST_POWER = 1.0
 
 
 def step(evolution: Evolution, equation: EquationOfMotion, state: TimeState, end: float) -> TimeState:
@@ -49,7 +48,8 @@ def step(evolution: Evolution, equation: EquationOfMotion, state: TimeState, end
 
     # A state that hardly moves is held to the pace of one that does.
     motion = max(first.spread, 0.1 * strength * math.sqrt(evolution.n_sites))
-    tolerance = max(_SHARE_OF_THE_MOTION * motion, _SHARE_OF_THE_ERROR * first.error_rate)
+    share = max(_SHARE_OF_THE_MOTION, _SHARE_OF_THE_NOISE * noise_of(problem))
+    tolerance = max(share * motion, _SHARE_OF_THE_ERROR * first.error_rate)
     wanted, shortest, rejected = state.next_length or _FIRST_LENGTH / strength, _SHORTEST / strength, 0
     while True:
         n_steps = math.ceil((end - state.time) / wanted - 1e-9)  # Equal steps lead to the end.
@@ -73,7 +73,7 @@ def step(evolution: Evolution, equation: EquationOfMotion, state: TimeState, end
         distrusted_from = state.time + (evolution.trusted_angle - state.angle) / error_rate
     record = StepRecord(state.step, time, length, first.energy, error_rate, infidelity_of(angle), rejected)
     after = {"time": time, "next_length": wanted, "angle": angle, "distrusted_from": distrusted_from}
-    after |= {"power": _power_for(first.log_spread), "log": (*state.log, record)}
+    after |= {"power": round(wider_power(first.log_spread), 2), "log": (*state.log, record)}
     return dataclasses.replace(state, variables=variables, **after)
 
 
@@ -126,11 +126,3 @@ def _strength(problem: Problem) -> float:
     moves = problem.elements.connect(probes)
     off_diagonal = abs(moves.elements).sum() / probes.size
     return float(off_diagonal + moves.diagonal.real.std() / math.sqrt(probes.shape[1])) or 1.0
-
-
-def _power_for(log_spread: float) -> float:
-    """Return the power of |ψ| to sample, if log |ψ| has the standard deviation `log_spread`.
-
-    The logarithms of the weights then have a standard deviation of about 0.7, so most samples still count.
-    """
-    return max(2 - 0.7 / max(log_spread, 1e-9), _LEAST_POWER)

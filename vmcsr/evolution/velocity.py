@@ -10,14 +10,13 @@ angle per unit time by which ψ leaves the exact evolution.
 """
 
 import dataclasses
-import os
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from vmcsr.errors import InputError, NonFiniteError
-from vmcsr.evolution.points import Points
+from vmcsr.evolution.points import Points, noise_of
 from vmcsr.parallel import Communicator
 from vmcsr.pytrees import PyTree, Variables
 from vmcsr.qgt.jacobian import Jacobian
@@ -31,8 +30,10 @@ from vmcsr.solve.task import Task
 from vmcsr.solve.tensor import GeometricTensor, deviations_of, system_of
 from vmcsr.vmc.problem import Problem
 
-# The shift is this share of the trace of S. A larger one biases the path, and a smaller one makes the steps short.
-_SHIFT_OVER_TRACE = float(os.environ.get("SH", 3e-8))
+# The shift cuts off the directions that the samples cannot resolve. As a share of the trace of S, it is the first number
+# over the square of the samples, and at least the second. A larger one biases the path, and a smaller one only makes the
+# steps short.
+_SHIFT_OF_ONE_SAMPLE, _LEAST_SHIFT = 0.5, 3e-8
 _TOLERANCE = 1e-7
 # A point with a smaller share of the weight lies on a zero of ψ, where neither E nor O is finite.
 _LEAST_WEIGHT = 1e-26
@@ -108,7 +109,8 @@ class EquationOfMotion:
                 "ψ. Give the model complex parameters."
             )
         jacobian = system_of(tensor).jacobian
-        shift = _SHIFT_OVER_TRACE * float(_trace(jacobian)) if shift is None else shift
+        if shift is None:
+            shift = max(_SHIFT_OF_ONE_SAMPLE * noise_of(problem) ** 4, _LEAST_SHIFT) * float(_trace(jacobian))
         e = jacobian.energy_rows(-0.5j * deviations_of(tensor, energies))
         solution = _solve(tensor.replace(diag_shift=shift), e, shift)
 
@@ -119,7 +121,6 @@ class EquationOfMotion:
         if comm.any(not np.isfinite(error_rate)):
             raise NonFiniteError("The velocity of the parameters is NaN or infinite.")
         of_parameters = jacobian.plan.from_columns(solution)
-        if os.environ.get("DBG"): print(f"in {_deviation(misses, fit_weights, comm):.4f} out {error_rate:.4f}", tensor.mode, tensor.method, len(x), len(solution))
         return Velocity(of_parameters, energy, spread, error_rate, log_spread, shift, tensor, check_weights)
 
 
@@ -155,8 +156,7 @@ def _solve(tensor: GeometricTensor, e: np.ndarray, shift: float) -> jax.Array:
             f"A step in time with {sizes.columns:,} parameters and {sum(sizes.counts):,} samples does not fit in the "
             "solver's memory. Raise memory_gb, add ranks, or take a smaller ansatz or fewer samples."
         )
-    solution, info = min(solvers, key=lambda solver: solver.seconds()).solve(system, force, None)
-    if os.environ.get("DBG"): print(info)
+    solution, _ = min(solvers, key=lambda solver: solver.seconds()).solve(system, force, None)
     return solution
 
 

@@ -1,5 +1,7 @@
 """Densities, the one-body Green function and the momentum distribution, of bosons or fermions."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,18 +18,14 @@ from vmcsr.physics.sites import Bosons
 def densities(means: DiagonalMeans) -> dict[str, Any]:
     """Estimate the densities, their correlations and their structure factor from the diagonal `means`."""
     hamiltonian, orbits, count = means.hamiltonian, means.orbits, means.n_sites
-
-    def n(x: np.ndarray) -> np.ndarray:
-        return x.reshape(len(x), -1, count).sum(axis=1)
-
-    local = {"n": n}
+    n = partial(on_sites, means)
+    local: dict[str, Callable[[np.ndarray], np.ndarray]] = {"n": n}
     if has_electrons(hamiltonian):
         local |= {"n_up": lambda x: x[:, count:], "n_down": lambda x: x[:, :count]}
     if has_electrons(hamiltonian) or isinstance(hamiltonian.sites, Bosons):
         local["double_occupancy"] = lambda x: n(x) * (n(x) - 1) / 2
     sites = {name: orbits.averaged(means.diagonal(values)) for name, values in local.items()}
-    nn = means.diagonal(n, orbits.products)
-    pairs = {"nn": nn, "nn_connected": nn - orbits.disconnected(sites["n"])}
+    pairs = means.shared(_density_pairs)
 
     result: dict[str, Any] = {name: estimate(values.mean(axis=1)) for name, values in sites.items()}
     result["sites"] = {name: estimate(values) for name, values in sites.items()}
@@ -35,10 +33,27 @@ def densities(means: DiagonalMeans) -> dict[str, Any]:
         hamiltonian, lambda origin: {name: estimate(each[:, orbits.of_pairs[origin]]) for name, each in pairs.items()}
     )
     if hamiltonian.lattice:
-        found = {name: means.over_zone(values) for name, values in pairs.items()}
-        arrays = {name: estimate(values) for name, values in found.items()}
-        result["structure_factor"] = means.zone.labels() | arrays | means.zone.peak(found["nn_connected"])
+        result["structure_factor"] = density_structure_factor(means)
     return result
+
+
+def density_structure_factor(means: DiagonalMeans) -> dict[str, Any]:
+    """Estimate Σ_ij exp(iq·(r_i − r_j)) ⟨n_i n_j⟩ / sites and its connected part from the diagonal `means`."""
+    found = {name: means.over_zone(values) for name, values in means.shared(_density_pairs).items()}
+    arrays = {name: estimate(values) for name, values in found.items()}
+    return means.zone.labels() | arrays | means.zone.peak(found["nn_connected"])
+
+
+def on_sites(means: DiagonalMeans, x: np.ndarray) -> np.ndarray:
+    """Return the number of particles on each site of the system of `means`, (B, sites), in the configurations `x`."""
+    return x.reshape(len(x), -1, means.n_sites).sum(axis=1)
+
+
+def _density_pairs(means: DiagonalMeans) -> dict[str, np.ndarray]:
+    """Estimate ⟨n_i n_j⟩ and its connected part for each class of pairs, by their names in the result."""
+    n, orbits = partial(on_sites, means), means.orbits
+    nn = means.diagonal(n, orbits.products)
+    return {"nn": nn, "nn_connected": nn - orbits.disconnected(orbits.averaged(means.diagonal(n)))}
 
 
 def green_function(survey: Survey) -> dict[str, Any]:

@@ -47,3 +47,11 @@ def weighted_statistics(
     weights = normalised(log_weights, comm)
     plain, variance = linearised(values, weights, comm)
     return weights, plain, statistics(plain, comm)._replace(variance=np.float64(variance))
+
+
+def wider_power(log_spread: float) -> float:
+    """Return a power of |ψ|, from 1 to 2, whose samples reach further than those of |ψ|² and can still stand for them.
+
+    `log_spread` is the standard deviation of log |ψ| in the state. That of the logarithms of the weights is then 0.7.
+    """
+    return max(2 - 0.7 / max(log_spread, 1e-9), 1.0)

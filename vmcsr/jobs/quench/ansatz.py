@@ -12,7 +12,8 @@ from vmcsr.pytrees import Variables
 from vmcsr.sampling.chunking import power_of_two
 from vmcsr.storage.leaves import from_arrays, to_arrays
 
-_SAMPLES_PER_PARAMETER, _LEAST_SAMPLES, _MOST_SAMPLES = 16, 4096, 32768
+_SAMPLES_PER_PARAMETER, _LEAST_SAMPLES, _MOST_SAMPLES = 16, 2048, 32768
+_LEAST_SAMPLED_SITES = 2**16  # So a small system gets more samples, which cost little there.
 _ROWS_OF_AN_EXACT_SUM = 2  # for each sample. A sum needs no sweeps and holds nothing out, so it is no slower.
 
 
@@ -31,8 +32,9 @@ def set_up_evolving(last: Stage, comm: Communicator, *, may_grow: bool) -> Setup
 
 
 def _default_samples(setup: Setup) -> int:
-    wanted = power_of_two(2 * _SAMPLES_PER_PARAMETER * setup.n_parameters - 1)
-    samples = min(max(wanted, _LEAST_SAMPLES), _MOST_SAMPLES)
+    for_the_sites = _LEAST_SAMPLED_SITES // max(setup.stage.hamiltonian.n_sites, 16)
+    wanted = max(_SAMPLES_PER_PARAMETER * setup.n_parameters, for_the_sites, _LEAST_SAMPLES)
+    samples = min(power_of_two(2 * wanted - 1), _MOST_SAMPLES)
     for_a_sum = _ROWS_OF_AN_EXACT_SUM * samples
     return for_a_sum if setup.space.has_at_most(for_a_sum) else samples
 

@@ -30,7 +30,7 @@ class QuenchKeys(Keys, frozen=True):
     every: Annotated[Duration | None, key("The time between two measurements. Unset, a tenth of the time.")] = None
     samples: Annotated[
         Annotated[int, Meta(ge=32, le=10**9)] | None,
-        key("The samples of a step in time. Unset, 16 for each parameter, and at least 4096."),
+        key("The samples of a step in time. Unset, about 16 for each parameter, and at least 2048."),
     ] = None
     code: UserCode | None = None
 

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import numpy as np
-from msgspec.structs import replace
 
 from vmcsr.models.ansatze.base import Ansatz, Depth, Width, Work
 from vmcsr.models.ansatze.growth import Arrays, larger_convolutions
@@ -33,7 +32,6 @@ class GraphAnsatz(Ansatz, frozen=True, kw_only=True):
         Literal["none", "translation", "full"] | None,
         key("The symmetries by which results name the sector. Unset, it is all. ψ has them all in any case."),
     ] = None
-    holomorphic: Annotated[bool, key("Whether all parameters are complex, as a quench makes them.")] = False
 
     def completed(self, hamiltonian: Hamiltonian) -> Self:
         """Check that the sites of `hamiltonian` are alike and not too many, and return the ansatz."""
@@ -52,16 +50,8 @@ class GraphAnsatz(Ansatz, frozen=True, kw_only=True):
 
     def parameters_from(self, earlier: Self, saved: Arrays, fresh: Arrays, hamiltonian: Hamiltonian) -> Arrays:
         """Return the arrays `saved` of an `earlier` state of `hamiltonian`, with the layers of the `fresh` ones."""
-        self.require_growth(earlier, "channels", "depth", "holomorphic")
+        self.require_growth(earlier, "channels", "depth")
         return larger_convolutions(saved, fresh)
-
-    def for_real_time(self, hamiltonian: Hamiltonian, *, may_grow: bool) -> Self:
-        """Return the network with complex parameters. It is the same for any `hamiltonian`, whether it `may_grow`."""
-        return replace(self, holomorphic=True, dtype="complex128" if "complex" in str(self.dtype) else "float64")
-
-    def is_positive(self) -> bool:
-        """Return whether ψ has no phase, neither from its outputs nor from its parameters."""
-        return super().is_positive() and not self.holomorphic
 
     def module(self, hamiltonian: Hamiltonian, sector: Sector) -> "nn.Module":
         """Return the network for `hamiltonian`, which is even under σ → −σ if the `sector` is."""
@@ -76,7 +66,6 @@ class GraphAnsatz(Ansatz, frozen=True, kw_only=True):
             n_levels = sites.n_max + 1
             centre = (hamiltonian.total_level() or hamiltonian.n_sites) / hamiltonian.n_sites
             scale = 0.5 if n_levels == 2 else max(np.sqrt(centre), 1)
-        real = np.zeros(0, self.dtype).real.dtype
         return GraphNetwork(
             layout_of(hamiltonian.connectivity),
             float(centre),
@@ -85,10 +74,10 @@ class GraphAnsatz(Ansatz, frozen=True, kw_only=True):
             channels=self.channels,
             depth=self.depth,
             is_even=bool(sector.spin_flip),
-            complex_output="complex" in str(self.dtype),
+            complex_output=not self.is_positive(),
             # Bosons start with about the spread of Poisson's distribution, and not with any number on a site.
             first_potential=-2.0 if isinstance(sites, Bosons) and n_levels > 2 else 0.0,
-            param_dtype=(np.result_type(real, np.complex64) if self.holomorphic else real).type,
+            param_dtype=np.zeros(0, self.dtype).real.dtype.type,
         )
 
     def work(self, hamiltonian: Hamiltonian, sector: Sector) -> Work:
@@ -98,7 +87,6 @@ class GraphAnsatz(Ansatz, frozen=True, kw_only=True):
         weights = (1 + n_shells) * self.channels * (1 + (self.depth - 1) * self.channels)
         units = n_sites * self.channels * (self.depth + 1) * (1 + n_shells) / 3
         seconds = _SECONDS_FOR_A_UNIT * units + _SECONDS_FOR_A_PRODUCT * n_sites * (weights + n_sites)
-        seconds *= 4 if self.holomorphic else 1
         return Work(seconds, _ROW_OVER_PASS * seconds, weights + n_site_classes * self.channels + n_pair_classes)
 
 

@@ -37,7 +37,7 @@ class GraphNetwork(nn.Module):
         is_even: whether ψ(−x) = ψ(x). The features are then even, and y_i = x_i (1 + v · h_i).
         complex_output: whether ψ has a phase, which comes from an imaginary part of w and of J.
         first_potential: the value that J_ii starts from.
-        param_dtype: a floating type. If it is complex, log ψ is holomorphic in the parameters.
+        param_dtype: a real floating type.
     """
 
     layout: Layout
@@ -54,7 +54,7 @@ class GraphNetwork(nn.Module):
     @nn.compact
     def __call__(self, samples: jax.Array) -> jax.Array:
         """Return log ψ, (...), of the configurations `samples`, (..., n_sites)."""
-        x = (samples.reshape(-1, samples.shape[-1]).astype(_real(self.param_dtype)) - self.centre) / self.scale
+        x = (samples.reshape(-1, samples.shape[-1]).astype(self.param_dtype) - self.centre) / self.scale
         h = self._first_features(x)
         for layer in range(1, self.depth):
             h = h + rectified(Convolution(self.layout, self.channels, self.param_dtype, name=f"Conv_{layer}")(h))
@@ -65,7 +65,7 @@ class GraphNetwork(nn.Module):
         y = x * (1 + backflow) if self.is_even else x + backflow
         log_psi = readout[..., 1].sum(axis=1) + self._jastrow(y, "", self.first_potential)
         if self.complex_output:
-            log_psi = log_psi + 1j * (readout[..., 2].sum(axis=1) + self._jastrow(y, "phase_", 0.0))
+            log_psi = jax.lax.complex(log_psi, readout[..., 2].sum(axis=1) + self._jastrow(y, "phase_", 0.0))
         return log_psi.reshape(samples.shape[:-1])
 
     def _first_features(self, x: jax.Array) -> jax.Array:
@@ -76,7 +76,7 @@ class GraphNetwork(nn.Module):
         convolution = functools.partial(Convolution, self.layout, self.channels, self.param_dtype, use_bias=False)
         odd = convolution(name="Conv_0")(x[..., None])
         # An ordered ground state is a sum over the directions of its order, and no local feature tells which one x has.
-        orders = np.asarray(self.layout.orders, x.dtype)
+        orders = np.asarray(self.layout.orders, self.param_dtype)
         of_orders = jnp.stack([x @ patterns @ patterns.T for patterns in orders], axis=-1)
         odd += nn.Dense(self.channels, False, param_dtype=self.param_dtype, name="Conv_of_orders")(of_orders)
         if self.has_squares:
@@ -110,7 +110,7 @@ class Convolution(nn.Module):
     @nn.compact
     def __call__(self, h: jax.Array) -> jax.Array:
         """Return the outputs, (batch, sites, channels), for the features `h`, (batch, sites, inputs)."""
-        shells = np.asarray(self.layout.shells, _real(self.param_dtype))
+        shells = np.asarray(self.layout.shells, self.param_dtype)
         shape = 1 + len(shells), h.shape[-1], self.channels
         kernel = self.param("kernel", nn.initializers.lecun_normal(), shape, self.param_dtype)
         patches = jnp.concatenate([h, *(_summed_over(shell, h) for shell in shells)], axis=-1)
@@ -118,10 +118,6 @@ class Convolution(nn.Module):
         if self.use_bias:
             outputs += self.param("bias", nn.initializers.zeros, (self.channels,), self.param_dtype)
         return outputs
-
-
-def _real(dtype: DTypeLike) -> np.dtype:
-    return np.finfo(dtype).dtype
 
 
 def _same_for_all_sites(key: jax.Array, shape: tuple[int, int], dtype: DTypeLike) -> jax.Array:
