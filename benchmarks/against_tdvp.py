@@ -6,9 +6,6 @@ outside the timing. Each side gets the fastest setting of a grid that counts, an
 """
 
 import functools
-import itertools
-import json
-import statistics
 import time
 import warnings
 from typing import Any
@@ -16,9 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.exact_evolution import ising_ring
-from benchmarks.scale import CACHE, sized
-from benchmarks.tables import figure, ratio, table
-from benchmarks.workers import Worker
+from benchmarks.scale import sized
 
 SITES, BEFORE, AFTER = sized(32, 4), 2.0, 1.0
 TIMES = np.linspace(0, sized(1.0, 0.1), sized(11, 2)).tolist()
@@ -47,7 +42,9 @@ class _Side:
         import netket as nk
 
         sampler = nk.sampler.MetropolisLocal(self.hilbert, n_chains=setting["chains"])
-        state = kind(sampler, self.model(setting["alpha"]), n_samples=setting["samples"], seed=seed, sampler_seed=seed, **options)
+        state = kind(
+            sampler, self.model(setting["alpha"]), n_samples=setting["samples"], seed=seed, sampler_seed=seed, **options
+        )
         if parameters is not None:
             state.parameters = jax.device_put(parameters)
         state.sample(n_discard_per_chain=32)
@@ -66,7 +63,9 @@ class Ours(_Side):
         import jax
 
         state = self.state(self.vnk.MCState, {"alpha": alpha, "samples": sized(2048, 64), "chains": 64}, None, 0)
-        self.vnk.VMC_SR(self.before, None, variational_state=state).run(sized(300, 2), show_progress=False, verdict=False)
+        self.vnk.VMC_SR(self.before, None, variational_state=state).run(
+            sized(300, 2), show_progress=False, verdict=False
+        )
         return jax.device_get(state.parameters)
 
     def error_of(self, alpha: int, path: list) -> float:
@@ -93,7 +92,10 @@ class NetKet(_Side):
 
         state = self.state(nk.vqs.MCState, setting, parameters, seed, n_discard_per_chain=1)
         method = getattr(nkx.dynamics, setting["method"])(setting["step"])
-        options = {"qgt": nk.optimizer.qgt.QGTJacobianDense(holomorphic=True), "linear_solver": _pinv(setting["cutoff"])}
+        options = {
+            "qgt": nk.optimizer.qgt.QGTJacobianDense(holomorphic=True),
+            "linear_solver": _pinv(setting["cutoff"]),
+        }
         return _timed(nkx.TDVP(self.after, state, method, **options), show_progress=False)
 
 

@@ -50,8 +50,12 @@ def l1_errors(found, exact, width):
     errors = []
     for own, (poles, weights) in zip(zip(found["poles"], found["weights"], strict=True), exact, strict=True):
         if weights.sum() > 1e-9:
-            omega = np.arange(-20 * width, poles[weights > 1e-6 * weights.sum()].max() + 20 * width, width / 10)[:, None]
-            ours, theirs = (1 / ((omega - np.array(at)) ** 2 + width**2) @ np.array(w) for at, w in (own, (poles, weights)))
+            omega = np.arange(-20 * width, poles[weights > 1e-6 * weights.sum()].max() + 20 * width, width / 10)[
+                :, None
+            ]
+            ours, theirs = (
+                1 / ((omega - np.array(at)) ** 2 + width**2) @ np.array(w) for at, w in (own, (poles, weights))
+            )
             errors.append(abs(ours - theirs).sum() / theirs.sum())
     return np.array(errors)
 

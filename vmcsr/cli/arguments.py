@@ -69,7 +69,7 @@ def build_parser() -> argparse.ArgumentParser:
     report.add_argument("folders", nargs="+", type=_path, metavar="DIR", help="run folders")
     report.add_argument("--plot", type=_path, metavar="FILE", help="draw the runs as .png, .pdf or .svg")
     report.add_argument("--csv", type=_path, metavar="FILE", help="write a table with a row for each run")
-    shown = "what to tabulate and plot, such as gap, correlations.zz or structure_factor.zz@pi,pi"
+    shown = "what to tabulate and plot, such as gap, correlations.zz, structure_factor.zz@pi,pi or quench"
     _add_list(report, "--show", "QUANTITY", shown)
     against = "the key to plot against; default: the one that varies most. core_minutes draws each run in time"
     report.add_argument("--against", metavar="KEY", help=against)

@@ -7,10 +7,11 @@ from importlib import import_module
 from typing import Any
 
 from vmcsr.cli import FINISHED, STOPPED, console
-from vmcsr.cli.summary import about_gfmc, with_error
+from vmcsr.cli.summary import about_gfmc, about_spectrum, with_error
 from vmcsr.errors import VmcsrWarning
 from vmcsr.jobs.remeasure import read_wanted, remeasure
 from vmcsr.jobs.stopping import Stopped, StopRequest, ignore_signals
+from vmcsr.measure import SPECTRUM
 from vmcsr.storage.doubts import CODES
 from vmcsr.storage.run_folder import RunFolder
 
@@ -55,6 +56,8 @@ def _figures(label: str, entry: object) -> Iterator[tuple[str, str]]:
     """Yield the single numbers in an entry of the result, by their paths."""
     if not isinstance(entry, dict):
         return
+    if label == SPECTRUM:
+        yield label, about_spectrum(entry)
     if "fixed_node" in entry:
         yield label, about_gfmc(entry)
     for mean, error in (("energy", "energy_error"), ("mean", "error")):

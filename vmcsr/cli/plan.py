@@ -11,8 +11,8 @@ from vmcsr.cli.summary import in_minutes, labelled
 from vmcsr.errors import InputError
 from vmcsr.jobs.keys import about_stage
 from vmcsr.jobs.plan import Plan
+from vmcsr.jobs.quench.description import describe_system
 from vmcsr.jobs.resolve import resolve
-from vmcsr.physics.description import describe_hamiltonian
 from vmcsr.physics.sectors import describe_sector
 
 if TYPE_CHECKING:
@@ -26,10 +26,10 @@ def main(arguments: Namespace) -> int:
         raise InputError(f"--ranks {arguments.ranks}: expected 1 to 1000000")
     with console.importing():
         plan = resolve(request)
-        from vmcsr.jobs.duration import likely_plan, seconds_of
+        from vmcsr.jobs.duration import describe_dynamics, likely_plan, seconds_of
         from vmcsr.jobs.forecast import forecast_plan
 
-    console.say(describe_hamiltonian(plan.hamiltonian) + "\n")
+    console.say(describe_system(plan) + "\n")
     shown, whole = plan, likely_plan(plan)
     if len(whole.stages) > len(plan.stages):  # Of the stages that the run may add, the last needs the most memory.
         shown = replace(whole, stages=(*plan.stages, whole.stages[-1]))
@@ -44,7 +44,8 @@ def main(arguments: Namespace) -> int:
         console.say(describe_forecast(forecast))
         with about_stage(stage.number):
             forecast.require_room(1)
-    console.say(f"\n{describe_time(whole, seconds_of(whole), arguments.ranks)}")
+    rows = [labelled(label, text) for label, text in describe_dynamics(whole).items()]
+    console.say("\n".join(["", *rows, describe_time(whole, seconds_of(whole), arguments.ranks)]))
     return FINISHED
 
 

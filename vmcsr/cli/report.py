@@ -12,11 +12,14 @@ from vmcsr.cli.console import printable
 from vmcsr.cli.study.quantities import Profile, Quantities, Scalar
 from vmcsr.cli.study.runs import Run, varied_keys
 from vmcsr.cli.study.series import Scan
-from vmcsr.cli.study.table import describe_study, write_table
+from vmcsr.cli.study.table import describe_study, write_rows, write_table
 from vmcsr.cli.summary import about_sectors, about_stages, describe_result, labelled, with_error
 from vmcsr.errors import InputError
+from vmcsr.measure import SPECTRUM
 from vmcsr.schema import show
 from vmcsr.storage.digest import Digest, read_run
+
+_QUENCH = "quench"
 
 
 def main(arguments: Namespace) -> int:
@@ -27,6 +30,9 @@ def main(arguments: Namespace) -> int:
         require_place_for("--csv", arguments.csv)
     digests = [read_run(folder) for folder in arguments.folders]
     runs = [Run(digest) for digest in digests]
+    if any(text.partition(".")[0] in (_QUENCH, SPECTRUM) for text in arguments.show):
+        _report_dynamics(runs, arguments)
+        return FINISHED
     found = Quantities(runs)
     named = [each for text in arguments.show for each in found.pick(text)]
     picked = list({(each.name, isinstance(each, Profile) and each.is_mapped): each for each in named}.values())
@@ -48,6 +54,27 @@ def main(arguments: Namespace) -> int:
     elif arguments.plot:
         figure.draw(digests, arguments.plot, course or "step")
     return FINISHED
+
+
+def _report_dynamics(runs: Sequence[Run], arguments: Namespace) -> None:
+    """Print, tabulate and draw what --show in the `arguments` names of the quenches or the spectra of the `runs`."""
+    from vmcsr.cli.study.in_time import InTime
+    from vmcsr.cli.study.spectra import Spectra
+
+    subjects = {text.partition(".")[0] for text in arguments.show}
+    if len(subjects) > 1:
+        raise InputError(f"--show: {_QUENCH} and {SPECTRUM} each need a figure of their own. Name one of them alone")
+    (subject,) = subjects
+    having = [run for run in runs if subject in run.result]
+    if not having:
+        remedy = "Add a table [quench] to the job" if subject == _QUENCH else "Add it to measure.observables"
+        raise InputError(f"--show {subject}: no finished run has that. {remedy}, and run the job with the same --out")
+    shown = (InTime if subject == _QUENCH else Spectra)(having, arguments.show)
+    print(shown.describe())
+    if arguments.csv:
+        write_rows(shown.rows(), arguments.csv)
+    if arguments.plot:
+        shown.draw(Scan(having, arguments.against), arguments.plot)
 
 
 def summarise(digests: Sequence[Digest]) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from vmcsr.cli.study.observed import scalars_in
+from vmcsr.measure import SPECTRUM
 from vmcsr.physics.sectors import describe_sector
 from vmcsr.storage.trials import describe_start
 
@@ -66,6 +67,10 @@ def describe_result(result: dict[str, Any]) -> str:
             rows.append((label, with_error(entry["energy"], entry["energy_error"]) + note))
     if "gfmc" in result:
         rows.append(("GFMC", about_gfmc(result["gfmc"])))
+    if "quench" in result:
+        rows.append(("quench", about_quench(result["quench"])))
+    if SPECTRUM in result:
+        rows.append(("spectrum", about_spectrum(result[SPECTRUM])))
     for lower in result.get("orthogonal_to", []):
         gap, overlap = (with_error(lower[name], lower[f"{name}_error"]) for name in ("gap", "overlap"))
         rows.append(("gap", f"{gap} above {lower['run']}, with an overlap of {overlap}"))
@@ -81,6 +86,20 @@ def about_gfmc(entry: dict[str, Any]) -> str:
     """Return the energy in `entry`, which is that of Green-function Monte Carlo in a result, and what it means."""
     meaning = "at fixed nodes, so an upper bound" if entry["fixed_node"] else "exact but for its error bar"
     return f"{with_error(entry['energy'], entry['energy_error'])} ({meaning})"
+
+
+def about_quench(entry: dict[str, Any]) -> str:
+    """Return how far the quench has come that has this `entry` in a result, and how far it can be trusted."""
+    end, trusted = entry["time"][-1], entry["trusted_until"]
+    trust = "trusted throughout" if trusted >= end else f"trusted up to t = {trusted:.3g}"
+    return f"to t = {end:g} in {entry['steps']} steps, {trust}; the infidelity is at most {entry['infidelity'][-1]:.2g}"
+
+
+def about_spectrum(entry: dict[str, Any]) -> str:
+    """Return what the dynamical structure factor that has this `entry` in a result was measured with."""
+    bases = " and ".join(f"{probe} from {entry[probe]['basis']} states" for probe in ("zz", "nn") if probe in entry)
+    summed = "summed exactly" if entry["samples"] is None else f"on {entry['samples']:,} samples"
+    return f"{bases} at each of {len(entry['q'])} wave vectors, {summed}"
 
 
 def _about_the_error(result: dict[str, Any]) -> str:

@@ -17,7 +17,7 @@ from vmcsr.vmc.problem import Problem
 
 # The state is trusted while its integrated error, over the root of the number of sites, is below this. On the problems
 # of `python -m benchmarks quenches`, no local observable is off by 0.01 before then.
-TRUSTED_ERROR = 0.04
+TRUSTED_ERROR = 0.03
 
 Measured = dict[str, Any]  # the figures of one time, as JSON values
 

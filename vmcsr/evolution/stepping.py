@@ -58,7 +58,9 @@ def step(evolution: Evolution, equation: EquationOfMotion, state: TimeState, end
         is_shortest = wanted <= shortest
         # The error per unit time grows as the square of the length.
         factor = _SAFETY * math.sqrt(tolerance / max(error_of_step, 1e-9 * tolerance))
-        wanted = min(max(length * factor, _MOST_SHRINKING * length, shortest), _MOST_GROWTH * wanted, _LONGEST / strength)
+        wanted = min(
+            max(length * factor, _MOST_SHRINKING * length, shortest), _MOST_GROWTH * wanted, _LONGEST / strength
+        )
         if error_of_step <= _ACCEPTED * tolerance or is_shortest:
             break
         rejected += 1

@@ -9,8 +9,11 @@ from vmcsr.jobs.auto.review import Symptoms
 from vmcsr.jobs.auto.starts import planned_trials
 from vmcsr.jobs.cost import COMPILING, cost_of
 from vmcsr.jobs.gfmc import most_seconds_of
-from vmcsr.jobs.plan import Plan
+from vmcsr.jobs.plan import Plan, Stage
+from vmcsr.jobs.quench.ansatz import describe_evolving, seconds_of_a_step, set_up_evolving
 from vmcsr.jobs.search import candidates_by_stage, most_seconds, step_seconds_of
+from vmcsr.jobs.spectrum import describe_design, design_of_spectrum
+from vmcsr.parallel import SERIAL
 from vmcsr.storage.trials import Trial
 
 
@@ -33,9 +36,31 @@ def _seconds_before_the_first_step(plan: Plan) -> float:
 
 def seconds_of(plan: Plan) -> float:
     """Return the work of `plan` with its final measurement. Stages that a run may add later are not counted."""
-    *_, (last, candidates, _) = candidates_by_stage(plan)
-    measuring = (last.measure.samples or 0) * cost_of(last.in_sector(candidates[0])).sample
+    last = _last_stage(plan)
+    spectrum = design_of_spectrum(last, last.measure)
+    measuring = (last.measure.samples or 0) * cost_of(last).sample + (spectrum.seconds if spectrum else 0)
     return sum(seconds_by_stage(plan)) + measuring + most_seconds_of(last.measure)
+
+
+def describe_dynamics(plan: Plan) -> dict[str, str]:
+    """Return the size and the cost of the "spectrum" and of the "quench" of `plan` in words, as far as it has them."""
+    last, texts = _last_stage(plan), {}
+    spectrum = design_of_spectrum(last, last.measure)
+    if spectrum:
+        texts["spectrum"] = describe_design(spectrum)
+    if last.quench:
+        evolving = set_up_evolving(last, SERIAL, may_grow=plan.is_chosen)
+        texts["quench"] = (
+            f"{describe_evolving(evolving)}, about {seconds_of_a_step(evolving):.2g} s of one core for each step. A unit "
+            "of time mostly takes 50 to 200 steps, which the time below leaves out."
+        )
+    return texts
+
+
+def _last_stage(plan: Plan) -> Stage:
+    """Return the last stage of `plan`, in the first of the sectors that it may end in."""
+    *_, (last, candidates, _) = candidates_by_stage(plan)
+    return last.in_sector(candidates[0])
 
 
 def is_lone_stage(plan: Plan) -> bool:

@@ -7,7 +7,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from vmcsr.errors import InputError
-from vmcsr.measure import OBSERVABLES
+from vmcsr.measure import OBSERVABLES, SPECTRUM
 from vmcsr.measure.scope import lacking
 from vmcsr.physics.hamiltonians.base import Hamiltonian
 from vmcsr.physics.hamiltonians.own import OwnHamiltonian
@@ -27,7 +27,7 @@ class MeasureKeys(Keys, frozen=True):
     ] = None
     exact: Annotated[Number | Switch, key("Whether to diagonalise H, or the exact energy to compare with.")] = "auto"
     observables: Annotated[
-        tuple[Annotated[str, name_from(OBSERVABLES)], ...],
+        tuple[Annotated[str, name_from(OBSERVABLES, SPECTRUM)], ...],
         key("What to measure beside the energy.", examples=[["magnetisation", "correlations", "structure_factor"]]),
     ] = ()
     error: Annotated[
@@ -48,6 +48,14 @@ class MeasureKeys(Keys, frozen=True):
             title="true, false, or a number of core-minutes",
         ),
     ] = False
+    spectrum_minutes: Annotated[
+        Annotated[float, Meta(gt=0, le=1e9)] | None,
+        key("The core-minutes for dynamical_structure_factor. Unset, half of resources.core_minutes."),
+    ] = None
+    broadening: Annotated[
+        Annotated[float, Meta(gt=0, le=1e12)] | None,
+        key("The half width of the lines in that spectrum's error band and figure. Unset, it follows the bandwidth."),
+    ] = None
     code: UserCode | None = None
 
     @property
@@ -58,6 +66,8 @@ class MeasureKeys(Keys, frozen=True):
     def completed(self, hamiltonian: Hamiltonian, samples_per_step: int) -> Self:
         """Return these keys with their defaults, for a run of `hamiltonian` that draws `samples_per_step`."""
         observables = (*self.observables, "renyi") if self.region else self.observables
+        if self.spectrum_minutes or self.broadening:
+            observables = (*observables, SPECTRUM)
         keys = replace(
             self,
             samples=self.samples or max(8 * samples_per_step, 4096),

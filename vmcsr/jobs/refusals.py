@@ -14,6 +14,7 @@ from vmcsr.jobs.plan import Plan
 from vmcsr.jobs.quench.ansatz import set_up_evolving
 from vmcsr.jobs.quench.refusals import refuse_unfit_quench
 from vmcsr.jobs.result import own_operators, require_measure_to_fit
+from vmcsr.jobs.spectrum import design_of_spectrum
 from vmcsr.jobs.starting import variables_from
 from vmcsr.jobs.vanishing import refuse_if_it_vanishes
 from vmcsr.parallel import Communicator
@@ -50,6 +51,7 @@ def refuse_what_would_fail(plan: Plan, setups: list[Setup]) -> None:
     wants_diagonalisation(last.stage)
     require_measure_to_fit(last.stage)
     own_operators(last.stage)
+    design_of_spectrum(last.stage, last.stage.measure)
     for setup in setups:
         with about_stage(setup.stage.number):
             refuse_if_it_vanishes(setup)

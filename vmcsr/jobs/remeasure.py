@@ -27,7 +27,8 @@ from vmcsr.storage.lock import locked
 from vmcsr.storage.results import sample_counts
 from vmcsr.storage.run_folder import RunFolder
 
-_NAMING = {"observables", "region", "fidelity", "python", "lanczos", "gfmc"}  # the keys that say what to measure
+# These keys say what to measure.
+_NAMING = {"observables", "region", "fidelity", "python", "lanczos", "gfmc", "spectrum_minutes", "broadening"}
 
 
 class Wanted(NamedTuple):

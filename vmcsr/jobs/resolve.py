@@ -26,6 +26,7 @@ from vmcsr.jobs.reading.tables import Written
 from vmcsr.jobs.reading.writing import describe_choice, job_file_of
 from vmcsr.jobs.request import Request, about_file
 from vmcsr.jobs.stored import StoredRun, run_to_go_on_with, stored_stage
+from vmcsr.measure import SPECTRUM
 from vmcsr.models.ansatze.auto import AutoAnsatz
 from vmcsr.models.ansatze.base import Ansatz
 from vmcsr.models.ansatze.own import OwnAnsatz
@@ -94,9 +95,12 @@ def completed_measure(stage: Stage, keys: MeasureKeys) -> MeasureKeys:
             raise InputError(
                 f"measure.{name} would lead back to the states of optimizer.orthogonal_to: set it to false"
             )
+    keys = keys.completed(stage.hamiltonian, stage.sampling.samples)
+    if SPECTRUM in keys.observables and stage.optimizer.orthogonal_to:
+        raise InputError(f"measure.observables: {SPECTRUM} is that of a ground state. Measure it in the lowest run")
     if keys.exact is True and stage.ansatz.imposed_spin is not None:
         raise InputError("measure.exact = true does not know of ansatz.total_spin. Give the energy as a number")
-    return keys.completed(stage.hamiltonian, stage.sampling.samples)
+    return keys
 
 
 def _stage_to_start_from(first: Stage) -> Stage | None:

@@ -15,15 +15,19 @@ from vmcsr.jobs.measure_keys import MeasureKeys
 from vmcsr.jobs.measure_memory import require_room, samples_that_fit
 from vmcsr.jobs.opening import Opened, final_state
 from vmcsr.jobs.plan import Stage
+from vmcsr.jobs.spectrum import describe_design, design_of_spectrum
 from vmcsr.jobs.stored import finished_stage
-from vmcsr.measure import OBSERVABLES
+from vmcsr.measure import OBSERVABLES, SPECTRUM
 from vmcsr.measure.fidelity import fidelity
 from vmcsr.measure.lanczos import lanczos_step
 from vmcsr.measure.operators import expectation
+from vmcsr.measure.spectrum.design import Design
+from vmcsr.measure.spectrum.entry import dynamical_structure_factor
 from vmcsr.measure.survey import Survey
 from vmcsr.models.ansatze.total_spin import is_above_the_least
 from vmcsr.netket.adapters.spaces import space_of
 from vmcsr.optim.verdict import Evidence
+from vmcsr.parallel import announce
 from vmcsr.physics.hamiltonians.own import with_small_elements
 from vmcsr.storage.doubts import MOST_SAMPLES, SQUARES, doubts_about_measurement, largest_error
 from vmcsr.storage.results import figures_in, observables_after_step, sample_counts
@@ -33,6 +37,8 @@ from vmcsr.vmc.samples import Samples
 from vmcsr.vmc.walk import Walk
 
 _LEAST_BLURRED = 2048
+_MOST_STATIC_SAMPLES = 2**15
+_EXACT_AS_SAMPLES = 2**20  # what an exact sum counts for when two spectra are compared
 _MARGIN = 1.3  # on the samples that an error bar seems to need, since it is noisy itself
 
 
@@ -76,7 +82,9 @@ class Measurement:
     Observables are averaged over the permutations `symmetries`, which are by default those of the state's sector.
     """
 
-    def __init__(self, state: Opened, keys: MeasureKeys, earlier: dict[str, Any], symmetries: np.ndarray | None = None) -> None:
+    def __init__(
+        self, state: Opened, keys: MeasureKeys, earlier: dict[str, Any], symmetries: np.ndarray | None = None
+    ) -> None:
         self.entries: dict[str, Any] = {}
         self.walk = state.walk(keys.samples)
         self._setup, self._keys, self._earlier = state.setup, keys, earlier
@@ -88,6 +96,8 @@ class Measurement:
             stage = dataclasses.replace(state.setup.stage, measure=keys)
             require_measure_to_fit(stage)
             self._own_operators = own_operators(stage)
+            self._design = design_of_spectrum(stage, keys)
+        self._observables = [name for name in keys.observables if name != SPECTRUM]
 
         self._stored = sample_counts(earlier)
         renewed = {
@@ -139,7 +149,9 @@ class Measurement:
 
     def take_others(self, energy: float) -> None:
         """Measure all that [measure] asks for beside the energy, which is about `energy`."""
-        keys, pending = self._keys, self._figures()
+        keys, pending, design = self._keys, self._figures(), self._design
+        if design:  # Its weights are scaled to the static structure factor, which must not be the noisier of the two.
+            self._surveyed(min(design.samples or _MOST_STATIC_SAMPLES, _MOST_STATIC_SAMPLES))
         while pending:
             for name, take in pending.items():
                 self.entries[name] = take()
@@ -150,18 +162,26 @@ class Measurement:
             observed = [figure for figure in self.entries.get("measured", ()) if figure != "gfmc"]
             figures = observed if keys.has_observables else ["energy"]
             self._note("wanted_errors", figures, keys.error)
+        if design:
+            self._take_spectrum(design)
         if self._needs_step():
             squares = max(keys.lanczos, self._stored.get(SQUARES, 0))
             survey = self._surveyed(max(squares, self._least["lanczos"]))
-            names = list(dict.fromkeys([*observables_after_step(self._earlier), *keys.observables]))
+            names = list(dict.fromkeys([*observables_after_step(self._earlier), *self._observables]))
             self.entries |= lanczos_step(survey, energy, squares, names)
             self._note("measured", ["lanczos"], self.walk.n_samples)
             self._note("measured", [SQUARES], squares)
 
+    def _take_spectrum(self, design: Design) -> None:
+        """Measure the dynamical structure factor as `design` says. A merge of results keeps the one of more work."""
+        announce(f"spectrum: {describe_design(design)}")
+        self.entries[SPECTRUM] = dynamical_structure_factor(self._surveyed(), design, self._keys.broadening)
+        self._note("measured", [SPECTRUM], design.states * (design.samples or _EXACT_AS_SAMPLES))
+
     def _needs_step(self) -> bool:
         """Say whether a Lanczos step is asked for that would add anything to the stored one."""
         keys = self._keys
-        names = set(keys.observables) - {"renyi", *observables_after_step(self._earlier)}
+        names = set(self._observables) - {"renyi", *observables_after_step(self._earlier)}
         has_more = keys.lanczos > self._stored.get(SQUARES, 0) or self.walk.n_samples > self._stored.get("lanczos", 0)
         return bool(keys.lanczos) and (has_more or bool(names))
 
@@ -169,7 +189,7 @@ class Measurement:
         """Return a function that measures each entry, by its key in the result."""
         keys = self._keys
         found: dict[str, Callable[[], dict[str, Any]]] = {
-            name: functools.partial(self._observable, name) for name in keys.observables
+            name: functools.partial(self._observable, name) for name in self._observables
         }
         if keys.fidelity:
             found["fidelity"] = functools.partial(self._fidelity, RunFolder(Path(keys.fidelity).resolve()))

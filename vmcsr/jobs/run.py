@@ -166,7 +166,9 @@ class _Run:
         try:
             result = finish.write_result(self.folder, last, penalty)
         except Stopped as stopped:
-            return RunEnd(self.folder.path, self.ledger.steps, stopped_by=stopped.reason, beyond_steps=stopped.beyond_steps)
+            return RunEnd(
+                self.folder.path, self.ledger.steps, stopped_by=stopped.reason, beyond_steps=stopped.beyond_steps
+            )
         return RunEnd(self.folder.path, self.ledger.steps, result)
 
     def _lengthen(self, plan: Plan) -> None:

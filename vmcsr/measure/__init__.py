@@ -2,8 +2,6 @@
 
 from vmcsr.lazy import Table
 
-SPECTRUM = "dynamical_structure_factor"  # This observable has a budget of its own, and is measured only if it is named.
-
 # By their names in measure.observables. Each is a collective function of a `Survey`; `scope` says where it applies.
 OBSERVABLES = Table(
     magnetisation="vmcsr.measure.spins:magnetisation",
@@ -17,6 +15,9 @@ OBSERVABLES = Table(
     pairing="vmcsr.measure.pairing:pairing",
     renyi="vmcsr.measure.renyi:renyi",
 )
+
+# This observable of `spectrum/` has a budget of its own, and is measured only where it is named.
+SPECTRUM = "dynamical_structure_factor"
 
 # The parts of those observables that are diagonal in the configurations, which Green-function Monte Carlo can measure.
 # Each is a function of `DiagonalMeans`.

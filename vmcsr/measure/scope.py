@@ -18,6 +18,7 @@ def lacking(name: str, hamiltonian: Hamiltonian) -> str | None:
     spin = isinstance(sites, Spins) or electrons, "spins, or fermions with spin"
     particles = isinstance(sites, Bosons | Fermions), "bosons or fermions"
     lattice = hamiltonian.lattice is not None, "system.lattice"
+    known_sites = sites is not None, "spins, bosons or fermions"
     needs = {
         "magnetisation": [spin],
         "correlations": [spin],
@@ -28,7 +29,8 @@ def lacking(name: str, hamiltonian: Hamiltonian) -> str | None:
         "green_function": [particles],
         "momentum_distribution": [particles, lattice],
         "pairing": [(electrons, "fermions with spin")],
-        "renyi": [(sites is not None, "spins, bosons or fermions")],
+        "renyi": [known_sites],
+        "dynamical_structure_factor": [known_sites, lattice],
     }
     return next((what for is_there, what in needs.get(name, []) if not is_there), None)
 

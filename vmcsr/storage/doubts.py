@@ -10,13 +10,14 @@ CODES = ("measure_error", "renyi", "lanczos_error", "gfmc_bias", "quench", "sum_
 MOST_SAMPLES = 100  # times measure.samples, for measure.error
 SQUARES = "lanczos.squares"  # the key under "measured" that counts the samples of H²
 
+_MISSED_SHARE = 0.05  # of the f-sum rule
 _BIAS_OVER_NOISE = 2  # The estimate of the bias is noisy itself, and seldom reaches so many error bars by chance.
 
 
 def doubts_about_measurement(result: dict[str, Any]) -> list[dict[str, str]]:
     """Return a "code", which is one of `CODES`, and a "message" for each doubt about the figures in `result`."""
     doubts = [*_missed_errors(result), *_unresolved_entropies(result), *_biased_walk(result)]
-    doubts += _distrusted_quench(result)
+    doubts += [*_distrusted_quench(result), *_missed_sum_rules(result)]
     if "doubt" in result.get("lanczos", {}):  # It stays with those figures until they are replaced.
         doubts.append(("lanczos_error", result["lanczos"]["doubt"]))
     return [{"code": code, "message": message} for code, message in doubts]
@@ -80,6 +81,25 @@ def _distrusted_quench(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
             f"The quench can be trusted up to t = {trusted:.3g}. From then on, its integrated error allows a local "
             f"observable to be off by 0.01 or more, which the error bars do not include. {remedy}",
         )
+
+
+def _missed_sum_rules(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Compare the first moment of each spectrum with the f-sum rule. One with a momentum obeys it at q and −q together."""
+    for probe in ("zz", "nn"):
+        rules = result.get("dynamical_structure_factor", {}).get(probe, {}).get("sum_rules")
+        if not rules:
+            continue
+        (exact, bar), (found, own_bar) = (
+            np.array([rules[name]["mean"], rules[name]["error"]], float)
+            for name in ("first_moment", "first_moment_of_poles")
+        )
+        miss = abs(found.sum() - exact.sum())
+        if miss > _MISSED_SHARE * exact.sum() + 3 * np.hypot(bar.sum(), own_bar.sum()) + 1e-12:
+            yield (
+                "sum_rule",
+                f"The poles of dynamical_structure_factor.{probe} miss the f-sum rule by {miss / max(exact.sum(), miss):.0%}. "
+                "The state is then too far from the ground state for its spectrum: optimise it further.",
+            )
 
 
 def _biased_walk(result: dict[str, Any]) -> Iterator[tuple[str, str]]:

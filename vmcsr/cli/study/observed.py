@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vmcsr.measure import SPECTRUM
+
 
 class Estimate(NamedTuple):
     """A single figure and its error bar, which is NaN if it has none."""
@@ -43,7 +45,7 @@ def scalars_in(result: dict[str, Any]) -> dict[str, Estimate]:
     """Return the observables in `result` that are single numbers, by their paths."""
     return {
         name: estimate(entry["mean"], entry["error"])
-        for name, entry, _ in _entries(result)
+        for name, entry, _ in entries_in(_static(result))
         if not isinstance(entry["mean"], list)
     }
 
@@ -54,7 +56,7 @@ def arrays_in(result: dict[str, Any]) -> dict[str, Array]:
     A correlation from the middle of a lattice with edges takes the place of that from site 0, under the same name.
     """
     arrays = {}
-    for name, entry, table in _entries(result):
+    for name, entry, table in entries_in(_static(result)):
         if np.ndim(entry["mean"]) != 1:
             continue
         mean, error = (np.array(entry[key], float) for key in ("mean", "error"))
@@ -67,10 +69,15 @@ def arrays_in(result: dict[str, Any]) -> dict[str, Array]:
     return arrays
 
 
-def _entries(table: dict[str, Any], path: str = "") -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
+def _static(result: dict[str, Any]) -> dict[str, Any]:
+    """Return `result` without the entries that run over time or frequency, which have figures of their own."""
+    return {name: entry for name, entry in result.items() if name not in ("quench", SPECTRUM)}
+
+
+def entries_in(table: dict[str, Any], path: str = "") -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
     """Yield each observable in `table` with its name, and with its own table, which says what an array runs over."""
     for key, entry in table.items():
         if isinstance(entry, dict) and {"mean", "error"} <= entry.keys() and not isinstance(entry["mean"], dict):
             yield path + key, entry, table
         elif isinstance(entry, dict):
-            yield from _entries(entry, f"{path}{key}.")
+            yield from entries_in(entry, f"{path}{key}.")

@@ -1,7 +1,6 @@
 """The figure of a study: scalars against the key that varies, and arrays over distance or over the zone."""
 
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,13 +9,13 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from vmcsr.cli.figure import evenly_spaced
 from vmcsr.cli.study import maps, on_lattice, zone
 from vmcsr.cli.study.observed import Array
+from vmcsr.cli.study.page import COLOURS, draw_page, run_label, style_of
 from vmcsr.cli.study.quantities import Profile, Scalar
 from vmcsr.cli.study.runs import WAVE_VECTOR, Run, tail
 from vmcsr.cli.study.series import SHAPE, Scan, positions
@@ -24,34 +23,9 @@ from vmcsr.cli.study.symbols import key_label, plain, quantity_label, settings_l
 from vmcsr.errors import InputError
 from vmcsr.physics.lattices import Lattice
 
-# Okabe and Ito's, which the colour-blind tell apart. Markers do so in grey too.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_MARKERS = "os^Dv<>ph"
-_COLUMN, _PAGE = 3.4, 7.0  # inches, in most journals
-_MOST_PANELS = 60
 _MOST_IN_A_PANELS_LEGEND = 12  # More curves are shaded in their order, so that some can stand for all.
 _MOST_NAMES_ON_AN_AXIS = 20
 _OVER_DECADES = ("variance", "v_score", "relative_error")
-_STYLE: Any = {
-    "font.family": "STIXGeneral",
-    "mathtext.fontset": "stix",
-    "font.size": 10,
-    "legend.fontsize": 9,
-    "legend.frameon": False,
-    "axes.formatter.useoffset": False,
-    "axes.formatter.use_mathtext": True,
-    "axes.formatter.limits": (-3, 5),
-    "axes.titlesize": 10,
-    "xtick.direction": "in",
-    "ytick.direction": "in",
-    "xtick.top": True,
-    "ytick.right": True,
-    "lines.linewidth": 1.0,
-    "lines.markersize": 4.5,
-    "errorbar.capsize": 2,
-    "figure.constrained_layout.wspace": 0.05,
-    "pdf.fonttype": 42,  # Journals refuse type 3.
-}
 
 
 def draw_study(scan: Scan, shown: Sequence[Scalar | Profile], path: Path) -> None:
@@ -63,25 +37,7 @@ def draw_study(scan: Scan, shown: Sequence[Scalar | Profile], path: Path) -> Non
     drawings = [drawing for each in shown for drawing in _drawings(scan, each)]
     if not drawings:
         raise InputError("there is nothing to plot yet: no run has finished")
-    if len(drawings) > _MOST_PANELS:
-        raise InputError(f"--plot {path} would have {len(drawings)} panels: name fewer runs, or fewer after --show")
-    columns = {1: 1, 2: 2, 4: 2}.get(len(drawings), 3)
-    rows = math.ceil(len(drawings) / columns)
-    width = _COLUMN if columns == 1 else _PAGE
-    with mpl.rc_context(_STYLE):
-        legend = _legend(scan, [each for each in shown if isinstance(each, Scalar)])
-        letters = max((len(re.sub(r"\\[a-z]+|[$_^{}]", "", str(entry.get_label()))) for entry in legend), default=0)
-        across = max(1, min(len(legend), int(width / (0.6 + 0.06 * letters))))
-        height = rows * (2.6 if columns < 3 else 2.1) + 0.22 * math.ceil(len(legend) / across)
-        figure = Figure(figsize=(width, height), layout="constrained")
-        for number, drawing in enumerate(drawings):
-            panel = figure.add_subplot(rows, columns, number + 1)
-            drawing(panel)
-            if 1 < len(drawings) <= 26:
-                panel.set_title(f"({chr(ord('a') + number)}) {panel.get_title('left')}", loc="left")
-        if legend:
-            figure.legend(handles=legend, loc="outside upper center", ncols=across, columnspacing=1.2)
-        figure.savefig(path, dpi=300)
+    draw_page(drawings, _legend(scan, [each for each in shown if isinstance(each, Scalar)]), path)
 
 
 def _drawings(scan: Scan, shown: Scalar | Profile) -> Iterator[Callable[[Axes], None]]:
@@ -111,14 +67,10 @@ def _goes_on_lattice(profile: Profile, array: Array, lattice: Lattice) -> bool:
     return is_wanted and (lattice.dimension == 2 or lattice.size is not None)
 
 
-def _style(number: int) -> dict[str, Any]:
-    return {"color": _COLOURS[number % len(_COLOURS)], "marker": _MARKERS[number % len(_MARKERS)]}
-
-
 def _legend(scan: Scan, scalars: list[Scalar]) -> list[Line2D]:
     drawn = {run for scalar in scalars for run in scalar.values}
     entries = [
-        Line2D([], [], label=settings_label(series, scan.splitting), **_style(number))
+        Line2D([], [], label=settings_label(series, scan.splitting), **style_of(number))
         for number, series in enumerate(scan.series)
         if scan.splitting and drawn.intersection(series)
     ]
@@ -159,9 +111,9 @@ def _draw_scalar(scan: Scan, scalar: Scalar, panel: Axes) -> None:
             x = np.array([places[run] for run in runs])
             y, error = np.transpose([scalar.values[run] for run in runs])
             is_line = names is None and len(set(x)) == len(x)
-            panel.errorbar(x, y, np.nan_to_num(error), linestyle="-" if is_line else "", **_style(number))
+            panel.errorbar(x, y, np.nan_to_num(error), linestyle="-" if is_line else "", **style_of(number))
             warned = [bool(run.warnings) for run in runs]
-            panel.plot(x[warned], y[warned], linestyle="", markerfacecolor="white", zorder=3, **_style(number))
+            panel.plot(x[warned], y[warned], linestyle="", markerfacecolor="white", zorder=3, **style_of(number))
     panel.set(xlabel=label, ylabel=quantity_label(scalar.name, scalar.values))
     if scalar.name in _OVER_DECADES and _spans_decades([value.mean for value in scalar.values.values()]):
         panel.set_yscale("log")
@@ -181,13 +133,6 @@ def _spans_decades(values: list[float]) -> bool:
     return 0 < 50 * min(values) <= max(values)
 
 
-def _run_label(scan: Scan, run: Run, among: Sequence[Run]) -> str:
-    """Return a label for `run`: the keys that tell it from the others `among` which it is shown, or else its folder."""
-    keys = [key for key in (scan.key, *scan.splitting) if key and len({value_label(each, key) for each in among}) > 1]
-    labels = [settings_label([each], keys) for each in among]
-    return labels[among.index(run)] if len(set(labels)) == len(labels) else " " + plain(tail(run.name))
-
-
 def _draw_curves(scan: Scan, profile: Profile, variable: str, panel: Axes) -> None:
     """Draw a curve for each run, over the `variable`: "r" (distance), "q" (wave vector), "x" (place) or "j" (index)."""
     runs = list(profile.values)
@@ -196,13 +141,13 @@ def _draw_curves(scan: Scan, profile: Profile, variable: str, panel: Axes) -> No
     for number, run in enumerate(runs):
         x, y, error = _points(profile, run, variable)
         lowest = min(lowest, np.nan_to_num(y).min())
-        style = _style(number)
-        if len(runs) > len(_COLOURS):
+        style = style_of(number)
+        if len(runs) > len(COLOURS):
             style["color"] = mpl.colormaps["viridis"](0.9 * number / (len(runs) - 1))
         # Sites at one distance need not be alike. Each has its point, and the line goes through their mean.
         places, which = np.unique(x.round(6), return_inverse=True)
         panel.plot(places, np.bincount(which, y) / np.bincount(which), color=style["color"])
-        label = _run_label(scan, run, runs) if number in named else None
+        label = run_label(scan, run, runs) if number in named else None
         panel.errorbar(x, y, np.nan_to_num(error), linestyle="", markersize=3.5, label=label, **style)
     if lowest < 0:
         panel.axhline(0, color="grey", linewidth=0.5, zorder=0)
@@ -251,7 +196,7 @@ def _draw_map(scan: Scan, profile: Profile, run: Run, plane: maps.Plane, panel: 
     tiles = maps.draw_map(panel, profile.values[run], run.lattice, plane, (min(every.min(), 0), every.max()))
     bar = panel.figure.colorbar(tiles, cax=panel.inset_axes((1.04, 0, 0.05, 1)))
     bar.set_label(quantity_label(profile.name, [run], r"\mathbf{q}"))
-    panel.set_title(_run_label(scan, run, list(profile.values)), loc="left")
+    panel.set_title(run_label(scan, run, list(profile.values)), loc="left")
 
 
 def _draw_sites(scan: Scan, profile: Profile, run: Run, panel: Axes) -> None:
@@ -267,4 +212,4 @@ def _draw_sites(scan: Scan, profile: Profile, run: Run, panel: Axes) -> None:
     extend = "both" if shown[run].is_near.any() else "neither"
     bar = panel.figure.colorbar(discs, ax=panel, location="bottom", shrink=0.8, aspect=25, extend=extend)
     bar.set_label(_array_label(profile, "j"))
-    panel.set_title(_run_label(scan, run, list(profile.values)), loc="left")
+    panel.set_title(run_label(scan, run, list(profile.values)), loc="left")

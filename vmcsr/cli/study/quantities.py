@@ -128,18 +128,18 @@ def _entries_at(profile: Profile, place: str) -> Scalar:
     name = f"{profile.name}@{place}"
     values = {}
     for run, array in profile.values.items():
-        chosen = _indices_at(place, array, run)
+        chosen = indices_at(place, array, run)
         if len(chosen):
             # Entries at one distance may be copies of each other, so their errors do not average out.
             values[run] = Estimate(float(array.mean[chosen].mean()), float(array.error[chosen].mean()))
     if not values:
         raise InputError(
-            f"--show {name}: no run has that place. Expected {_places(next(iter(profile.values.values())))}"
+            f"--show {name}: no run has that place. Expected {places_of(next(iter(profile.values.values())))}"
         )
     return Scalar(name, values)
 
 
-def _indices_at(place: str, array: Array, run: Run) -> np.ndarray:
+def indices_at(place: str, array: Array, run: Run) -> np.ndarray:
     """Return the indices of the entries at `place`, which is a wave vector, a distance, "far" or an index."""
     point = coordinates(place)
     if array.q is not None:
@@ -166,7 +166,7 @@ def coordinates(place: str) -> list[float]:
     return [float(sign + (size or "1")) * (np.pi if pi else 1) / float(over or 1) for sign, size, pi, over in terms]
 
 
-def _places(array: Array) -> str:
+def places_of(array: Array) -> str:
     """Return the words for the places that `array` has, for an error message."""
     if array.q is not None:
         places = [",".join(f"{x / np.pi + 0:.4g}pi" if x else "0" for x in q) for q in array.q.round(9)]

@@ -58,6 +58,8 @@ class Run:
                     continue
                 for number, row in enumerate(value):
                     settings |= {f"{name}.{key}.{number}.{part}": entry for part, entry in row.items()}
+        for name, ramp in settings.pop("quench.system", {}).items():
+            settings[f"quench.system.{name}"] = ramp["end"] if ramp["start"] == ramp["end"] else ramp
         chosen = self._chosen_keys(settings)
         return {key: value for key, value in settings.items() if key not in chosen}
 

@@ -44,10 +44,14 @@ _QUANTITIES = {
     "magnetisation.z_squared": r"$\langle m_z^2 \rangle$",
     "magnetisation.staggered_z_squared": r"$\langle m_{\mathrm{s},z}^2 \rangle$",
     "correlations.zz": r"$\langle σ^z_0 σ^z_{#} \rangle$",
+    "correlations.zz_connected": r"$\langle σ^z_0 σ^z_{#} \rangle_\mathrm{c}$",
     "correlations.dot": r"$\langle \vec σ_0 \cdot \vec σ_{#} \rangle$",
     "correlations.sites.z": r"$\langle σ^z_{#} \rangle$",
     "gfmc.energy": r"$E_\mathrm{GFMC}$",
     "structure_factor.zz": "$S^{zz}(#)$",
+    "dynamical_structure_factor.zz": r"$S^{zz}(#, \omega)$",
+    "dynamical_structure_factor.nn": r"$N(#, \omega)$",
+    "infidelity": "bound on the infidelity",
     "structure_factor.dot": "$S(#)$",
     "structure_factor.peak": r"$\max\, S^{zz}(q)$",
     "structure_factor.dot_peak": r"$\max\, S(q)$",
@@ -78,7 +82,7 @@ _QUANTITIES = {
     "pairing.d": r"$\langle \Delta^\dagger_0 \Delta_{#} \rangle$, $d$ wave",
 }
 # Their symbols look the same in either unit, but their values are not.
-_IN_SPIN_UNITS = ("magnetisation.", "structure_factor.", "dimers.")
+_IN_SPIN_UNITS = ("magnetisation.", "structure_factor.", "dimers.", "dynamical_structure_factor.zz")
 
 
 def plain(text: str) -> str:
@@ -120,6 +124,8 @@ def key_label(key: str) -> str:
     """Return the label of the job key `key`: its symbol if it has one, and otherwise its name in words."""
     if key in _KEYS:
         return f"${_KEYS[key]}$"
+    if key.startswith("quench.system."):
+        return f"new {key_label(key.removeprefix('quench.'))}"
     coupling = re.fullmatch(r"system\.([A-Za-z])([\dxyz]?)", key)
     if coupling:
         return f"${coupling[1]}_{{{coupling[2]}}}$"

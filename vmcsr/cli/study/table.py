@@ -83,10 +83,16 @@ def write_table(found: Quantities, path: Path, picked: Sequence[Scalar] = ()) ->
         for name, values in columns:
             row[name], row[f"{name}_error"] = values.get(run, (None, None))
         rows.append(row)
+    write_rows(rows, path)
+
+
+def write_rows(rows: Sequence[dict[str, object]], path: Path) -> None:
+    """Write the `rows` as CSV to `path`, under a line with their keys. A cell is empty where a row lacks a key."""
+    columns = list(dict.fromkeys(key for row in rows for key in row))
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file)
-        writer.writerow(rows[0])
-        writer.writerows(map(_cell, row.values()) for row in rows)
+        writer.writerow(columns)
+        writer.writerows([_cell(row.get(key)) for key in columns] for row in rows)
 
 
 def _cell(value: object) -> object:

@@ -17,7 +17,7 @@ _MOST_ALPHA = 2  # A step in time grows with the cube of the parameters.
 def within_kept_symmetries(asked: AutoAnsatz, quench: Quench) -> AutoAnsatz:
     """Return the keys that are `asked`, with as much ansatz.symmetry as the `quench` keeps, if that is not all."""
     hamiltonian = quench.before
-    if asked.least_symmetry() or _keeps_flip(quench) and quench.keeps(Sector(hamiltonian).symmetries()).all():
+    if asked.least_symmetry() or (_keeps_flip(quench) and quench.keeps(Sector(hamiltonian).symmetries()).all()):
         return asked
     lattice = hamiltonian.lattice
     keeps_translations = lattice is not None and any(lattice.periodic) and quench.keeps(lattice.translations()).all()

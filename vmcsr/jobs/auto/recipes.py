@@ -40,7 +40,9 @@ _MOST_SITES_FOR_A_RANDOM_PFAFFIAN = 64  # Kitaev's solution is worth starting fr
 _OPENING: StageKeys = {"sampling.chains": 64, "sampling.discard": 0, "sampling.unique": False, SAMPLES: 512, STEPS: 100}
 
 
-def recipe_for(asked: AutoAnsatz, hamiltonian: Hamiltonian, proof: Proof | None, quench: Quench | None = None) -> Recipe:
+def recipe_for(
+    asked: AutoAnsatz, hamiltonian: Hamiltonian, proof: Proof | None, quench: Quench | None = None
+) -> Recipe:
     """Return the recipe for the lowest state of `hamiltonian` within the keys that are `asked`.
 
     `proof` is what a diagonalisation has shown, if there was one. With a `quench`, the ansatz has to follow that too.
@@ -54,7 +56,9 @@ def recipe_for(asked: AutoAnsatz, hamiltonian: Hamiltonian, proof: Proof | None,
     return fit_for_evolving(_variational_recipe(asked, hamiltonian, proof, quench), quench)
 
 
-def _variational_recipe(asked: AutoAnsatz, hamiltonian: Hamiltonian, proof: Proof | None, quench: Quench | None) -> Recipe:
+def _variational_recipe(
+    asked: AutoAnsatz, hamiltonian: Hamiltonian, proof: Proof | None, quench: Quench | None
+) -> Recipe:
     """Return the recipe of the best ansatz for the ground state, among those that can follow any `quench`."""
     if asked.total_spin is not None:
         return with_projection(_with_total_spin(asked, hamiltonian), asked, hamiltonian, None)

@@ -5,7 +5,9 @@ from dataclasses import replace
 import jax
 import numpy as np
 
+from vmcsr.evolution.points import is_summed_exactly
 from vmcsr.jobs.build import Setup, set_up
+from vmcsr.jobs.cost import cost_of
 from vmcsr.jobs.plan import Stage
 from vmcsr.parallel import Communicator
 from vmcsr.pytrees import Variables
@@ -37,6 +39,18 @@ def _default_samples(setup: Setup) -> int:
     samples = min(power_of_two(2 * wanted - 1), _MOST_SAMPLES)
     for_a_sum = _ROWS_OF_AN_EXACT_SUM * samples
     return for_a_sum if setup.space.has_at_most(for_a_sum) else samples
+
+
+def describe_evolving(evolving: Setup) -> str:
+    """Return the parameters and the samples of the `evolving` setup in words."""
+    problem = evolving.problem
+    summed = "summed exactly" if is_summed_exactly(problem) else f"{problem.sampling.n_samples:,} samples"
+    return f"{evolving.n_parameters:,} parameters, {summed}"
+
+
+def seconds_of_a_step(evolving: Setup) -> float:
+    """Return the seconds of one core for a step in time of the `evolving` setup. It solves three times."""
+    return 3 * cost_of(evolving.stage.with_keys("sampling", samples=evolving.problem.sampling.n_samples)).step
 
 
 def evolving_variables(last: Stage, variables: Variables, evolving: Setup) -> Variables:

@@ -63,7 +63,9 @@ class Quench:
                 now.completed(sampled_directly=True)
             except InputError as error:
                 message = str(error)
-                raise InputError(f"quench.{message}" if message.startswith("system.") else f"quench: {message}") from None
+                raise InputError(
+                    f"quench.{message}" if message.startswith("system.") else f"quench: {message}"
+                ) from None
 
     def _require_to_conserve(self, now: Summed) -> None:
         for block, fixed in enumerate(now.fixed_levels()):

@@ -34,7 +34,9 @@ def read_ramps(written: object, system: Mapping[str, Any], known: Mapping[str, F
         name = names.get(fold(spelling))
         if name is None:
             nearest = suggest(spelling, couplings)
-            advice = f"Did you mean {nearest}?" if nearest else f"The couplings of this system are {', '.join(couplings)}"
+            advice = (
+                f"Did you mean {nearest}?" if nearest else f"The couplings of this system are {', '.join(couplings)}"
+            )
             raise InputError(f"unknown key quench.system.{spelling[:60]}. {advice}")
         if name in ramps:
             raise InputError(f"quench.system.{name} is given twice: remove one")
@@ -93,7 +95,9 @@ def _at(end: str, value: object, name: str) -> object:
     if not folded.keys() & _ENDS:
         return {key: _at(end, entry, name) for key, entry in value.items()}
     if sorted(map(fold, value)) != sorted(_ENDS):
-        raise InputError(f"quench.system.{name}: a ramp has the two keys start and end, and this one has {', '.join(value)}")
+        raise InputError(
+            f"quench.system.{name}: a ramp has the two keys start and end, and this one has {', '.join(value)}"
+        )
     return folded[end]
 
 

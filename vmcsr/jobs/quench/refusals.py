@@ -31,7 +31,9 @@ def refuse_unfit_quench(evolving: Setup) -> None:
     broken = _broken_symmetry(evolving, quench)
     if broken:
         what, remedy = broken
-        raise InputError(f"{changed} breaks {what}, which the ansatz has, so the state would leave its sector. {remedy}")
+        raise InputError(
+            f"{changed} breaks {what}, which the ansatz has, so the state would leave its sector. {remedy}"
+        )
 
 
 def _require_own_operator_to_fit(quench: Quench) -> None:
@@ -76,7 +78,11 @@ def _broken_symmetry(evolving: Setup, quench: Quench) -> tuple[str, str] | None:
     of_the_sector = stage.sector.projection().arguments()[0][:, : hamiltonian.n_sites] % hamiltonian.n_sites
     if not quench.keeps(of_the_sector).all():
         lattice = hamiltonian.lattice
-        fewer = "translation" if lattice and any(lattice.periodic) and quench.keeps(lattice.translations()).all() else "none"
+        fewer = (
+            "translation"
+            if lattice and any(lattice.periodic) and quench.keeps(lattice.translations()).all()
+            else "none"
+        )
         return "a symmetry of the sites", f'Set ansatz.symmetry = "{fewer}", in a new run' if has_keys else by_its_form
 
     if isinstance(ansatz, PairAnsatz) and hamiltonian.has_spin_rotation() and not quench.keeps_spin_rotation():

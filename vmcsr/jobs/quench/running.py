@@ -17,7 +17,7 @@ from vmcsr.jobs.measure_keys import MeasureKeys
 from vmcsr.jobs.meter import Meter, Progress, Show
 from vmcsr.jobs.opening import Opened
 from vmcsr.jobs.plan import Stage
-from vmcsr.jobs.quench.ansatz import evolving_variables, set_up_evolving
+from vmcsr.jobs.quench.ansatz import describe_evolving, evolving_variables, set_up_evolving
 from vmcsr.jobs.quench.couplings import Quench
 from vmcsr.jobs.quench.entry import entry_of
 from vmcsr.jobs.quench.keys import QuenchKeys
@@ -121,7 +121,9 @@ class QuenchRun:
         keys = keys.completed(json.loads(content["quench"])["every"])
         keys = structs.replace(keys, time=max(keys.time, saved.measured[-1]["time"]))
         before = json.loads(content["observed"])
-        measure = structs.replace(measure, observables=tuple(dict.fromkeys([*before["observables"], *measure.observables])))
+        measure = structs.replace(
+            measure, observables=tuple(dict.fromkeys([*before["observables"], *measure.observables]))
+        )
         if _observed(measure) == before:
             return keys, measure, saved
         announce("The quench begins again at t = 0, since [measure] asks for figures that it has not taken.")
@@ -140,11 +142,10 @@ class QuenchRun:
 
     def _evolve(self, keys: QuenchKeys, measure: MeasureKeys, first: TimeState) -> TimeState:
         """Take the steps from the state `first` to the end that `keys` give, and `measure` on the way."""
-        times, output, problem = keys.times(), self._stage.output, self._setup.problem
+        times, output = keys.times(), self._stage.output
         if first.has_broken_down or not times_left(first, times):
             return first
-        taken = "summed exactly" if is_summed_exactly(problem) else f"{problem.sampling.n_samples} samples"
-        announce(f"quench: from t = {first.time:g} to {keys.time:g}, {self._setup.n_parameters} parameters, {taken}")
+        announce(f"quench: from t = {first.time:g} to {keys.time:g}, {describe_evolving(self._setup)}")
         self._begin_log(first)
         has_progressed = False
 
@@ -182,7 +183,9 @@ class QuenchRun:
         energy: Statistics = estimate_energy(problem, measurement.samples(), blur=SHARE, step=state.step).statistics
         with self._comm.together():
             show(len(state.measured), energy)
-        figures = {name: entry for name, entry in measurement.entries.items() if name not in ("measured", "wanted_errors")}
+        figures = {
+            name: entry for name, entry in measurement.entries.items() if name not in ("measured", "wanted_errors")
+        }
         return {"energy": {"mean": float(energy.mean.real), "error": float(energy.error_of_mean)}} | figures
 
     def _begin_log(self, state: TimeState) -> None:

@@ -165,7 +165,11 @@ def _name_tables(document: dict[str, Any], *, in_stage: bool = False) -> Written
             if in_stage:
                 example = f"{homes.strip('[').partition(']')[0]}.{written}" if homes else "optimizer.steps"
                 raise InputError(f"{written[:60]} needs the name of its table, as in {example} = ...")
-            advice = f"move it under {homes}" if homes and fold(written) != "system" else "write [system], and its keys below that"
+            advice = (
+                f"move it under {homes}"
+                if homes and fold(written) != "system"
+                else "write [system], and its keys below that"
+            )
             raise InputError(f"{written[:60]} stands outside any table, or is not one: {advice}")
         name = _table_name(written)
         for key, value in table.items():

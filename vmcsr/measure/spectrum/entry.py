@@ -7,8 +7,9 @@ import numpy as np
 
 from vmcsr.measure.particles import density_structure_factor
 from vmcsr.measure.spectrum.amplitudes import Amplitudes
-from vmcsr.measure.spectrum.basis import Basis, Probe
+from vmcsr.measure.spectrum.basis import Basis
 from vmcsr.measure.spectrum.design import Design
+from vmcsr.measure.spectrum.factors import Probe
 from vmcsr.measure.spectrum.overlaps import Overlaps, Sums
 from vmcsr.measure.spectrum.poles import poles_of_block
 from vmcsr.measure.spectrum.sampling import N_GROUPS, WideSamples, sum_exactly
@@ -88,9 +89,11 @@ def _static_factor(survey: Survey, probe: Probe) -> dict[str, list[float]]:
 
 def _solved(survey: Survey, groups: Sequence[Sums], waves: Waves, basis: Basis) -> Spectrum:
     """Add up the sums of the `groups` over the ranks of `survey`, which share the blocks of `waves` to solve."""
-    comm, firsts = survey.comm, basis.probe_sites[1 : 1 + survey.n_sites // len(waves.translations), 0]
+    comm, firsts = survey.comm, basis.first_sites
     # The first state of the first block is ψ, once for each translation.
-    of_the_state = comm.host_sum(np.array([each.matrices[0, 0, :, 0] for each in groups])) / len(waves.translations) ** 2
+    of_the_state = (
+        comm.host_sum(np.array([each.matrices[0, 0, :, 0] for each in groups])) / len(waves.translations) ** 2
+    )
     own: dict[int, tuple[list[Lines], list[float]]] = {}
     for first in range(0, waves.n_blocks, comm.size):
         mine = None
@@ -112,7 +115,9 @@ def _solved(survey: Survey, groups: Sequence[Sums], waves: Waves, basis: Basis) 
     norms = of_the_state[:, :1].real / len(waves.rotations)
     first_moments = survey.over_zone(_replicates(commutators) / _replicates(norms) / survey.orbits.sizes)
     in_order = [found[q] for q in range(len(waves.of_q))]
-    return Spectrum([lines for lines, _ in in_order], first_moments, np.transpose([norm for _, norm in in_order]), basis.size - 1)
+    return Spectrum(
+        [lines for lines, _ in in_order], first_moments, np.transpose([norm for _, norm in in_order]), basis.size - 1
+    )
 
 
 def _replicates(of_groups: np.ndarray) -> np.ndarray:
@@ -144,7 +149,12 @@ def _entry_of(spectrum: Spectrum, static: dict[str, list[float]], broadening: fl
         "poles": [lines.poles.tolist() for lines in best],
         "weights": [(total * lines.shares).tolist() for total, lines in zip(totals, best, strict=True)],
         "lower_edge": _estimate(of_replicates(lambda lines: lines.up_to(_VISIBLE))),
-        "broadened": {"width": width, "omega": omega.tolist(), "mean": _short(totals[:, None] * shapes[0]), "error": _short(band)},
+        "broadened": {
+            "width": width,
+            "omega": omega.tolist(),
+            "mean": _short(totals[:, None] * shapes[0]),
+            "error": _short(band),
+        },
         "sum_rules": {
             "static": static,
             "static_of_poles": _estimate(spectrum.norms),

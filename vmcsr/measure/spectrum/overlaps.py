@@ -72,7 +72,7 @@ class Overlaps:
         """
         index, inverse = first_occurrences(x)
         x, counts = x[index], np.bincount(inverse)
-        of_a_row = 16 * (len(self._basis.factors) * (2 * self._survey.n_sites + self._survey.operator.max_connections))
+        of_a_row = 16 * (len(self._basis.factors) * (2 * self._basis.n_leads + self._survey.operator.max_connections))
         of_a_row += 16 * 4 * self._places[0].size
         chunk = max(_BYTES_AT_ONCE // of_a_row, 4)
         waiting: list[np.ndarray] = []
@@ -85,7 +85,9 @@ class Overlaps:
                     matrices += (states[:, 0].conj().T @ states.reshape(len(states), -1)).reshape(matrices.shape)
                 waiting = []
 
-    def _states_at(self, sums: Sums, x: np.ndarray, counts: np.ndarray, power: float | None, log_unit: float) -> np.ndarray:
+    def _states_at(
+        self, sums: Sums, x: np.ndarray, counts: np.ndarray, power: float | None, log_unit: float
+    ) -> np.ndarray:
         """Return Bψ and HBψ at the rows of `x` and their rotations, (blocks, rotations · rows, 2, size).
 
         Each row has the root of its weight, which follows from its `counts`. The commutators are added to the `sums`.
@@ -95,7 +97,9 @@ class Overlaps:
         index, inverse = first_occurrences(every)
         around = self._amplitudes.around(every[index], [each.operator for each in self._ladders], self._widths)
         own, others = np.split(inverse, [len(x)])
-        probes = np.column_stack([self._values(every[index], self._basis.probe[0]), np.ones(len(index))])
+        probes = self._values(every[index], self._basis.probe[0])
+        powers = [probes**power for power in range(1, self._basis.highest_power + 1)]
+        leads = np.column_stack([np.ones(len(index)), *powers])
         factors = self._factors(every[index], around)
 
         # From here on, the amplitudes near a row are in its own unit, times the root of its weight.
@@ -106,10 +110,10 @@ class Overlaps:
             elements = roots[moves.rows] * moves.elements * np.exp(log_units[others] - log_units[own][moves.rows])
         elements = np.nan_to_num(elements)
         neighbours, elements_by_row = _by_row(moves, own, roots * moves.diagonal, others, elements)
-        psi = (roots[:, None] * probes[own])[:, :, None] * factors[own][:, None]
-        h_psi = (elements_by_row[:, :, None] * probes[neighbours]).transpose(0, 2, 1) @ factors[neighbours]
+        psi = (roots[:, None] * leads[own])[:, :, None] * factors[own][:, None]
+        h_psi = (elements_by_row[:, :, None] * leads[neighbours]).transpose(0, 2, 1) @ factors[neighbours]
 
-        changes = (probes[others] - probes[own][moves.rows])[:, :-1]
+        changes = probes[others] - probes[own][moves.rows]
         flows = ((roots * around.psi[own]).conj()[moves.rows] * elements * around.psi[others]).real
         sums.commutators[:] -= (changes.T * flows) @ changes / 2
 
@@ -134,16 +138,16 @@ class Overlaps:
         """Return each factor of the basis applied to ψ, (rows, factors), at the rows of `x` that `around` is of."""
         basis = self._basis
         found = np.zeros((len(x), len(basis.factors)), complex)
-        for number, kind in enumerate(basis.kinds):
-            (factors,) = np.nonzero(basis.factors[:, 0] == number)
-            if not kind.ladders:
-                product = np.ones((len(x), len(factors)))
-                for name, sites in zip(kind.values, basis.factors[factors, 1:].T, strict=False):
-                    product *= self._values(x, name)[:, sites]
-                found[:, factors] = product * around.psi[:, None]
+        of_kinds, *ends = basis.factors.T
+        found[:, [not basis.kinds[number].ladders for number in of_kinds]] = around.psi[:, None]
         for applied, uses in zip(around.applied, self._uses, strict=True):
             for factors, products, coefficient in uses:
                 found[:, factors] += coefficient * applied[:, products]
+        for number, kind in enumerate(basis.kinds):
+            (factors,) = np.nonzero(of_kinds == number)
+            for name, sites in zip(kind.values, ends, strict=True):
+                if name != "1":
+                    found[:, factors] *= self._values(x, name)[:, sites[factors]]
         return found
 
 

@@ -5,14 +5,13 @@ state. Sampled matrices give states that are not quite orthogonal, so they are m
 weights are then positive, and add up to the norm of the probe's state.
 """
 
-import os
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
-_ROUNDING = float(os.environ.get("RND", 1e-9))  # of the largest eigenvalue of the overlaps
-_MOST_NOISE = float(os.environ.get("NOISE", 0.2))  # the relative error bar of an eigenvalue of the overlaps, beyond which its state is left out
+_ROUNDING = 1e-9  # of the largest eigenvalue of the overlaps
+_MOST_NOISE = 0.2  # A state is left out if its norm has a larger relative error bar.
 
 
 class Poles(NamedTuple):

@@ -26,13 +26,15 @@ _UNITS_PER_SITE, _LEAST_PARAMETERS, _MOST_PARAMETERS = 8, 128, 768
 class TiedRBMAnsatz(Ansatz, frozen=True, kw_only=True):
     """This RBM of spins has a hidden unit for each of a few filters and each symmetry. It suits quenches."""
 
-    filters: Annotated[Width | None, key("The sets of weights. Unset, they give about 8 hidden units for each site.")] = (
-        None
-    )
+    filters: Annotated[
+        Width | None, key("The sets of weights. Unset, they give about 8 hidden units for each site.")
+    ] = None
     symmetry: Annotated[Literal["none", "translation", "full"], key("The symmetries that the weights repeat with.")] = (
         "full"
     )
-    cell: Annotated[Cell | None, key("With translation: the unit cells along each axis after which they repeat.")] = None
+    cell: Annotated[Cell | None, key("With translation: the unit cells along each axis after which they repeat.")] = (
+        None
+    )
     even: Annotated[bool, key("Whether ψ is even under σ → −σ, wherever the ground state is known to be.")] = True
 
     def completed(self, hamiltonian: Hamiltonian) -> Self:
