@@ -78,7 +78,7 @@ class Ours(_Side):
         field = nk.operator.IsingJax(self.hilbert, self.graph, h=-1 / SITES, J=0.0)
         setting = {"alpha": alpha, "samples": sized(2**14, 64), "chains": 64}
         found = [self.state(self.vnk.MCState, setting, each, 0).expect(field).mean.real for each in path]
-        return float(abs(np.array(found) - ising_ring(SITES, BEFORE, AFTER, TIMES)[0]).max())
+        return float(abs(np.array(found) - ising_ring(SITES, BEFORE, AFTER, TIMES)).max())
 
     def evolve(self, setting: dict, parameters: Any, seed: int) -> tuple[float, list]:
         state = self.state(self.vnk.MCState, setting, parameters, seed, n_discard_per_chain=1)

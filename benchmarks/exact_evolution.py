@@ -1,65 +1,52 @@
 """The exact local observables after a quench: from free fermions for an Ising ring, and else from the whole state."""
 
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 import scipy.sparse.linalg
 
-_RAMP_STEP = 0.005  # Within so short a time, a ramp is taken as constant.
+_MOST_SITES = 24  # for the whole state
 
 
-def ising_ring(n_sites, before, after, times):
-    """Return ⟨σˣ⟩ and ⟨σᶻσᶻ⟩ of neighbours at the `times` after the field jumps from `before` to `after`, for J = 1."""
+def ising_ring(n_sites: int, before: float, after: float, times: Sequence[float]) -> np.ndarray:
+    """Return ⟨σˣ⟩ at the `times` after the field of an Ising ring with J = 1 has jumped from `before` to `after`."""
     k = np.pi * (2 * np.arange(n_sites) + 1) / n_sites
-    first, field = (np.stack([h - np.cos(k), 0 * k, np.sin(k)], axis=1) for h in (before, after))
+    first, field = (np.stack([h - np.cos(k), np.sin(k)], axis=1) for h in (before, after))
     first /= np.linalg.norm(first, axis=1, keepdims=True)
     size = np.linalg.norm(field, axis=1, keepdims=True)
     along = (first * field).sum(axis=1, keepdims=True) * field / size**2
     # The pseudospin of each pair of modes precesses round its field.
     spins = along + (first - along) * np.cos(4 * size * np.asarray(times)[:, None, None])
-    return spins[..., 0].mean(axis=1), (np.sin(k) * spins[..., 2] - np.cos(k) * spins[..., 0]).mean(axis=1)
+    return spins[..., 0].mean(axis=1)
 
 
-def states_of(quench, times):
-    """Yield the exact state at each of the `times` of the `quench`, in the physical basis."""
-
-    def matrix(hamiltonian):
-        return hamiltonian.operator(physical=True).to_sparse()
-
-    _, vectors = scipy.sparse.linalg.eigsh(matrix(quench.before), 1, which="SA")
-    state, now = vectors[:, 0] + 0j, 0.0
-    first, last = matrix(quench.at(0.0)), matrix(quench.at(quench.keys.time))
-    for time in times:
-        n_steps = int(np.ceil((time - now) / _RAMP_STEP)) if quench.keys.is_ramp else 1
-        for step in range(n_steps):
-            share = (now + (step + 0.5) * (time - now) / n_steps) / quench.keys.time
-            generator = -1j * (time - now) / n_steps * ((1 - share) * first + share * last)
-            state = scipy.sparse.linalg.expm_multiply(generator, state)
-        now = time
+def _states(before: scipy.sparse.sparray, after: scipy.sparse.sparray, times: Sequence[float]) -> Iterator[np.ndarray]:
+    """Yield the ground state of the matrix `before` at each of the `times`, as the matrix `after` evolves it."""
+    state = scipy.sparse.linalg.eigsh(before, 1, which="SA")[1][:, 0] + 0j
+    for length in np.diff(times, prepend=0):
+        state = scipy.sparse.linalg.expm_multiply(-1j * length * after, state)
         yield state
 
 
-def errors_of(job: Path, found):
-    """Return the largest error of a local observable at each time of `found`, the entry "quench" of the `job` file.
+def errors_of(stage: Any, found: dict[str, Any]) -> tuple[np.ndarray, float]:
+    """Return the largest error of a local observable at each time of `found`, the entry of the sudden quench of `stage`.
 
-    The observables are the correlations along z, or of the densities, with site 0; the double occupancy; and ⟨σˣ⟩. The
-    second result is the largest of their error bars.
+    The observables are ⟨σˣ⟩, and the correlations of σᶻ and of the densities at all distances, as far as they have been
+    measured. The second result is the largest of their error bars.
     """
     import netket as nk
 
     from vmcsr.jobs.quench.couplings import Quench
-    from vmcsr.jobs.request import read_request
 
-    stage = read_request(job).first
     system, times = stage.hamiltonian.completed(), found["time"]
-    n, pairs = system.n_sites, []
-    if n > 24:
-        x, zz = ising_ring(n, system.h, stage.quench.system["h"]["end"], times)
-        correlations = {name: np.array(values)[:, 1] for name, values in found["correlations"]["zz"].items()}
-        pairs = [(found["magnetisation"]["x"], x), (correlations, zz)]
+    after, n, pairs = Quench(system, stage.quench).at(0.0), system.n_sites, []
+    if n > _MOST_SITES:
+        pairs.append((found["magnetisation"]["x"], ising_ring(n, system.h, after.h, times)))
     else:
         hilbert = system.hilbert()
-        states = np.array(list(states_of(Quench(system, stage.quench), times)))
+        states = np.array(list(_states(*(each.operator(physical=True).to_sparse() for each in (system, after)), times)))
         weights, x = abs(states) ** 2, np.asarray(hilbert.all_states(), float)
         if "correlations" in found:
             z = system.spin_unit * (x if x.shape[1] == n else x[:, n:] - x[:, :n])

@@ -1,4 +1,4 @@
-"""Exact spectra: of a small system by the Lanczos method, and the lower edge of the Heisenberg ring by Bethe's ansatz."""
+"""Exact spectra: of a small system by the Lanczos method, and the edge of the Heisenberg ring by Bethe's ansatz."""
 
 import numpy as np
 import scipy.linalg
@@ -10,9 +10,15 @@ _LANCZOS_STEPS = 200
 
 def exact_lines(hamiltonian, probe, q):
     """Return the poles and the weights of the `probe`, "zz" or "nn", for each of the wave vectors `q`."""
-    matrix, n = hamiltonian.operator(physical=True).to_sparse(), hamiltonian.n_sites
+    from vmcsr.netket.adapters.operators import as_operator
+    from vmcsr.netket.adapters.spaces import space_of
+    from vmcsr.sampling.elements import matrix_of
+
+    space, n = space_of(hamiltonian.hilbert()), hamiltonian.n_sites  # NetKet cannot list many bosons.
+    states = space.all_states()
+    matrix = matrix_of(as_operator(hamiltonian.operator(physical=True)), space, states)
     (energy,), vectors = scipy.sparse.linalg.eigsh(matrix, 1, which="SA")
-    ground, x = vectors[:, 0], np.asarray(hamiltonian.hilbert().all_states(), float)
+    ground, x = vectors[:, 0], states.astype(float)
     if probe == "zz":
         values = hamiltonian.spin_unit * (x if x.shape[1] == n else x[:, n:] - x[:, :n])
     else:

@@ -151,7 +151,8 @@ class Measurement:
         """Measure all that [measure] asks for beside the energy, which is about `energy`."""
         keys, pending, design = self._keys, self._figures(), self._design
         if design:  # Its weights are scaled to the static structure factor, which must not be the noisier of the two.
-            self._surveyed(min(design.samples or _MOST_STATIC_SAMPLES, _MOST_STATIC_SAMPLES))
+            wanted, chains = min(design.samples or _MOST_STATIC_SAMPLES, _MOST_STATIC_SAMPLES), self.walk.chains.total
+            self._surveyed(math.ceil(wanted / chains) * chains)
         while pending:
             for name, take in pending.items():
                 self.entries[name] = take()
