@@ -83,7 +83,9 @@ def print_tables(names: list[str], ranks: tuple[int, ...] = (1, 2)) -> None:
 
 
 def main(*_: Any) -> None:
-    print_tables(sized([job.stem for job in QUENCHES + SPECTRA], ["ising-32", "heisenberg-ring-48"]), sized((1, 2), (1,)))
+    print_tables(
+        sized([job.stem for job in QUENCHES + SPECTRA], ["ising-32", "heisenberg-ring-48"]), sized((1, 2), (1,))
+    )
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def _states(before: scipy.sparse.sparray, after: scipy.sparse.sparray, times: Se
 
 
 def errors_of(stage: Any, found: dict[str, Any]) -> tuple[np.ndarray, float]:
-    """Return the largest error of a local observable at each time of `found`, the entry of the sudden quench of `stage`.
+    """Return the largest error of a local observable at each time of `found`, the sudden quench of `stage`.
 
     The observables are ⟨σˣ⟩, and the correlations of σᶻ and of the densities at all distances, as far as they have been
     measured. The second result is the largest of their error bars.

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from vmcsr.jobs.keys import SETTINGS, KindKey, ModelKey
+from vmcsr.jobs.quench.keys import QuenchKeys
 from vmcsr.jobs.reading.values import expected_of
 from vmcsr.models.ansatze import ANSATZE
 from vmcsr.models.ansatze.own import OwnAnsatz
@@ -55,6 +56,7 @@ def current(text):
         "ansatz": of_classes(KindKey, Projectable, OwnAnsatz),
         "kinds": of_each("`kind`", ANSATZE, shared=list(map(row, keys_of(Projectable).values()))),
         **{name: of_classes(kind) for name, kind in SETTINGS.items()},
+        "quench": of_classes(QuenchKeys),
     }
     for name, rows in tables.items():
         before, rest = text.split(start := f"<!-- keys: {name} -->\n")

@@ -9,6 +9,7 @@ from tests.measure.explicit import Explicit, whole_vector
 from tests.measure.walking import state_of
 from vmcsr.backend.device import Device
 from vmcsr.errors import InputError
+from vmcsr.jobs.plan import Plan
 from vmcsr.jobs.refusals import refuse_what_would_fail
 from vmcsr.jobs.request import parse
 from vmcsr.jobs.resolve import resolve
@@ -63,5 +64,6 @@ def test_refusals(system, ansatz, cause):
 
 
 def test_gfmc_is_refused_for_a_spin_that_it_would_leave():
+    setup = state_of(RING, 'kind = "pair", total_spin = 1').setup
     with pytest.raises(InputError, match="lower spins"):
-        refuse_what_would_fail([state_of(RING, 'kind = "pair", total_spin = 1').setup])
+        refuse_what_would_fail(Plan((setup.stage,)), [setup])

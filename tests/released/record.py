@@ -37,6 +37,7 @@ ansatz.symmetry = "translation"
 ansatz.wave_vector = 2
 optimizer.steps = 2
 """
+QUENCH = 'observables = ["dynamical_structure_factor"]\n\n[quench]\nsystem.delta = 0.5\ntime = 0.02\nevery = 0.02\n'
 TERM = '\n[[system.term]]\noperators = "{}"\non = {}\ncoupling = 0.3\n'
 SPIN_TERMS = TERM.format("Sz Sz", '"sites"') + TERM.format("z z", [[0, 1]]) + "repeat = true"
 
@@ -49,6 +50,7 @@ JOBS = {
     "bond_backflow": (HUBBARD, 'kind = "bond_backflow"\nchannels = 2\nshells = 1', "", "gfmc = 0.01"),
     "total-spin": (RING + "\nJ2 = 0.4", 'kind = "pair"\ntotal_spin = 1', "", ""),
     "graph": (RING, "", "", ""),
+    "quench": (RING, 'kind = "tied_rbm"\nfilters = 2', "", QUENCH),
     "table": (HUBBARD, 'kind = "table"', "", ""),
     "auto": (RING + "\nJ2 = 0.4", "", "search_steps = 1", ""),
     "stages": (ODD_RING, RBM + '\ndtype = "complex128"', "", STAGES),

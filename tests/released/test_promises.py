@@ -114,6 +114,14 @@ def test_a_stored_folder_goes_on(stored, tmp_path):
     assert_written_in_todays_format(folder)
 
 
+@pytest.mark.slow
+def test_a_stored_quench_goes_on(tmp_path):
+    folder = shutil.copytree(HERE / "0.2.0" / "quench", tmp_path / "run")
+    before, after = read_result(folder)["quench"], go_on(folder, "quench.time=0.04")["quench"]
+    assert after["time"] == [0.0, 0.02, 0.04] and after["steps"] > before["steps"]
+    assert after["correlations"]["zz"]["mean"][:2] == before["correlations"]["zz"]["mean"]
+
+
 def assert_written_in_todays_format(folder):
     """Check each file that the last command has written. The checkpoint that it began from stays as a spare."""
     for name in ("job.json", "result.json", "versions.json", "stages.json"):

@@ -1,8 +1,8 @@
 """One step in time, by Kutta's method of third order, with a length that adapts.
 
 The midpoint rule uses the same three velocities, and its difference from Kutta's step estimates the error. That error
-is measured as an angle in Hilbert space, so a parameter that hardly changes ψ may be as wrong as it likes. The step need
-not be much more accurate than the ansatz and the samples are, so its tolerance grows with their errors.
+is measured as an angle in Hilbert space, so a parameter that hardly changes ψ may be as wrong as it likes. The step
+need not be much more accurate than the ansatz and the samples are, so its tolerance grows with their errors.
 """
 
 import dataclasses
@@ -21,8 +21,9 @@ from vmcsr.vmc.problem import Problem
 from vmcsr.vmc.reweighting import wider_power
 
 # The midpoint rule may be off by these shares of the angle that ψ turns by, of the noise of that angle, or of the error
-# of the velocity. Kutta's step is several times more accurate than that.
+# of the velocity.
 _SHARE_OF_THE_MOTION, _SHARE_OF_THE_NOISE, _SHARE_OF_THE_ERROR = 3e-3, 0.2, 0.5
+_KUTTA_OVER_MIDPOINT = 0.25  # the most that the ratio of their errors is, in a step that is stable
 _ACCEPTED = 1.5  # times the tolerance
 _SAFETY, _MOST_GROWTH, _MOST_SHRINKING = 0.85, 2.0, 0.2
 # These are lengths of steps, in units of the inverse of the strength of H on one site.
@@ -39,6 +40,7 @@ def step(evolution: Evolution, equation: EquationOfMotion, state: TimeState, end
     with comm.together():
         problem = evolution.problem_at(state.time)
         strength = max(_strength(problem), _strength(evolution.problem_at(end)))
+    strength = comm.host_broadcast(strength)  # The ranks must take the same steps, however each has rounded.
     points, chains = draw_points(problem, state)
     state = dataclasses.replace(state, chains=chains)
     try:
@@ -67,16 +69,24 @@ def step(evolution: Evolution, equation: EquationOfMotion, state: TimeState, end
     if not math.isfinite(error_of_step):
         return dataclasses.replace(state, has_broken_down=True)
 
-    # A step that has met its tolerance adds far less error than the ansatz does.
-    error_rate = error_of_ansatz + (error_of_step if error_of_step > _ACCEPTED * tolerance else 0)
+    # Kutta's step is only known to be better than the midpoint rule if that has met its tolerance.
+    own_share = _KUTTA_OVER_MIDPOINT if error_of_step <= _ACCEPTED * tolerance else 1.0
+    error_rate = math.hypot(error_of_ansatz, own_share * error_of_step)
     time, angle = end if n_steps == 1 else state.time + length, state.angle + length * error_rate
     distrusted_from = state.distrusted_from
     if distrusted_from is None and angle > evolution.trusted_angle:
         distrusted_from = state.time + (evolution.trusted_angle - state.angle) / error_rate
     record = StepRecord(state.step, time, length, first.energy, error_rate, infidelity_of(angle), rejected)
-    after = {"time": time, "next_length": wanted, "angle": angle, "distrusted_from": distrusted_from}
-    after |= {"power": round(wider_power(first.log_spread), 2), "log": (*state.log, record)}
-    return dataclasses.replace(state, variables=variables, **after)
+    return dataclasses.replace(
+        state,
+        variables=variables,
+        time=time,
+        next_length=wanted,
+        power=round(wider_power(first.log_spread), 2),
+        angle=angle,
+        distrusted_from=distrusted_from,
+        log=(*state.log, record),
+    )
 
 
 def _try(

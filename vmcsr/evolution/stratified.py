@@ -23,7 +23,7 @@ class StratifiedDraws(MetropolisChains):
         return cls(**{field.name: getattr(chains, field.name) for field in dataclasses.fields(chains)})
 
     def draw(self, evaluator: Evaluator, power: float, length: int, discard: int) -> tuple[np.ndarray, Self]:
-        """Draw `length` samples of |ψ|^`power` for each chain. ψ is that of `evaluator`, and `discard` is not needed."""
+        """Draw `length` samples of |ψ|^`power` for each chain. ψ is that of `evaluator`, and `discard` is unused."""
         assert isinstance(evaluator.space, Space)
         states, n_samples = evaluator.space.all_states().astype(self.dtype), self.total * length
         following, bits, _ = split_stream(self.key, 0)

@@ -30,19 +30,19 @@ from vmcsr.solve.task import Task
 from vmcsr.solve.tensor import GeometricTensor, deviations_of, system_of
 from vmcsr.vmc.problem import Problem
 
-# The shift cuts off the directions that the samples cannot resolve. As a share of the trace of S, it is the first number
-# over the square of the samples, and at least the second. A larger one biases the path, and a smaller one only makes the
-# steps short.
+# The shift cuts off the directions that the samples cannot resolve. As a share of the trace of S, it is the first
+# number over the square of the samples, and at least the second. A larger one biases the path, and a smaller one only
+# makes the steps short.
 _SHIFT_OF_ONE_SAMPLE, _LEAST_SHIFT = 0.5, 3e-8
 _TOLERANCE = 1e-7
-# A point with a smaller share of the weight lies on a zero of ψ, where neither E nor O is finite.
-_LEAST_WEIGHT = 1e-26
+# A point with less weight than this, relative to the largest, lies on a zero of ψ, where E and O are rounding noise.
+_LEAST_WEIGHT = 1e-29
 # The tensor skips a row whose weight is 0. With this weight it keeps the row, and the solve does not notice it.
 _UNNOTICED = 1e-200
 
 
 class Velocity(NamedTuple):
-    """The solution of the equation of motion at some parameters. All but `rates` is the same on every rank.
+    """The solution of the equation of motion at some parameters. The numbers and θ̇ are the same on every rank.
 
     Attributes:
         of_parameters: θ̇, a pytree like the parameters.

@@ -11,7 +11,7 @@ from vmcsr.jobs.build import Setup
 from vmcsr.jobs.forecast import obstacle_to_lanes
 from vmcsr.jobs.hermitian import check_hermitian
 from vmcsr.jobs.plan import Plan
-from vmcsr.jobs.refusals import open_named_runs, set_up_all
+from vmcsr.jobs.refusals import open_named_runs, require_quench_to_fit, set_up_all
 from vmcsr.jobs.result import require_measure_to_fit
 from vmcsr.parallel import SERIAL
 
@@ -26,6 +26,7 @@ def check_plan(plan: Plan, show: Callable[[int, AnsatzReport], None] = lambda *_
     setups = set_up_all(plan, SERIAL)
     open_named_runs(setups)
     require_measure_to_fit(plan.stages[-1])
+    require_quench_to_fit(plan, SERIAL)
     seen = []
     for setup in setups:
         stage = setup.stage

@@ -51,8 +51,8 @@ def describe_dynamics(plan: Plan) -> dict[str, str]:
     if last.quench:
         evolving = set_up_evolving(last, SERIAL, may_grow=plan.is_chosen)
         texts["quench"] = (
-            f"{describe_evolving(evolving)}, about {seconds_of_a_step(evolving):.2g} s of one core for each step. A unit "
-            "of time mostly takes 50 to 200 steps, which the time below leaves out."
+            f"{describe_evolving(evolving)}, about {seconds_of_a_step(evolving):.2g} s of one core for each step. "
+            "A unit of time mostly takes 50 to 200 steps, which the time below leaves out."
         )
     return texts
 

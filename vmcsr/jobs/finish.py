@@ -54,8 +54,8 @@ class Finish:
     def write_result(self, folder: RunFolder, final: Opened, penalty: Penalty | None) -> dict[str, Any]:
         """Measure the `final` state, judge it, and write the result into `folder`. All ranks must call it, and get it.
 
-        `penalty` is what has kept an excited state orthogonal to the lower ones. If Green-function Monte Carlo or a quench
-        is asked to stop, this raises `Stopped`.
+        `penalty` is what has kept an excited state orthogonal to the lower ones. If Green-function Monte Carlo or a
+        quench is asked to stop, this raises `Stopped`.
         """
         setup, ledger = final.setup, self.ledger
         comm, parameters = setup.problem.comm, to_arrays(final.variables)

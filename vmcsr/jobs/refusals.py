@@ -38,9 +38,9 @@ def set_up_all(plan: Plan, comm: Communicator) -> list[Setup]:
 
 
 def refuse_what_would_fail(plan: Plan, setups: list[Setup]) -> None:
-    """Raise InputError if the `setups` of `plan` have a Hamiltonian, measurement, projection or quench that cannot work.
+    """Raise InputError if the `setups` of `plan` have a part that cannot work.
 
-    It is not collective.
+    That may be the Hamiltonian, a measurement, a projection or the quench. It is not collective.
     """
     last = setups[-1]
     # The energy of a user's H that is not Hermitian has no lower bound, and the force is not its gradient.
@@ -55,8 +55,14 @@ def refuse_what_would_fail(plan: Plan, setups: list[Setup]) -> None:
     for setup in setups:
         with about_stage(setup.stage.number):
             refuse_if_it_vanishes(setup)
-    if last.stage.quench:
-        refuse_unfit_quench(set_up_evolving(last.stage, last.problem.comm, may_grow=plan.is_chosen))
+    require_quench_to_fit(plan, last.problem.comm)
+
+
+def require_quench_to_fit(plan: Plan, comm: Communicator) -> None:
+    """Refuse the quench of `plan`, if it has one that its last ansatz cannot follow on the ranks of `comm`."""
+    if plan.stages[-1].quench:
+        evolving = set_up_evolving(plan.stages[-1], comm, may_grow=plan.is_chosen)
+        refuse_unfit_quench(evolving, is_chosen=plan.is_chosen)
 
 
 def open_named_runs(setups: list[Setup]) -> None:

@@ -11,7 +11,7 @@ _FULL_PRECISION = 1.5  # times the cost of ψ in a step, which mostly takes sing
 
 
 def design_of_spectrum(stage: Stage, keys: MeasureKeys) -> Design | None:
-    """Return how the state of `stage` gets the spectrum that the `keys` of [measure] ask for, or None if they do not."""
+    """Return how the state of `stage` gets the spectrum that the `keys` of [measure] ask for, if they ask for one."""
     if SPECTRUM not in keys.observables:
         return None
     minutes = keys.spectrum_minutes or _SHARE_OF_THE_BUDGET * stage.resources.core_minutes

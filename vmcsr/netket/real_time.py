@@ -26,5 +26,6 @@ def require_a_phase_to_evolve(driver: nk.driver.AbstractDriver, comm: Communicat
         raise InputError(
             "This state cannot evolve in real time: its parameters are real, and none of them changes the phase of ψ. "
             'Give the model complex parameters. For a run folder, set ansatz.dtype = "complex128" in its job, or '
-            "convert a finished run by --set stage.1.ansatz.dtype=complex128 stage.1.optimizer.steps=0."
+            "convert a finished run by --set stage.1.ansatz.dtype=complex128 stage.1.optimizer.steps=0. A table "
+            "[quench] in the job does that by itself."
         )

@@ -84,7 +84,7 @@ def _distrusted_quench(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _missed_sum_rules(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Compare the first moment of each spectrum with the f-sum rule. One with a momentum obeys it at q and −q together."""
+    """Compare the first moment of each spectrum with the f-sum rule. It holds for q and −q together."""
     for probe in ("zz", "nn"):
         rules = result.get("dynamical_structure_factor", {}).get(probe, {}).get("sum_rules")
         if not rules:
@@ -95,10 +95,12 @@ def _missed_sum_rules(result: dict[str, Any]) -> Iterator[tuple[str, str]]:
         )
         miss = abs(found.sum() - exact.sum())
         if miss > _MISSED_SHARE * exact.sum() + 3 * np.hypot(bar.sum(), own_bar.sum()) + 1e-12:
+            share = miss / max(exact.sum(), miss)
             yield (
                 "sum_rule",
-                f"The poles of dynamical_structure_factor.{probe} miss the f-sum rule by {miss / max(exact.sum(), miss):.0%}. "
-                "The state is then too far from the ground state for its spectrum: optimise it further.",
+                f"The poles of dynamical_structure_factor.{probe} miss the f-sum rule by {share:.0%}. Either the state "
+                "is too far from the ground state, or the samples are too few. Optimise it further, or raise "
+                "measure.spectrum_minutes.",
             )
 
 

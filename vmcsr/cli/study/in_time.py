@@ -42,7 +42,7 @@ class Course(NamedTuple):
     along: Array | None = None
 
     def at(self, indices: np.ndarray) -> "Course":
-        """Return the mean of an array's entries at these `indices`. They may be copies, so their errors do not shrink."""
+        """Return the mean of an array's entries at these `indices`. They may be copies, so the error stays."""
         return Course(self.mean[:, indices].mean(axis=1), self.error[:, indices].mean(axis=1))
 
 
@@ -81,7 +81,7 @@ class InTime:
         return rows
 
     def draw(self, scan: Scan, path: Path) -> None:
-        """Save a figure at `path`, with a panel for each single figure and a map for each array. `scan` names the runs."""
+        """Save a figure at `path`, with a curve for each figure and a map for each array. `scan` names the runs."""
         drawings: list[Drawing] = []
         for name, courses in self._shown.items():
             if next(iter(courses.values())).along is None:

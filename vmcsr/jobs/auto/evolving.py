@@ -44,7 +44,7 @@ def tied_rbm(asked: AutoAnsatz, quench: Quench, first: StageKeys) -> Recipe:
 
 
 def fit_for_evolving(recipe: Recipe, quench: Quench) -> Recipe:
-    """Return `recipe` without the upgrades that are too large to evolve, and without a cell that the `quench` breaks."""
+    """Return `recipe` without the upgrades that are too large to evolve, and without a cell that `quench` breaks."""
     ansatz = recipe.ansatz
     if isinstance(ansatz, PairAnsatz) and not quench.keeps(ansatz.translations(quench.before)).all():
         ansatz = replace(ansatz, cell=None)

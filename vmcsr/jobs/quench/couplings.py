@@ -42,7 +42,7 @@ class Quench:
 
     @cached_property
     def stations(self) -> list[Hamiltonian]:
-        """H at a few times that show all that the quench does: at its start, and for a ramp within it and at its end."""
+        """H at times that show all that the quench does: at its start, and for a ramp within it and at its end."""
         shares = (0, 0.382, 1) if self.keys.is_ramp else (0,)
         return [self.at(share * self.keys.time) for share in shares]
 
@@ -75,7 +75,8 @@ class Quench:
                 if fixed == "total_sz":
                     remedy = "Give that coupling a small value under [system] too, and leave total_sz unset"
                 raise InputError(
-                    f"{', '.join(names)} changes what system.{fixed} fixes, so the state would leave its sector. {remedy}"
+                    f"{', '.join(names)} changes what system.{fixed} fixes, so the state would leave its sector. "
+                    f"{remedy}"
                 )
 
     def keeps(self, permutations: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ def read_ramps(written: object, system: Mapping[str, Any], known: Mapping[str, F
     couplings = [name for name in known if name not in _FIXED]
     if not (isinstance(written, dict) and written):
         raise InputError(
-            f"quench.system is missing: give the couplings that change, as in system.{couplings[0]} = ... under [quench]"
+            f"quench.system is missing: give what changes, as in system.{couplings[0]} = ... under [quench]"
         )
     names = {fold(name): name for name in known}
     ramps: Ramps = {}
@@ -57,8 +57,8 @@ def _read_ramp(name: str, value: object, field: FieldInfo) -> dict[str, Any]:
         ramp = {end: read_value(_at(end, value, name), field) for end in _ENDS}
     except Expected as expected:
         raise InputError(
-            f"quench.system.{name} = {show(value)}: expected {expected}. A table {{ start = ..., end = ... }} in place of "
-            "a number is a ramp"
+            f"quench.system.{name} = {show(value)}: expected {expected}. A table {{ start = ..., end = ... }} in "
+            "place of a number is a ramp"
         ) from None
     if not _differ_only_in_numbers(*ramp.values()):
         raise InputError(f"quench.system.{name}: only numbers can be ramped, and as many at the start as at the end")

@@ -20,8 +20,11 @@ _PROBES, _MOST_TESTED = 4, 256  # configurations, and symmetries to test on them
 _ANOTHER_KIND = 'Set ansatz.kind = "auto" in a new run, which chooses an ansatz for the quench'
 
 
-def refuse_unfit_quench(evolving: Setup) -> None:
-    """Raise InputError if the ansatz of the `evolving` setup cannot follow its quench. It is not collective."""
+def refuse_unfit_quench(evolving: Setup, *, is_chosen: bool) -> None:
+    """Raise InputError if the ansatz of the `evolving` setup cannot follow its quench. It is not collective.
+
+    An ansatz that `is_chosen` by kind = "auto" may have been chosen before the job had this quench.
+    """
     stage = evolving.stage
     assert stage.quench is not None
     quench = Quench(stage.hamiltonian, stage.quench)
@@ -31,6 +34,11 @@ def refuse_unfit_quench(evolving: Setup) -> None:
     broken = _broken_symmetry(evolving, quench)
     if broken:
         what, remedy = broken
+        if is_chosen:
+            remedy = (
+                'Begin a new run with another --out, in which ansatz.kind = "auto" chooses for this quench, and leave '
+                "out ansatz.init and the keys of [ansatz] that name a symmetry"
+            )
         raise InputError(
             f"{changed} breaks {what}, which the ansatz has, so the state would leave its sector. {remedy}"
         )

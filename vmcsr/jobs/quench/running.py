@@ -29,9 +29,10 @@ from vmcsr.measure.scope import lacking
 from vmcsr.netket.adapters.operators import as_operator
 from vmcsr.parallel import announce
 from vmcsr.parallel.leaves import checksum
+from vmcsr.physics.usercode import UserCode
 from vmcsr.sampling.blur import SHARE
 from vmcsr.sampling.chunking import power_of_two
-from vmcsr.sampling.statistics import Statistics
+from vmcsr.schema import as_json
 from vmcsr.storage.checkpoints import Checkpoint, read_checkpoint, write_durably
 from vmcsr.storage.lock import locked
 from vmcsr.storage.run_folder import RunFolder, to_json
@@ -55,8 +56,8 @@ def require_same_quench(stage: Stage, folder: RunFolder) -> None:
     changed = [f"quench.{name}" for name in asked if asked[name] != stored[name]]
     if changed:
         raise InputError(
-            f"{folder.path} holds a quench with another {' and '.join(changed)}. Undo that to go on. For another quench, "
-            f"choose another --out and set ansatz.init to this run, or remove {folder.quench}"
+            f"{folder.path} holds a quench with another {' and '.join(changed)}. Undo that to go on. For another "
+            f"quench, choose another --out and set ansatz.init to this run, or remove {folder.quench}"
         )
 
 
@@ -71,14 +72,14 @@ class QuenchRun:
     """The quench of the `ground` state of the run in `folder`. All ranks must call its methods.
 
     Attributes:
-        may_grow: whether the ansatz was chosen by kind = "auto", so that it may be enlarged for the evolution.
+        is_chosen: whether the ansatz was chosen by kind = "auto", so that it may be enlarged for the evolution.
         stop: may end the evolution early.
         progress: is shown each measurement.
     """
 
     ground: Opened
     folder: RunFolder
-    may_grow: bool
+    is_chosen: bool
     stop: StopRequest
     progress: Progress | None
 
@@ -87,8 +88,8 @@ class QuenchRun:
         assert self._stage.quench is not None
         self._quench = Quench(self._stage.hamiltonian, self._stage.quench)
         with self._comm.together():
-            self._setup = set_up_evolving(self._stage, self._comm, may_grow=self.may_grow)
-            refuse_unfit_quench(self._setup)
+            self._setup = set_up_evolving(self._stage, self._comm, may_grow=self.is_chosen)
+            refuse_unfit_quench(self._setup, is_chosen=self.is_chosen)
             symmetries = self._stage.sector.symmetries()
             self._symmetries = symmetries[self._quench.keeps(symmetries)]
         operator_at = functools.lru_cache(4)(lambda time: as_operator(self._quench.operator_at(time)))
@@ -121,9 +122,7 @@ class QuenchRun:
         keys = keys.completed(json.loads(content["quench"])["every"])
         keys = structs.replace(keys, time=max(keys.time, saved.measured[-1]["time"]))
         before = json.loads(content["observed"])
-        measure = structs.replace(
-            measure, observables=tuple(dict.fromkeys([*before["observables"], *measure.observables]))
-        )
+        measure = _with_earlier_figures(measure, before)
         if _observed(measure) == before:
             return keys, measure, saved
         announce("The quench begins again at t = 0, since [measure] asks for figures that it has not taken.")
@@ -180,7 +179,7 @@ class QuenchRun:
         opened = Opened(replace(self._setup, problem=problem), state.variables, chains)
         measurement = Measurement(opened, keys, {}, self._symmetries)
         measurement.take_others(np.nan)
-        energy: Statistics = estimate_energy(problem, measurement.samples(), blur=SHARE, step=state.step).statistics
+        energy = estimate_energy(problem, measurement.samples(), blur=SHARE, step=state.step).statistics
         with self._comm.together():
             show(len(state.measured), energy)
         figures = {
@@ -204,4 +203,15 @@ class QuenchRun:
 def _observed(keys: MeasureKeys) -> dict[str, Any]:
     """Return what the `keys` of [measure] ask for at each time, as JSON values."""
     code = keys.code and [keys.code.function, keys.code.text]
-    return {"observables": list(keys.observables), "others": [list(keys.region or ()), keys.fidelity, code]}
+    return as_json({"observables": keys.observables, "region": keys.region, "fidelity": keys.fidelity, "code": code})
+
+
+def _with_earlier_figures(keys: MeasureKeys, before: dict[str, Any]) -> MeasureKeys:
+    """Return the `keys` of [measure] with all that was `_observed` `before`, so that no figure of a quench is lost."""
+    return structs.replace(
+        keys,
+        observables=tuple(dict.fromkeys([*before["observables"], *keys.observables])),
+        region=keys.region or (before["region"] and tuple(before["region"])),
+        fidelity=keys.fidelity or before["fidelity"],
+        code=keys.code or (before["code"] and UserCode("measure.python", *before["code"])),
+    )

@@ -234,7 +234,7 @@ def _override(given: Written, override: str) -> tuple[str, str]:
 def _with_part(old: object, path: Sequence[str], value: object, may_patch: bool) -> object:
     """Return `old` with `value` for the part at `path`, such as an end of a schedule or a key of one of the terms.
 
-    With `may_patch`, the place in a list that is not there becomes a key, as a quench names one of the terms of [system].
+    With `may_patch`, a place in a list that is not there becomes a key, by which a quench names a term of [system].
     """
     if not path:
         return value

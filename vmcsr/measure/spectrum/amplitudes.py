@@ -1,6 +1,7 @@
 """ψ at some configurations and at the ends of their moves, nodes of ψ included. Nothing here is collective."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -44,13 +45,16 @@ class Amplitudes:
             self._known, self._table = codes[order], np.nan_to_num(np.exp(logs - np.nanmax(logs.real)))
 
     def around(self, x: np.ndarray, operators: Sequence[Operator], widths: Sequence[int]) -> Around:
-        """Return ψ at the rows of `x`, and after each product. The `operators` list groups of so many `widths` products."""
+        """Return ψ at the rows of `x`, and after each product.
+
+        Each of the `operators` lists a group of products, and `widths` says how many each group has.
+        """
         if self._is_listed:
             return self._looked_up(x, operators, widths)
         logs = log_psi(self._evaluator, x)
         found = Around(logs, np.ones(len(x), complex), [], [])
         for operator, width in zip(operators, widths, strict=True):
-            both = over_moves(lambda moves, r, width=width: _tables(moves, r, width), operator, self._evaluator, x)
+            both = over_moves(partial(_tables, width=width), operator, self._evaluator, x)
             found.applied.append(both[:, 0])
             found.reached.append(both[:, 1].real)
         is_at_a_node = ~np.isfinite(logs)
@@ -91,7 +95,7 @@ class Amplitudes:
 
 
 def _tables(moves: Connections, at_ends: np.ndarray, width: int) -> np.ndarray:
-    """Return `Around.applied` and `Around.reached`, (rows, 2, `width`), from ψ `at_ends` of the `moves` of some products."""
+    """Return `Around.applied` and `Around.reached`, (rows, 2, `width`), from ψ `at_ends` of the `moves`."""
     tables = np.zeros((len(moves.diagonal), 2, width), complex)
     tables[:, 1] = np.nan
     tables[moves.rows, 0, moves.elements["product"]] = moves.elements["a"].conj() * at_ends

@@ -32,7 +32,7 @@ class Reach(NamedTuple):
 
 
 class Use(NamedTuple):
-    """One term of some factors: the `factors` by their numbers, the `products` that they have, and its `coefficient`."""
+    """One term of some `factors`: the numbers of those, the number of the product in each, and its `coefficient`."""
 
     factors: np.ndarray
     products: np.ndarray
@@ -43,8 +43,8 @@ class Basis:
     """The operators within `reach` for the spectrum of `probe`, on the system of `hamiltonian`.
 
     `translations`, (T, n_sites), are the shifts that keep the Hamiltonian, with the identity first. An operator is
-    named by its factor and its lead. Lead 0 is the number 1, and lead 1 + (p − 1) · n_sites + r is the probe on the site
-    r to the power p.
+    named by its factor and its lead. Lead 0 is the number 1, and lead 1 + (p − 1) · n_sites + r is the probe on the
+    site r to the power p.
 
     Attributes:
         kinds: the kinds of factors.
@@ -91,7 +91,7 @@ class Basis:
         return 1 + self.highest_power * self.hamiltonian.n_sites
 
     def places(self, permutation: np.ndarray) -> np.ndarray:
-        """Return where the image of each operator under `permutation` is in a flat table (leads, factors), (classes, T)."""
+        """Return the image of each operator under `permutation`, (classes, T), as its place in (leads, factors)."""
         leads, of_factors = self._images(permutation[None], self.leads.ravel(), self.of_factors.ravel())
         return (leads * len(self.factors) + of_factors).reshape(self.leads.shape)
 

@@ -54,8 +54,8 @@ class Prices(NamedTuple):
 def design_for(hamiltonian: Hamiltonian, symmetries: np.ndarray, prices: Prices, seconds: float) -> Design:
     """Return the largest basis that so many `seconds` pay for, with all the samples that they leave room for.
 
-    The state is one of `hamiltonian` with these `symmetries`, and costs the `prices`. If not even the smallest basis fits
-    in memory, InputError is raised.
+    The state is one of `hamiltonian` with these `symmetries`, and costs the `prices`. If not even the smallest basis
+    fits in memory, InputError is raised.
     """
     assert hamiltonian.lattice is not None
     designer, chosen = _Designer(hamiltonian, Waves(hamiltonian.lattice, symmetries), prices), None

@@ -1,6 +1,6 @@
 """The entry "dynamical_structure_factor" of result.json: poles and weights, their sum rules, and an error band."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from vmcsr.measure.survey import Survey
 
 _NEGLIGIBLE = 1e-5  # A pole with a smaller share of the weight at its q is left out.
 _VISIBLE = 0.02  # The lower edge of the spectrum is the first pole at which the weight adds up to this share.
-_N_FREQUENCIES = 161
+_N_FREQUENCIES = 241
 _WIDTHS_IN_THE_BAND = 25  # by default, in the range of energies that holds nearly all the weight
 
 
@@ -103,7 +103,7 @@ def _solved(survey: Survey, groups: Sequence[Sums], waves: Waves, basis: Basis) 
         with comm.together():
             block = first + comm.rank
             replicates = [] if mine is None else poles_of_block(mine, of_the_state, holds_the_state=block == 0)
-            for q in np.flatnonzero(waves.of_q == block):
+            for q in np.flatnonzero(waves.of_q == block).tolist():
                 probe = np.zeros(basis.size, complex)
                 probe[1 : 1 + len(firsts)] = waves.phases[q, firsts] / np.sqrt(survey.n_sites)
                 weights = [each.weights(probe) for each in replicates]
@@ -139,7 +139,7 @@ def _entry_of(spectrum: Spectrum, static: dict[str, list[float]], broadening: fl
     width = broadening or float(f"{top / _WIDTHS_IN_THE_BAND:.1g}")
     omega = np.linspace(0, float(f"{1.2 * top + 2 * width:.2g}"), _N_FREQUENCIES)
 
-    def of_replicates(figure: Any) -> np.ndarray:
+    def of_replicates(figure: Callable[[Lines], np.ndarray | float]) -> np.ndarray:
         return np.array([[figure(each) for each in lines] for lines in spectrum.lines]).swapaxes(0, 1)
 
     shapes = of_replicates(lambda lines: lines.broadened(omega, width))

@@ -53,8 +53,8 @@ def probes_of(hamiltonian: Hamiltonian) -> list[Probe]:
 def kinds_for(hamiltonian: Hamiltonian, probe: Probe) -> list[Kind]:
     """Return the kinds of factors for the spectrum of this `probe` in the system of `hamiltonian`. The first is 1.
 
-    Where σ → −σ is a symmetry, only the operators with the parity of the probe reach its states, and the others are left
-    out.
+    Where σ → −σ is a symmetry, only the operators with the parity of the probe reach its states, and the others are
+    left out.
     """
     sites = hamiltonian.sites
     if isinstance(sites, Spins):

@@ -80,9 +80,10 @@ class Overlaps:
             some = slice(start, start + chunk)
             waiting.append(self._states_at(sums, x[some], counts[some], power, log_unit))
             if sum(each.nbytes for each in waiting) > _BYTES_AT_ONCE or start + chunk >= len(x):
-                for block, matrices in enumerate(sums.matrices):
+                for block in range(self._waves.n_blocks):
                     states = np.concatenate([each[block] for each in waiting])
-                    matrices += (states[:, 0].conj().T @ states.reshape(len(states), -1)).reshape(matrices.shape)
+                    products = states[:, 0].conj().T @ states.reshape(len(states), -1)
+                    sums.matrices[block] += products.reshape(sums.matrices.shape[1:])
                 waiting = []
 
     def _states_at(
@@ -130,7 +131,7 @@ class Overlaps:
         return (stays * abs(around.psi[rows]) ** power + np.nansum(reached**power, axis=1)) / choices
 
     def _values(self, x: np.ndarray, name: str) -> np.ndarray:
-        """Return σᶻ for the `name` "z", or else the density, at each site of the configurations `x`, (rows, n_sites)."""
+        """Return σᶻ for the `name` "z", or else the density, at each site of the rows of `x`, (rows, n_sites)."""
         x = x.astype(float)
         return along_z(self._survey, x) if name == "z" else on_sites(self._survey, x)
 

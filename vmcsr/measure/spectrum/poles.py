@@ -15,7 +15,7 @@ _MOST_NOISE = 0.2  # A state is left out if its norm has a larger relative error
 
 
 class Poles(NamedTuple):
-    """The rising excitation `energies` of a block, (n,), and the `overlaps` of their states with the basis, (n, size)."""
+    """The rising excitation `energies` of a block, (n,), and their states' `overlaps` with the basis, (n, size)."""
 
     energies: np.ndarray
     overlaps: np.ndarray
@@ -43,7 +43,7 @@ def poles_of_block(groups: np.ndarray, of_the_state: np.ndarray, *, holds_the_st
 
 
 def _without_the_state(states: np.ndarray, overlaps: np.ndarray) -> np.ndarray:
-    """Return the columns `states` less their part along ψ, which is the first state of a basis with these `overlaps`."""
+    """Return the columns `states` less their part along ψ, which comes first in a basis with these `overlaps`."""
     projected = states.astype(complex)
     projected[0] -= overlaps[0] @ states / overlaps[0, 0]
     return projected

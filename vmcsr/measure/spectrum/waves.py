@@ -14,7 +14,7 @@ class Waves:
         rotations: one symmetry of each coset of the translations, (R, n_sites).
         characters: the phases of the translations in each block, (T, blocks). Block 0 has the wave vector 0.
         of_q: the block of each wave vector q of the zone, (len(q),).
-        phases: for each q, the phase exp(iq·r) of each site after the rotation that leads into its block, (len(q), n_sites).
+        phases: exp(iq·r) on each site, after the rotation that leads q into its block, (len(q), n_sites).
     """
 
     def __init__(self, lattice: Lattice, symmetries: np.ndarray) -> None:
@@ -26,7 +26,8 @@ class Waves:
 
         zone = Zone(lattice)
         blocks: dict[bytes, int] = {}
-        characters, of_q, phases = [], [], []
+        characters: list[np.ndarray] = []
+        of_q, phases = [], []
         for wave in np.exp(1j * zone.q @ zone.points.T):
             rotated = wave[self.rotations]
             of_rotations = rotated[:, self.translations[:, 0]] / rotated[:, :1]

@@ -67,7 +67,7 @@ class _Ratios(RBMRatios):
 
 
 def _untied(permutations: Constant, params: Variables) -> tuple[jax.Array, jax.Array | None, jax.Array | None]:
-    """Return the weights (n_sites, G · filters) and the hidden and visible biases of the plain RBM with these `params`."""
+    """Return the weights (n_sites, G · filters) and both biases of the plain RBM that these `params` stand for."""
     order, n_sites = permutations.shape
     weights = params["kernel"][np.asarray(permutations).T].reshape(n_sites, -1)
     if "hidden_bias" not in params:

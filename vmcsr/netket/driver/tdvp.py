@@ -24,6 +24,7 @@ from vmcsr.netket.agreement import Logger
 from vmcsr.netket.insides import private
 from vmcsr.netket.lockstep import Out, loggers_from
 from vmcsr.netket.state.chains import NetKetChains
+from vmcsr.netket.state.mc_state import MCState
 from vmcsr.netket.state.problems import StateChains, communicator_of, problem_of, set_variables
 from vmcsr.parallel import Ranks, announce
 from vmcsr.sampling.connections import Operator
@@ -31,6 +32,7 @@ from vmcsr.schema import LARGEST, NotNegative, checked
 from vmcsr.storage.lock import locked
 from vmcsr.vmc import checkpoint as checkpoints
 from vmcsr.vmc import fingerprint
+from vmcsr.vmc.chains import SETTLING_SWEEPS
 from vmcsr.vmc.loop import Pauses
 
 _ENERGY = "Generator"  # NetKet's name for it in the log
@@ -117,12 +119,12 @@ class TDVP:
         A `VmcsrWarning` says so if the state can no longer be trusted.
 
         Args:
-            out: NetKet's loggers, or a file name. On rank 0 they get "Generator", which is the energy, "infidelity", and
-                each observable.
+            out: NetKet's loggers, or a file name. On rank 0 they get "Generator", which is the energy, "infidelity",
+                and each observable.
             obs: the operators to measure, by their names.
             tstops: the times at which to measure. By default they are the start and ten more, up to the end.
-            checkpoint: a folder to go on from and to save to. With it, `T` counts from `t0`, so the same call finishes an
-                interrupted run and a larger `T` extends a finished one. The loggers get the earlier times too.
+            checkpoint: a folder to go on from and to save to. With it, `T` counts from `t0`, so the same call finishes
+                an interrupted run and a larger `T` extends a finished one. The loggers get the earlier times too.
             checkpoint_every: save after every so many steps.
             checkpoint_seconds: save when the last checkpoint is this old. One is also saved at the end.
             stop: is asked on every rank between steps. If it is true on one, all save and return.
@@ -132,9 +134,12 @@ class TDVP:
         with self.comm.together():
             times = _times(self.t if folder is None else self._t0, checked("T", T, NotNegative), tstops)
             loggers = loggers_from(out, 50, 50) if self.comm.rank == 0 else ()
-            evolution, identity = self._evolution(), {"hamiltonian": self._fingerprint()}
+            evolution, ends = self._evolution(), [self._t0, times[-1]]
+            prints = [_fingerprint(evolution, time) for time in ends]
+        fingerprint.require_same_operators([evolution.problem.space.probes()] * 2, prints, self.comm)
+        identity = {"probe_times": np.array(ends), "hamiltonians": np.array([each.values for each in prints])}
         first = dataclasses.replace(self._now, variables=self.state.variables, chains=self._own_chains(), measured=())
-        self.comm.require_same("the times, the Hamiltonian or the parameters", (times, identity, first.variables))
+        self.comm.require_same("the times or the parameters", (times, first.variables))
 
         def measure(state: TimeState) -> Measured:
             self._take_over(state)
@@ -166,25 +171,23 @@ class TDVP:
 
         return Evolution(problem, hamiltonian_at, self.state.hilbert.size)
 
-    def _fingerprint(self) -> np.ndarray:
-        """Return numbers that tell the Hamiltonian at the time `t0` from others."""
-        probes = problem_of(self.state, None, self.comm).space.probes()
-        return fingerprint.of_operator(self._elements(self._t0), probes).values.round(9)
-
     def _own_chains(self) -> NetKetChains | None:
-        """Return the chains of the state as a value, so that the steps draw their samples without changing the state."""
+        """Return the chains of the state as a value, so that the steps draw without changing the state."""
         chains = StateChains.of(self.state, self.comm)
         if chains is None:
             return None
         return NetKetChains(chains.sampler, chains.state, private.linen_model(self.state), self.comm, chains.requested)
 
     def _take_over(self, state: TimeState) -> None:
-        """Give the variational state the parameters and the chains of `state`."""
+        """Give the variational state the parameters and the chains of `state`, and let those settle on |ψ|²."""
         self._now = state
         set_variables(self.state, state.variables)
         owned = StateChains.of(self.state, self.comm)
         if owned is not None and isinstance(state.chains, NetKetChains):
             dataclasses.replace(owned, sampler=state.chains.sampler, state=state.chains.state).give_to_owner()
+            draw = self.state.sample_locally if isinstance(self.state, MCState) else self.state.sample
+            with self.comm.together():
+                draw(n_discard_per_chain=0 if owned.is_direct else SETTLING_SWEEPS)
 
     def _resumed(self, evolution: Evolution, fresh: TimeState, folder: Path) -> TimeState:
         """Return the state in the newest checkpoint in `folder`, or the `fresh` one of `evolution` if there is none."""
@@ -192,10 +195,10 @@ class TDVP:
         if content is None:
             return fresh
         with self.comm.together(), checkpoints.about_checkpoint(folder):
-            own = self._fingerprint()
             if "measured" not in content:
                 raise InputError("It is of an optimisation, and not of an evolution in time.")
-            if content["hamiltonian"].shape != own.shape or not np.allclose(content["hamiltonian"], own):
+            stored = zip(content["probe_times"].tolist(), content["hamiltonians"], strict=True)
+            if not all(_fingerprint(evolution, time).matches(values) for time, values in stored):
                 raise InputError("The Hamiltonian differs.")
             saved = restored(evolution.problem, fresh, content)
         announce(f"Going on from t = {saved.time:g}, the last checkpoint in {folder}.")
@@ -222,6 +225,11 @@ class TDVP:
 
     def __repr__(self) -> str:
         return f"TDVP(t={self.t}, state={self.state})"
+
+
+def _fingerprint(evolution: Evolution, time: float) -> fingerprint.Fingerprint:
+    """Return numbers that tell the Hamiltonian of `evolution` at this `time` from others."""
+    return fingerprint.of_operator(evolution.hamiltonian_at(time), evolution.problem.space.probes())
 
 
 def _times(start: float, duration: float, tstops: Sequence[float] | None) -> list[float]:
