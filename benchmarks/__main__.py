@@ -16,10 +16,10 @@ _ON_ANY_DEVICE = ["mlp", "transformer", "resnet"]
 SECTIONS = [
     *("steps", "precision", "methods", "shortcuts", "ranks", "auto", "quantax", "memory", "start", "projection"),
     *("results", "control", "variants", "tolerance", "accuracy", "suite", "ladder", "error_bars", "gfmc"),
-    *("records", "device"),
+    *("records", "dynamics", "tdvp", "device"),
 ]
 # These only start other processes. The rest get one of their own.
-_STARTERS = ("steps", "methods", "ranks", "quantax", "memory", "start", "results", "ladder", "records")
+_STARTERS = "steps methods ranks quantax memory start results ladder records tdvp".split()
 
 
 def main() -> None:
@@ -45,7 +45,7 @@ def main() -> None:
     CACHE.mkdir(parents=True, exist_ok=True)
     for section in arguments.sections or SECTIONS:
         names = [name for name in arguments.only or known if (name in TARGETS) == (section == "results")]
-        module = "benchmarks." + {"quantax": "against_quantax"}.get(section, section)
+        module = "benchmarks." + {"quantax": "against_quantax", "tdvp": "against_tdvp"}.get(section, section)
         if section == "device":
             names = sized(names if arguments.only else _ON_ANY_DEVICE, names)
             with_tests = not (arguments.no_tests or arguments.quick)

@@ -1,4 +1,4 @@
-"""A quench of the Ising ring in real time, by NetKet's TDVP with our state and QGT. Runs alone or under mpirun.
+"""A quench of the Ising ring in real time, by the plugin's driver TDVP. Runs alone or under mpirun.
 
 The ground state at h = 2 evolves with h = 1, and ⟨σˣ⟩ is compared with exact evolution.
 """
@@ -7,11 +7,10 @@ import vmcsr.netket as vnk  # before NetKet and JAX: it sets this rank's threads
 
 # isort: split
 import netket as nk
-import netket.experimental as nkx
 import numpy as np
 from scipy.linalg import expm
 
-SITES, STEP, END = 8, 0.01, 0.5
+SITES, END = 8, 0.5
 
 graph = nk.graph.Chain(SITES)
 hilbert = nk.hilbert.Spin(1 / 2, SITES)
@@ -22,10 +21,9 @@ sampler = nk.sampler.MetropolisLocal(hilbert, n_chains=128)
 state = vnk.MCState(sampler, nk.models.RBM(alpha=1, param_dtype=complex), n_samples=8192, seed=0)
 vnk.VMC_SR(before, None, variational_state=state).run(100, show_progress=False)
 
-qgt = vnk.QGT(diag_shift=1e-4)
-evolution = nkx.TDVP(after, state, nkx.dynamics.Heun(STEP), qgt=qgt, propagation_type="real")
+evolution = vnk.TDVP(after, state)
 times = np.linspace(0, END, 6)
-(log,) = evolution.run(END, nk.logging.RuntimeLog(), obs={"x": field}, tstops=times, show_progress=False)
+(log,) = evolution.run(END, nk.logging.RuntimeLog(), obs={"x": field}, tstops=times)
 
 if state.comm.rank == 0:
     ground = np.linalg.eigh(before.to_dense())[1][:, 0]

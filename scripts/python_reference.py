@@ -40,6 +40,7 @@ MEMBERS = {
     "RunState": "start parameters with_parameters",
     "Settings": "choose",
     "VMC_SR": "run restore energy mode use_ntk on_the_fly chunk_size_bwd",
+    "TDVP": "run t infidelity trusted_until generator step_count",
     "MCState": "samples sample local_estimators local_samples sample_locally local_values "
     "expect expect_and_grad expect_and_forces fork n_samples n_samples_per_rank n_chains power",
     "Ratios": "max_sites prepare cache propose commit",

@@ -9,7 +9,7 @@ from benchmarks.__main__ import SECTIONS
 from tests.launching import ROOT, run_ranks
 
 # These share nothing in the cache with the others, so the two parts can run at once.
-OF_JOBS = ["results", "control", "variants", "tolerance", "accuracy", "suite", "ladder", "gfmc", "records"]
+OF_JOBS = ["results", "control", "variants", "tolerance", "accuracy", "suite", "ladder", "gfmc", "records", "dynamics"]
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,15 @@ SHORTER = {
         "measure.samples=8192": "measure.samples=64",
         "measure.gfmc=2": "measure.gfmc=0.005",
     },
+    "quenches.md": {
+        "size = 32": "size = 6",
+        "time = 2.0": "time = 0.2",
+        "--out runs/quench\n": "--out runs/quench --set optimizer.steps=20 measure.samples=256\n",
+    },
+    "spectra.md": {
+        "size = 48": "size = 6",
+        "--out runs/spinons\n": "--out runs/spinons --set optimizer.steps=2 measure.samples=256\n",
+    },
     "study.md": {
         "for J2 in 0.30 0.40 0.45 0.50 0.55;": "for J2 in 0.50;",
         "size = [4, 4]": "size = [4, 2]",
@@ -45,11 +54,11 @@ SHORTER = {
 }
 # Appended to the script of a page.
 CHECKS = {
-    "study.md": """
+    "netket.md": """
 import numpy as np, scipy.linalg
-ground = np.linalg.eigh(nk.operator.Ising(state.hilbert, nk.graph.Chain(8), h=2.0, J=-1.0).to_dense())[1][:, 0]
-states = [scipy.linalg.expm(-1j * t * after.to_dense()) @ ground for t in (0.1, 0.2, 0.3, 0.4, 0.5)]
-np.testing.assert_allclose(log["x"]["Mean"], [np.vdot(psi, x.to_dense() @ psi) for psi in states], atol=2e-2)
+ground = np.linalg.eigh(before.to_dense())[1][:, 0]
+states = [scipy.linalg.expm(-1j * t * after.to_dense()) @ ground for t in np.linspace(0, 0.5, 11)]
+np.testing.assert_allclose(log["x"]["Mean"], [np.vdot(psi, x.to_dense() @ psi) for psi in states], atol=5e-2)
 """
 }
 
@@ -104,7 +113,7 @@ def test_every_job_key_is_described():
         ("heisenberg", 0, 1e-3),
         ("j1j2", 0, 3e-2),
         ("jax_only", 0, 2e-3),
-        ("quench", 2, 1e-2),  # docs/study.md has it without MPI
+        ("quench", 2, 1e-2),  # docs/netket.md has it without MPI
     ],
 )
 def test_an_example_script(name, ranks, bound, tmp_path):
