@@ -19,7 +19,7 @@ SECTIONS = [
     *("records", "dynamics", "tdvp", "device"),
 ]
 # These only start other processes. The rest get one of their own.
-_STARTERS = "steps methods ranks quantax memory start results ladder records tdvp".split()
+_STARTERS = ["steps", "methods", "ranks", "quantax", "memory", "start", "results", "ladder", "records", "tdvp"]
 
 
 def main() -> None:

@@ -30,7 +30,7 @@ _TOY = sized([], ["system.size=4", "optimizer.steps=2", "sampling.samples=64", "
 
 
 def _result(job: Path, overrides: list[str], ranks: int = 1) -> dict[str, Any]:
-    """Return the result of `job` on so many `ranks`, with its "seconds", and on one rank with its "peak_bytes"."""
+    """Return the result of `job` on so many `ranks`, with its "seconds", and on one rank with its other costs."""
     folder = CACHE / "dynamics" / f"{job.stem}-on-{ranks}"
     if not (folder / "row.json").exists():
         shutil.rmtree(folder, ignore_errors=True)
@@ -53,7 +53,8 @@ def _quench_row(job: Path, ranks: int) -> list[str]:
     errors, bar = errors_of(read_request(job, overrides).first, found)
     trusted = errors[np.array(found["time"]) <= found["trusted_until"]]
     figures = f"{found['trusted_until']:.2f}", f"{trusted.max():.4f}", f"{errors.max():.4f}", f"{bar:.4f}"
-    return [f"`{job.stem}`", str(ranks), f"`{found['ansatz']['kind']}`", *figures, f"{result['seconds'] / 60:.1f}"]
+    minutes = result["cpu_seconds" if ranks == 1 else "seconds"] / 60
+    return [f"`{job.stem}`", str(ranks), f"`{found['ansatz']['kind']}`", *figures, f"{minutes:.1f}"]
 
 
 def _spectrum_row(job: Path) -> list[str]:

@@ -146,7 +146,7 @@ def test_a_hamiltonian_that_changes_in_time_is_followed():
 
 
 def test_an_ansatz_that_is_too_small_is_distrusted_before_it_is_wrong():
-    (evolution, state), times = start(real_jastrow), np.linspace(0, 1, 21).tolist()
+    (evolution, state), times = start(real_jastrow), np.linspace(0, 2.5, 26).tolist()
     last = evolve(evolution, state, times, real_jastrow)
     errors = abs(
         [each["x"] for each in last.measured] - x_of(exact_states(vector(real_jastrow, state.variables), times))

@@ -116,7 +116,9 @@ def test_samples_give_the_spectrum_of_the_exact_sum_within_their_band():
 
 @pytest.mark.slow
 def test_fast_ratios_give_the_sums_of_listed_amplitudes_on_a_state_with_nodes():
-    survey = survey_of("ring", "ansatz.kind=pair", "ansatz.symmetry=full", "ansatz.wave_vector=0", "ansatz.spin_flip=1")
+    survey = survey_of(
+        "ring", "ansatz.kind=pair", "ansatz.symmetry=full", "ansatz.wave_vector=0", "ansatz.spin_flip=-1"
+    )
     x = survey.space.all_states().astype(survey.evaluator.dtype)
     sizes = survey.log_psi(x).real
     assert np.any(~(sizes > np.nanmax(sizes) - 25))

@@ -49,6 +49,7 @@ def infidelity(first, second):
     ("kind", "before", "after"),
     [
         ("rbm", "alpha = 1", 'alpha = 3, dtype = "complex128"'),
+        ("tied_rbm", "filters = 1", 'filters = 3, dtype = "complex128"'),
         ("mlp", "features = [5]", 'features = [6, 5, 7], dtype = "complex128"'),
         ("backflow", "features = [5]", "features = [6, 6]"),
         ("cnn", "channels = 2, depth = 1, kernel_size = 2, complex_output = false", "channels = 3, depth = 2"),

@@ -33,6 +33,8 @@ class ProgressDisplay:
         """Give a function that shows each step of the `stretch`."""
         bar: tqdm | None = None
         last_time: float | None = None
+        if not stretch.is_modelled:
+            self._ratios.clear()
         if sys.stderr.isatty():
             print("compiling ...", end="\r", file=sys.stderr, flush=True)
 

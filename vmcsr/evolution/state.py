@@ -16,7 +16,8 @@ from vmcsr.vmc.checkpoint import restore_wave
 from vmcsr.vmc.problem import Problem
 
 # The state is trusted while its integrated error, over the root of the number of sites, is below this. It was set on
-# some forty random quenches, apart from those of the benchmarks. In them, a local observable is off by 0.01 at the most then.
+# some forty random quenches, apart from those of the benchmarks. In them, no local observable was off by more than 0.01
+# by then.
 TRUSTED_ERROR = 0.03
 
 Measured = dict[str, Any]  # the figures of one time, as JSON values

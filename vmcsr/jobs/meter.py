@@ -19,6 +19,7 @@ class Stretch(NamedTuple):
         step_seconds: the cost of a step, by the cost model.
         seconds_after: the work of the run that is left after the stretch, by the same model.
         may_end_sooner: whether the run ends before that work is done, if it is accurate by then.
+        is_modelled: whether the cost model knows these steps. If not, the speed of earlier steps says nothing of them.
     """
 
     label: str
@@ -26,6 +27,7 @@ class Stretch(NamedTuple):
     step_seconds: float
     seconds_after: float
     may_end_sooner: bool
+    is_modelled: bool = True
 
 
 Progress = Callable[[Stretch], AbstractContextManager[Show]]
@@ -37,12 +39,13 @@ class Meter:
 
     Attributes:
         seconds_left: gives the work that the run has left, without regard to the stretch that is under way.
-        may_end_sooner: as for a `Stretch`.
+        may_end_sooner, is_modelled: as for a `Stretch`.
     """
 
     progress: Progress | None
     seconds_left: Callable[[], float]
     may_end_sooner: bool
+    is_modelled: bool = True
 
     @contextmanager
     def stretch(self, label: str, first: int, end: int, step_seconds: float, before: int = 0) -> Iterator[Show]:
@@ -51,5 +54,6 @@ class Meter:
             yield lambda *_: None
             return
         after = max(self.seconds_left() - end * step_seconds, 0)
-        with self.progress(Stretch(label, before + end, step_seconds, after, self.may_end_sooner)) as show:
+        stretch = Stretch(label, before + end, step_seconds, after, self.may_end_sooner, self.is_modelled)
+        with self.progress(stretch) as show:
             yield lambda step, energy: show(before + step, energy)

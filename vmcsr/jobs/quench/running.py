@@ -159,7 +159,7 @@ class QuenchRun:
         identity = {"state": checksum(self.ground.variables), "quench": json.dumps(_identity(keys))}
         identity["observed"] = json.dumps(_observed(measure))
         done = len(first.measured)
-        meter = Meter(self.progress, lambda: 0.0, may_end_sooner=False)
+        meter = Meter(self.progress, lambda: 0.0, may_end_sooner=False, is_modelled=False)
         with meter.stretch("measurement", done, done + len(times_left(first, times)), 1.0) as show:
             measure_at = functools.partial(self._measure, measure, show)
             state = TimeLoop(self._evolution, measure_at, pauses, identity, observe).run(first, times)
