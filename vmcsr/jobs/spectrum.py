@@ -23,4 +23,5 @@ def design_of_spectrum(stage: Stage, keys: MeasureKeys) -> Design | None:
 def describe_design(design: Design) -> str:
     """Return the basis, the samples and the cost of `design` in words."""
     summed = "summed exactly" if design.samples is None else f"{design.samples:,} samples"
-    return f"{design.states} states for each wave vector, {summed}, about {design.seconds / 60:.2g} core-minutes"
+    minutes = max(design.seconds / 60, 0.1)
+    return f"{design.states} states for each wave vector, {summed}, about {minutes:.{int(minutes < 10)}f} core-minutes"
