@@ -18,6 +18,7 @@ import jax
 import netket as nk
 import numpy as np
 import pytest
+import scipy.linalg
 from mpi4py import MPI
 
 from tests.netket.foreign import WAYS, Centred, installed
@@ -241,6 +242,16 @@ def tdvp_equals_one_rank(folder):
         driver = nk.experimental.TDVP(ISING, state, euler, qgt=vnk.QGT(diag_shift=0.01))
         driver.run(0.02, callback=lambda *_: True, **QUIET)
     assert_close(*(state.parameters for state in states), 1e-8)
+
+
+def our_tdvp_follows_the_exact_state_and_logs_on_rank_zero(folder):
+    state = make_state(COMPLEX_RBM)
+    exact = scipy.linalg.expm(-0.05j * ISING.to_dense()) @ np.asarray(state.to_array())
+    log, _ = vnk.TDVP(ISING, state).run(0.05, [nk.logging.RuntimeLog(), nk.logging.JsonLog(str(folder))], tstops=[0])
+    assert abs(np.vdot(exact, state.to_array())) ** 2 > 0.999
+    assert_same_everywhere(state.parameters)
+    assert ("Generator" in log.data) == (RANK == 0)
+    assert json.loads(folder.with_suffix(".log").read_text())["Generator"]["iters"] == [0, 0.05]
 
 
 def tdvp_on_ranks_that_differ_is_refused(folder):

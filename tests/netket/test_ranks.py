@@ -41,6 +41,7 @@ CHECKS = {
         "code_written_for_netket_sees_all_chains",
         "infidelity_equals_one_rank",
         "tdvp_equals_one_rank",
+        "our_tdvp_follows_the_exact_state_and_logs_on_rank_zero",
         "tdvp_on_ranks_that_differ_is_refused",
         "streams_differ_and_parameters_agree_without_a_seed",
         LAST,

@@ -133,7 +133,8 @@ class TDVP:
         pauses = Pauses(folder, checkpoint_every, checkpoint_seconds, stop)
         with self.comm.together():
             times = _times(self.t if folder is None else self._t0, checked("T", T, NotNegative), tstops)
-            loggers = loggers_from(out, 50, 50) if self.comm.rank == 0 else ()
+            given = loggers_from(out, 50, 50)
+            loggers = given if self.comm.rank == 0 else ()
             evolution, ends = self._evolution(), [self._t0, times[-1]]
             prints = [_fingerprint(evolution, time) for time in ends]
         fingerprint.require_same_operators([evolution.problem.space.probes()] * 2, prints, self.comm)
@@ -157,7 +158,7 @@ class TDVP:
             for logger in loggers:
                 logger.flush(self.state)
         self._report_trust()
-        return loggers
+        return given
 
     def _evolution(self) -> Evolution:
         problem = problem_of(self.state, None, self.comm)
