@@ -9,7 +9,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -30,18 +29,17 @@ _TOY = sized([], ["system.size=4", "optimizer.steps=2", "sampling.samples=64", "
 
 
 def _result(job: Path, overrides: list[str], ranks: int = 1) -> dict[str, Any]:
-    """Return the result of `job` on so many `ranks`, with its "seconds", and on one rank with its other costs."""
+    """Return the result of `job` on so many `ranks`, and on one rank also its costs."""
     folder = CACHE / "dynamics" / f"{job.stem}-on-{ranks}"
     if not (folder / "row.json").exists():
         shutil.rmtree(folder, ignore_errors=True)
         arguments = ["--out", folder, *(["--set", *overrides] if overrides else [])]
-        start, costs = time.monotonic(), {}
+        costs = {}
         if ranks == 1:
             costs = costs_of_job(min(os.sched_getaffinity(0)), job, *arguments, stdout=sys.stderr)
         else:
             command = ["mpirun", "-n", str(ranks), sys.executable, "-m", "vmcsr", "run", job, *arguments]
             subprocess.run(command, stdout=sys.stderr, check=True)
-        costs["seconds"] = time.monotonic() - start
         (folder / "row.json").write_text(json.dumps(json.loads((folder / "result.json").read_text()) | costs))
     return json.loads((folder / "row.json").read_text())
 
@@ -53,8 +51,8 @@ def _quench_row(job: Path, ranks: int) -> list[str]:
     errors, bar = errors_of(read_request(job, overrides).first, found)
     trusted = errors[np.array(found["time"]) <= found["trusted_until"]]
     figures = f"{found['trusted_until']:.2f}", f"{trusted.max():.4f}", f"{errors.max():.4f}", f"{bar:.4f}"
-    minutes = result["cpu_seconds" if ranks == 1 else "seconds"] / 60
-    return [f"`{job.stem}`", str(ranks), f"`{found['ansatz']['kind']}`", *figures, f"{minutes:.1f}"]
+    minutes = f"{result['cpu_seconds'] / 60:.1f}" if ranks == 1 else ""
+    return [f"`{job.stem}`", str(ranks), f"`{found['ansatz']['kind']}`", *figures, minutes]
 
 
 def _spectrum_row(job: Path) -> list[str]:
@@ -76,7 +74,7 @@ def print_tables(names: list[str], ranks: tuple[int, ...] = (1, 2)) -> None:
     rows = [_quench_row(job, count) for job in QUENCHES if job.stem in names for count in ranks]
     if rows:
         header = ["job", "ranks", "ansatz", "trusted until", "largest error until then", "until t = 1", "error bar"]
-        table("Local observables after a quench, against the exact ones.", [*header, "minutes"], rows)
+        table("Local observables after a quench, against the exact ones.", [*header, "core-minutes"], rows)
     rows = [_spectrum_row(job) for job in SPECTRA if job.stem in names]
     if rows:
         header = ["job", "states", "samples", "largest error over q", "core-minutes", "GB"]

@@ -23,6 +23,7 @@ from vmcsr.vmc.reweighting import wider_power
 # The midpoint rule may be off by these shares of the angle that ψ turns by, of the noise of that angle, or of the error
 # of the velocity.
 _SHARE_OF_THE_MOTION, _SHARE_OF_THE_NOISE, _SHARE_OF_THE_ERROR = 3e-3, 0.2, 0.5
+_FEW_SAMPLES = 1600  # With fewer, the share of the noise grows, since the noisy velocity then limits the accuracy.
 _KUTTA_OVER_MIDPOINT = 0.25  # the most that the ratio of their errors is, in a step that is stable
 _ACCEPTED = 1.5  # times the tolerance
 _SAFETY, _MOST_GROWTH, _MOST_SHRINKING = 0.85, 2.0, 0.2
@@ -50,7 +51,9 @@ def step(evolution: Evolution, equation: EquationOfMotion, state: TimeState, end
 
     # A state that hardly moves is held to the pace of one that does.
     motion = max(first.spread, 0.1 * strength * math.sqrt(evolution.n_sites))
-    share = max(_SHARE_OF_THE_MOTION, _SHARE_OF_THE_NOISE * noise_of(problem))
+    noise = noise_of(problem)
+    share_of_the_noise = _SHARE_OF_THE_NOISE * max(1.0, noise * math.sqrt(_FEW_SAMPLES))
+    share = max(_SHARE_OF_THE_MOTION, share_of_the_noise * noise)
     tolerance = max(share * motion, _SHARE_OF_THE_ERROR * first.error_rate)
     wanted, shortest, rejected = state.next_length or _FIRST_LENGTH / strength, _SHORTEST / strength, 0
     while True:
