@@ -7,9 +7,8 @@ from pathlib import Path
 from vmcsr.evolution.state import Evolution, Measured, TimeState, snapshot
 from vmcsr.evolution.stepping import step
 from vmcsr.evolution.velocity import EquationOfMotion
-from vmcsr.parallel.leaves import checksum
 from vmcsr.storage.checkpoints import write_checkpoint
-from vmcsr.vmc.loop import Pauses, of_rank_zero
+from vmcsr.vmc.loop import Pauses, differ_among_ranks, of_rank_zero
 
 
 @dataclasses.dataclass
@@ -46,7 +45,7 @@ class TimeLoop:
                 if is_due and state is not first:
                     self._saved(state)
                 state = step(self.evolution, equation, state, time)
-                if comm.size > 1 and len(set(comm.host_gather(checksum(state.variables)))) > 1:
+                if differ_among_ranks(state.variables, comm):
                     state = dataclasses.replace(state, variables=of_rank_zero(state.variables, comm))
                 self.observe(state)
             if state.has_broken_down:

@@ -8,6 +8,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import netket as nk
+import numpy as np
 from msgspec.structs import asdict
 from netket.operator import DiscreteOperator
 from netket.sampler import Sampler
@@ -100,6 +101,15 @@ class Setup:
         module = _module(stage)
         problem = replace(self.problem, wave_function=wave_function_for(module, self.space.hilbert))
         return Setup(stage, module, module, self.moves, problem)
+
+    def perturbed_variables(self, seed: int) -> Variables:
+        """Return random variables from this `seed`. The fresh ones may have more symmetry than the form of ψ has."""
+        rng, fresh = np.random.default_rng(seed), self.fresh_variables
+
+        def perturbed(leaf: jax.Array) -> np.ndarray:
+            return (np.asarray(leaf) + 0.1 * rng.normal(size=leaf.shape)).astype(leaf.dtype)
+
+        return {**fresh, "params": jax.tree.map(perturbed, fresh["params"])}
 
     @cached_property
     def fresh_variables(self) -> Variables:

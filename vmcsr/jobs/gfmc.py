@@ -123,9 +123,8 @@ class Projection:
                 if stops or is_due:
                     self._save(walkers, pauses)
                 if stops:
-                    reasons = comm.host_gather(self.stop.reason(progressed=True))
                     walked = f"{walkers.generation} of {generations} generations of GFMC"
-                    raise Stopped(next(filter(None, reasons)), walked)
+                    raise Stopped(self.stop.agreed_reason(comm), walked)
                 walkers.advance(guide, comm)
                 with comm.together():
                     show(walkers.generation - 1, _recent_energy(walkers))

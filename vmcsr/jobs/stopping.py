@@ -97,6 +97,10 @@ class StopRequest:
                 self._ask_again = None  # The decision stands, however often it is asked for.
         return "Slurm's time limit" if self._is_near_the_end() else None
 
+    def agreed_reason(self, comm: Communicator) -> str:
+        """Return why the ranks of `comm` have voted to stop, which is the first one's reason. All must call it."""
+        return next(filter(None, comm.host_gather(self.reason(progressed=True))))
+
     def _is_near_the_end(self) -> bool:
         return time.monotonic() + 1.5 * self._longest_wait + _SECONDS_TO_SAVE > self._end
 

@@ -32,12 +32,7 @@ def refuse_if_it_vanishes(setup: Setup) -> None:
     if not (is_at_risk and isinstance(model, Projected)) or stage.searches or model.symmetry().is_positive:
         return
     symmetry = model.symmetry()
-    # A state may start with more symmetry than its form has.
-    rng = np.random.default_rng(0)
-    parameters = jax.tree.map(
-        lambda leaf: (np.asarray(leaf) + 0.1 * rng.normal(size=leaf.shape)).astype(leaf.dtype),
-        setup.fresh_variables["params"],
-    )
+    perturbed = setup.perturbed_variables(0)
 
     @jax.jit
     def cancels(variables: Variables, x: jax.Array) -> jax.Array:
@@ -48,7 +43,7 @@ def refuse_if_it_vanishes(setup: Setup) -> None:
         return log_psi.real < (log_phi.real + jnp.log(noise)).max(axis=1)
 
     draws = (setup.space.random(jax.random.key(seed), _CONFIGURATIONS) for seed in range(_ROUNDS))
-    if all(cancels({**setup.fresh_variables, "params": parameters}, x).all() for x in draws):
+    if all(cancels(perturbed, x).all() for x in draws):
         raise InputError(
             "the projection leaves nothing of this ansatz: by its form it has a symmetry with another character than "
             "this sector's. Choose another wave_vector, irrep or spin_flip, or a larger or less symmetric ansatz"

@@ -16,9 +16,8 @@ from vmcsr.netket.agreement import Agreement, Callback, Logger
 from vmcsr.netket.insides import private
 from vmcsr.netket.state.mc_state import MCState
 from vmcsr.parallel import Communicator, announce
-from vmcsr.parallel.leaves import checksum
 from vmcsr.vmc.fingerprint import require_same_operators
-from vmcsr.vmc.loop import of_rank_zero
+from vmcsr.vmc.loop import differ_among_ranks, of_rank_zero
 
 # What the arguments `out` and `callback` of NetKet's `run` take.
 Out: TypeAlias = str | Path | Logger | Iterable[Logger] | None
@@ -63,7 +62,7 @@ def _require_same_states(driver: nk.driver.AbstractDriver, comm: Communicator) -
     state, target = driver.state, getattr(driver, "target_state", None)
     if isinstance(state, MCState):
         state.require_same_on_all_ranks()
-    elif len(set(comm.host_gather(checksum(state.variables)))) > 1:
+    elif differ_among_ranks(state.variables, comm):
         # NetKet's FullSumState cannot share a seed that it was not given.
         state.variables = of_rank_zero(state.variables, comm)
         announce("The ranks' initial parameters differ; all take those of rank 0.")

@@ -171,7 +171,7 @@ def take_steps(
                 pauses.save(problem, state if state.safeguard.parameters is None else gone_back(settings, state))
             raise
         observe(report)
-        if comm.size > 1 and len(set(comm.host_gather(checksum(state.variables)))) > 1:
+        if differ_among_ranks(state.variables, comm):
             state = replace(state, variables=of_rank_zero(state.variables, comm))
             if not has_drifted:
                 announce_drift(report.step)
@@ -179,6 +179,11 @@ def take_steps(
     if state.step > 0 or steps == 0:
         pauses.save(problem, state)
     return state
+
+
+def differ_among_ranks(variables: Variables, comm: Communicator) -> bool:
+    """Return whether the `variables` are not the same on all ranks of `comm`, which must all call it."""
+    return comm.size > 1 and len(set(comm.host_gather(checksum(variables)))) > 1
 
 
 def of_rank_zero(variables: Variables, comm: Communicator) -> Variables:

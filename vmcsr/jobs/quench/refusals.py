@@ -14,7 +14,6 @@ from vmcsr.models.ansatze.projectable import Projectable
 from vmcsr.models.ansatze.tied_rbm import TiedRBMAnsatz
 from vmcsr.physics.automorphisms import symmetries_of
 from vmcsr.physics.sites import Spins
-from vmcsr.pytrees import Variables
 
 _PROBES, _MOST_TESTED = 4, 256  # configurations, and symmetries to test on them
 _ANOTHER_KIND = 'Set ansatz.kind = "auto" in a new run, which chooses an ansatz for the quench'
@@ -64,7 +63,7 @@ def _require_a_phase(evolving: Setup) -> None:
     if any(map(np.iscomplexobj, leaves)):
         return
     wave_function, probes = evolving.problem.wave_function, evolving.space.probes()
-    one, other = (wave_function.plain_log_psi(_perturbed(evolving, seed), probes) for seed in range(2))
+    one, other = (wave_function.plain_log_psi(evolving.perturbed_variables(seed), probes) for seed in range(2))
     turns = (one - other).imag[np.isfinite(one - other)]
     if np.allclose(np.sin(turns - turns[:1]), 0, atol=1e-5):
         ansatz = evolving.stage.ansatz
@@ -119,16 +118,6 @@ def _has_a_broken_symmetry_by_its_form(evolving: Setup, quench: Quench) -> bool:
     images = [image for image in images if np.any(image != x)]
     if not images:
         return False
-    log_psi = evolving.problem.wave_function.plain_log_psi(_perturbed(evolving, 0), np.vstack([x, *images]))
+    log_psi = evolving.problem.wave_function.plain_log_psi(evolving.perturbed_variables(0), np.vstack([x, *images]))
     own, *of_images = log_psi.real.reshape(-1, len(x))
     return any(np.allclose(sizes, own, rtol=0, atol=1e-9) for sizes in of_images)
-
-
-def _perturbed(setup: Setup, seed: int) -> Variables:
-    """Return random variables of `setup` from this `seed`. The first ones may have more symmetry than its form has."""
-    rng, fresh = np.random.default_rng(seed), setup.fresh_variables
-
-    def perturbed(leaf: jax.Array) -> np.ndarray:
-        return (np.asarray(leaf) + 0.1 * rng.normal(size=leaf.shape)).astype(leaf.dtype)
-
-    return {**fresh, "params": jax.tree.map(perturbed, fresh["params"])}

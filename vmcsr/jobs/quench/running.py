@@ -164,8 +164,8 @@ class QuenchRun:
             measure_at = functools.partial(self._measure, measure, show)
             state = TimeLoop(self._evolution, measure_at, pauses, identity, observe).run(first, times)
         if times_left(state, times) and not state.has_broken_down:
-            reasons = self._comm.host_gather(self.stop.reason(progressed=True))
-            raise Stopped(next(filter(None, reasons)), f"the quench up to t = {state.time:.4g} of {keys.time:g}")
+            evolved = f"the quench up to t = {state.time:.4g} of {keys.time:g}"
+            raise Stopped(self.stop.agreed_reason(self._comm), evolved)
         return state
 
     def _measure(self, keys: MeasureKeys, show: Show, state: TimeState) -> Measured:

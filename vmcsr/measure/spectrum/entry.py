@@ -11,7 +11,7 @@ from vmcsr.measure.spectrum.basis import Basis
 from vmcsr.measure.spectrum.design import Design
 from vmcsr.measure.spectrum.factors import Probe
 from vmcsr.measure.spectrum.overlaps import Overlaps, Sums
-from vmcsr.measure.spectrum.poles import poles_of_block
+from vmcsr.measure.spectrum.poles import poles_of_block, replicates_of
 from vmcsr.measure.spectrum.sampling import N_GROUPS, WideSamples, sum_exactly
 from vmcsr.measure.spectrum.waves import Waves
 from vmcsr.measure.spins import structure_factor_along_z
@@ -113,17 +113,11 @@ def _solved(survey: Survey, groups: Sequence[Sums], waves: Waves, basis: Basis) 
 
     commutators = comm.host_sum(np.array([survey.orbits.totals(each.commutators) for each in groups]))
     norms = of_the_state[:, :1].real / len(waves.rotations)
-    first_moments = survey.over_zone(_replicates(commutators) / _replicates(norms) / survey.orbits.sizes)
+    first_moments = survey.over_zone(replicates_of(commutators) / replicates_of(norms) / survey.orbits.sizes)
     in_order = [found[q] for q in range(len(waves.of_q))]
     return Spectrum(
         [lines for lines, _ in in_order], first_moments, np.transpose([norm for _, norm in in_order]), basis.size - 1
     )
-
-
-def _replicates(of_groups: np.ndarray) -> np.ndarray:
-    """Return the sum of the rows `of_groups`, followed by the sum without each row if there are several."""
-    total = of_groups.sum(axis=0, keepdims=True)
-    return np.vstack([total, total - of_groups]) if len(of_groups) > 1 else total
 
 
 def _lines(energies: np.ndarray, weights: np.ndarray) -> Lines:

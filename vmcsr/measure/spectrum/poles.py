@@ -25,6 +25,12 @@ class Poles(NamedTuple):
         return abs(self.overlaps @ probe) ** 2
 
 
+def replicates_of(of_groups: np.ndarray) -> np.ndarray:
+    """Return the sum of the rows `of_groups`, followed by the sum without each row if there are several."""
+    total = of_groups.sum(axis=0, keepdims=True)
+    return np.vstack([total, total - of_groups]) if len(of_groups) > 1 else total
+
+
 def poles_of_block(groups: np.ndarray, of_the_state: np.ndarray, *, holds_the_state: bool) -> list[Poles]:
     """Return the poles of all groups of samples together, followed by those without each group if there are several.
 
@@ -34,10 +40,7 @@ def poles_of_block(groups: np.ndarray, of_the_state: np.ndarray, *, holds_the_st
         of_the_state: the same sums for ψ alone, (groups, 2).
         holds_the_state: whether ψ lies in this block, so that the basis has to be made orthogonal to it.
     """
-    total, of_all = groups.sum(axis=0), of_the_state.sum(axis=0)
-    replicates = [(total, of_all)]
-    if len(groups) > 1:
-        replicates += [(total - own, of_all - of_own) for own, of_own in zip(groups, of_the_state, strict=True)]
+    replicates = zip(replicates_of(groups), replicates_of(of_the_state), strict=True)
     states = _resolved_states(groups[:, :, 0], holds_the_state=holds_the_state)
     return [_poles(sums, of_psi, states, holds_the_state=holds_the_state) for sums, of_psi in replicates]
 
